@@ -1,0 +1,43 @@
+"""The data that the benchmarks run on, as triples in memory."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+import fastrec
+
+THREADS = 2
+FOLDER = Path(os.environ.get("FASTREC_TEST_DATA", "../shared/data")).resolve()
+
+
+def source(name):
+    """The set's zip if it is at hand, else its name, to download."""
+    path = FOLDER / f"{name}.zip"
+    return str(path) if path.exists() else name
+
+
+@functools.cache
+def ratings(name):
+    if name == "10M":
+        return fastrec.synthetic_ratings(70_000, 10_000, 10_000_000, rank=10, step=0.5, seed=10)
+    return fastrec.load_dataset(source(name))
+
+
+@functools.cache
+def reference_split(name):
+    """Training and test triples. The ids count from 0, as the peers need."""
+    whole = ratings(name)
+    return [
+        (
+            whole.users.lookup(part.users.labels)[part.user_codes].astype(np.int64),
+            whole.items.lookup(part.items.labels)[part.item_codes].astype(np.int64),
+            part.values,
+        )
+        for part in whole.split(0.1, 0)
+    ]
+
+
+def rmse(predictions, test):
+    return float(np.sqrt(np.mean((predictions - test[2]) ** 2)))

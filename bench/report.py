@@ -1,0 +1,67 @@
+"""Runs the benchmarks and rewrites their tables in docs/benchmarks.md.
+
+Arguments go to pytest, so `python -m bench.report bench/test_reading.py` renews one table.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+
+
+def run(arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "results.json"
+        options = "-q", "-W", "ignore", "--benchmark-quiet", f"--benchmark-json={output}"
+        subprocess.run([sys.executable, "-m", "pytest", *options, *arguments], check=True)
+        return json.loads(output.read_text())
+
+
+def duration(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def table_of(results):
+    ours = {result["row"]: result["seconds"] for result in results if result["who"] == "fastrec"}
+    order = list(dict.fromkeys(result["row"] for result in results))
+    lines = []
+    for result in sorted(results, key=lambda result: order.index(result["row"])):
+        row, who, seconds = (result[key] for key in ("row", "who", "seconds"))
+        line = {"work": row, "by": who, "time": duration(seconds)}
+        if who != "fastrec":
+            line |= {"work": "", "time ÷ fastrec's": f"{seconds / ours[row]:.3g}"}
+        for name in sorted(result.keys() - {"table", "row", "who", "seconds"}):
+            line[name] = f"{result[name]:.4f}" if name == "rmse" else result[name]
+        lines.append(line)
+    names = list(dict.fromkeys(name for line in lines for name in line))
+    cells = [
+        names,
+        ["---"] * len(names),
+        *([line.get(name, "") for name in names] for line in lines),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def main():
+    report = run(sys.argv[1:] or ["bench"])
+    tables = defaultdict(list)
+    for benchmark in report["benchmarks"]:
+        result = benchmark["extra_info"] | {"seconds": benchmark["stats"]["median"]}
+        tables[result["table"]].append(result)
+    cpu = report["machine_info"]["cpu"]
+    vectors = "AVX-512" if "avx512f" in cpu.get("flags", []) else cpu["arch"]
+    blocks = {name: table_of(results) for name, results in tables.items()}
+    blocks["machine"] = f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
+    page = PAGE.read_text(encoding="utf-8")
+    for name, block in blocks.items():
+        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{block}\n", page)
+    PAGE.write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

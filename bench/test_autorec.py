@@ -1,0 +1,43 @@
+"""Whole fits against dense PyTorch."""
+
+import pytest
+
+import fastrec
+from bench.data import THREADS, reference_split, rmse
+
+CASES = pytest.mark.parametrize(
+    ("name", "data", "hidden"),
+    [
+        ("i-autorec", "ml-1m", 500),
+        ("i-autorec", "ml-100k", 500),
+        ("u-autorec", "ml-1m", 500),
+        ("i-autorec", "ml-1m", (500, 250, 500)),
+    ],
+    ids=str,
+)
+
+
+@CASES
+def test_fastrec(measure, name, data, hidden):
+    train, test = reference_split(data)
+    model = fastrec.create(name, hidden=hidden, threads=THREADS)
+    measure("autorec", f"{name} {hidden}, {data}", "fastrec", lambda: model.fit(train))
+    measure.notes["rmse"] = fastrec.evaluate(model, test)["rmse"]
+
+
+@CASES
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_pytorch(measure, name, data, hidden, precision):
+    pytest.importorskip("torch").set_num_threads(THREADS)
+    from bench.peers import torch_autorec
+
+    train, test = reference_split(data)
+    model = fastrec.create(name, hidden=hidden).fit(train)
+    rows, columns = (1, 0) if model.encodes_items else (0, 1)
+
+    def fit():
+        triples = train[rows], train[columns], train[2]
+        return torch_autorec.fit(*triples, model.settings_, precision == "bfloat16")
+
+    predict = measure("autorec", f"{name} {hidden}, {data}", f"PyTorch {precision}", fit, rounds=3)
+    measure.notes["rmse"] = rmse(predict(test[rows], test[columns]), test)

@@ -1,0 +1,62 @@
+"""Whole commands, from the start of Python to its exit."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from bench.data import FOLDER, THREADS, source
+
+# A fresh parent for the command, so that the children's peak memory is this command's alone.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+@pytest.fixture
+def time_command(measure):
+    def time(row, *arguments, env=None, **rounds):
+        line = [sys.executable, "cli.py", *map(str, arguments)]
+        options = {"check": True, "capture_output": True, "env": os.environ | (env or {})}
+        measure("commands", row, "fastrec", lambda: subprocess.run(line, **options), **rounds)
+        if not env:
+            peak = int(subprocess.run([sys.executable, "-c", PEAK, *line], **options).stdout)
+            measure.notes["peak memory"] = (
+                f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MB"
+            )
+
+    return time
+
+
+def fit(model, data):
+    return "fit", "--model", model, "--data", data, "--test", 0.1, "--threads", THREADS
+
+
+def test_help(time_command):
+    time_command("--help", "--help")
+
+
+@pytest.mark.parametrize("model", ["i-autorec"])
+@pytest.mark.parametrize("data", ["ml-100k", "ml-1m"])
+def test_fit(time_command, model, data, tmp_path):
+    time_command(
+        f"fit, test and save {model}, {data}", *fit(model, source(data)), "--out", tmp_path / "m"
+    )
+
+
+@pytest.mark.parametrize("model", ["i-autorec"])
+def test_first_run(time_command, model, tmp_path):
+    row, empty = f"first run (compiles) {model}, ml-100k", {"NUMBA_CACHE_DIR": str(tmp_path)}
+    time_command(row, *fit(model, source("ml-100k")), env=empty, rounds=1, warmup_rounds=0)
+
+
+@pytest.mark.parametrize("model", ["i-autorec", "u-autorec"])
+def test_wide_data(time_command, model, tmp_path):
+    if not (FOLDER / "BX-CSV-Dump.zip").exists():
+        pytest.skip("needs your own copy of Book-Crossing")
+    with zipfile.ZipFile(FOLDER / "BX-CSV-Dump.zip") as archive:
+        path = archive.extract("BX-Book-Ratings.csv", tmp_path)
+    row = f"fit and test {model}, all of Book-Crossing"
+    time_command(row, *fit(model, path), "--encoding", "latin-1", rounds=3)

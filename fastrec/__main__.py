@@ -1,0 +1,3 @@
+from fastrec.commands.main import main
+
+main()

@@ -1,0 +1,24 @@
+"""`fastrec evaluate`"""
+
+from typing import Any
+
+import click
+
+from fastrec.commands import options
+from fastrec.commands.terminal import announcing_compilation, report
+from fastrec.data.readers import load_dataset
+from fastrec.evaluation import evaluate
+
+
+@click.command("evaluate")
+@options.model_file
+@click.argument("test")
+@options.json_option
+@options.setting_options("threads", "device")
+@options.file_options()
+def command(model_file: str, test: str, as_json: bool, **others: Any) -> None:
+    """Every row of TEST counts, also those with an id that was not in training."""
+    reading, settings = options.split_options(others)
+    model = options.open_model(model_file, settings)
+    with announcing_compilation():
+        report(evaluate(model, load_dataset(test, **reading)), as_json)

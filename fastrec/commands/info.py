@@ -1,0 +1,41 @@
+"""`fastrec info`"""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+import click
+
+from fastrec import __version__
+from fastrec.commands import options
+from fastrec.commands.terminal import report
+from fastrec.devices import usable_cores
+from fastrec.models.registry import load
+
+
+def _installation() -> dict[str, Any]:
+    versions = {name: metadata.version(name) for name in ("numpy", "numba", "pyarrow")}
+    python = platform.python_version()
+    return {"fastrec": __version__, "python": python, **versions, "threads": usable_cores()}
+
+
+def _model(path: str) -> dict[str, Any]:
+    fitted = load(path).fitted
+    known = fitted.known
+    return {
+        "model": fitted.model,
+        "settings": fitted.settings,
+        "users": len(known.users),
+        "items": len(known.items),
+        "ratings": len(known.history.values),
+        "scale": {"low": known.scale.low, "high": known.scale.high, "mean": known.scale.mean},
+        "titles": len(known.titles),
+        "best_epoch": fitted.best_epoch,
+    }
+
+
+@click.command("info")
+@click.argument("model_file", metavar="[MODEL]", required=False)
+@options.json_option
+def command(model_file: str | None, as_json: bool) -> None:
+    report(_model(model_file) if model_file else _installation(), as_json)

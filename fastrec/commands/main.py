@@ -1,0 +1,70 @@
+"""The entry point: finds the command, and turns what goes wrong into one line."""
+
+import importlib
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from fastrec import __version__
+from fastrec.commands.terminal import note
+from fastrec.errors import FastrecError, FastrecWarning
+
+# Each is a module of this package. Only the one that runs is imported.
+_COMMANDS = {
+    "fit": "Train a model, and save or test it.",
+    "predict": "Predict ratings for pairs of a user and an item.",
+    "evaluate": "Measure a saved model's error on held-out ratings.",
+    "info": "Describe a saved model, or this installation.",
+    "models": "List the models and their settings.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        command.help = f"{_COMMANDS[cmd_name]}\n\n{command.callback.__doc__ or ''}"
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="fastrec")
+@click.pass_context
+def commands(context: click.Context) -> None:
+    """Learn from a table of user, item and rating. Try: fit --model i-autorec"""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    note("error: " + " ".join(str(message).split("\n")))
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings(action="always", category=FastrecWarning):
+        warnings.showwarning = lambda message, *_, **__: note(f"note: {message}")
+        try:
+            commands.main(arguments, standalone_mode=False)
+        except click.ClickException as error:
+            _fail(error.format_message(), error.exit_code)
+        except click.Abort:
+            _fail("interrupted", 130)
+        except (FastrecError, OSError) as error:
+            _fail(error)
+        except MemoryError:
+            _fail("there is not enough memory; try a smaller model or less data")

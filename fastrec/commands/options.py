@@ -1,0 +1,128 @@
+"""Options that several commands share."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastrec.commands.terminal import note
+from fastrec.data.ratings import Ratings
+from fastrec.data.readers import load_dataset
+from fastrec.data.synthetic import synthetic_ratings
+from fastrec.models.base import Model
+from fastrec.models.registry import MODELS, load
+from fastrec.settings import Kind
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_COLUMN = {"metavar": "COLUMN", "help": "A name, or a number from 1."}
+_OPTIONAL_COLUMN = {"metavar": "COLUMN", "help": "A name, a number from 1, or none."}
+_FILE_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "user": ("--user-column", _COLUMN),
+    "item": ("--item-column", _COLUMN),
+    "rating": ("--rating-column", _OPTIONAL_COLUMN),
+    "time": ("--time-column", _OPTIONAL_COLUMN),
+    "date_format": ("--date-format", {"metavar": "FORMAT", "help": "Such as %d/%m/%Y."}),
+    "encoding": ("--encoding", {"metavar": "NAME", "help": "If not UTF-8, such as cp1252."}),
+    "separator": ("--separator", {"metavar": "TEXT", "help": "What stands between cells."}),
+    "header": ("--header/--no-header", {"help": "Whether the first row names the columns."}),
+}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+model_file = click.argument("model_file", metavar="MODEL")
+data_option = click.option(
+    "--data", metavar="FILE|NAME", help="Ratings, or a named set such as ml-1m; by default a demo."
+)
+
+
+def _together(options: Iterable[Decorator]) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(list(options)):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def file_options(*without: str) -> Decorator:
+    """Flags for the keywords of `read_ratings`."""
+    return _together(
+        click.option(flag, name, default=None, **details)
+        for name, (flag, details) in _FILE_OPTIONS.items()
+        if name not in without
+    )
+
+
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The file options and the model settings that the user gave."""
+    given = {name: value for name, value in options.items() if value is not None}
+    reading = {name: given.pop(name) for name in _FILE_OPTIONS if name in given}
+    return reading, given
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+class _Setting(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # generic from 8.4
+    name = "value"
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._kind.parse(value)
+        except ValueError:
+            self.fail(f"it must be {self._kind.description}, not {value!r}", param, ctx)
+
+
+def setting_options(*only: str) -> Decorator:
+    """A flag for each setting of any model."""
+    fields = {
+        field.name: field.metadata
+        for model in reversed(MODELS.values())
+        for field in dataclasses.fields(model)
+        if field.name in only or not only
+    }
+    return _together(
+        click.option(flag_of(name), type=_Setting(details["kind"]), help=details["meaning"])
+        for name, details in fields.items()
+    )
+
+
+def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
+    if source is None:
+        note("no --data was given: using the synthetic demo set")
+    ratings = synthetic_ratings() if source is None else load_dataset(source, **reading)
+    note(f"read {ratings}")
+    return ratings
+
+
+def open_model(path: str, settings: dict[str, Any]) -> Model:
+    """A saved model, to run on this machine's cores and not on those that it was fitted on."""
+    model = load(path).set_params(**{"threads": None, "device": "cpu"} | settings)
+    model.check_settings()
+    return model
+
+
+def check_output(path: Path | None, *inputs: str | None) -> None:
+    """Refuse a hopeless or harmful --out before any work is done."""
+    if path is None:
+        return
+    if path.is_dir():
+        problem = "is a folder; name a file"
+    elif path.exists() and any(
+        each and os.path.exists(each) and path.samefile(each) for each in inputs
+    ):
+        problem = "is also an input, which would be lost; name another file"
+    elif not path.resolve().parent.is_dir() and not path.exists():
+        problem = "is in a folder that does not exist"
+    elif not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
+        problem = "cannot be written; check its permissions"
+    else:
+        return
+    raise click.UsageError(f"--out {path} {problem}")

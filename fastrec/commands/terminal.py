@@ -1,0 +1,59 @@
+"""What commands print: results on standard output, notes on standard error."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """The text with its control characters spelled out, so that a terminal cannot act on them."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def note(message: str) -> None:
+    click.echo(inert(message), err=True)
+
+
+def spelled(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{name}={spelled(each)}" for name, each in value.items())
+    if isinstance(value, tuple | list):
+        return ",".join(map(spelled, value))
+    if isinstance(value, float):
+        return f"{value:.4f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 else f"{value:.4g}"
+    return "auto" if value is None else inert(str(value))
+
+
+def report(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result))
+        return
+    width = max(map(len, result))
+    for name, value in result.items():
+        click.echo(f"{name:{width}}  {spelled(value)}")
+
+
+@contextlib.contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Says once that kernels are being compiled, which is slow but is then cached."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        announced = False
+
+        def on_start(self, event: Any) -> None:
+            if not self.announced:
+                self.announced = True
+                note("compiling kernels for this machine; later runs will reuse them")
+
+        def on_end(self, event: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

@@ -1,0 +1,1 @@
+"""Ratings, their ids, and the ways to read them."""

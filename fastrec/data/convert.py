@@ -1,0 +1,120 @@
+"""Makes `Ratings` from a table, and a table from whatever holds ratings in memory."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastrec.data.cells import read_numbers, read_times
+from fastrec.data.ids import BadIdError, Vocabulary
+from fastrec.data.ratings import Ratings
+from fastrec.data.roles import Choice, find_roles
+from fastrec.data.table import Table
+from fastrec.errors import DataError, counted, warn
+from fastrec.kernels.layout import Array
+
+_ROLES = ("user", "item", "rating", "time")
+
+
+def as_ratings(
+    data: Any,
+    *,
+    user: Choice = None,
+    item: Choice = None,
+    rating: Choice = None,
+    time: Choice = None,
+    date_format: str | None = None,
+) -> Ratings:
+    """Ratings from a DataFrame, a SciPy sparse matrix, or `(users, items, ratings)` arrays.
+
+    The keywords choose a DataFrame's columns, as in `read_ratings`. `data` is never changed.
+    """
+    if isinstance(data, Ratings):
+        return data
+    choices = dict(zip(_ROLES, (user, item, rating, time), strict=True))
+    return ratings_from(_table_of(data), choices, date_format)
+
+
+def _table_of(data: Any) -> Table:
+    # Whoever holds one of these has imported its library already.
+    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
+    if pandas and isinstance(data, pandas.DataFrame):
+        columns = [column for _, column in data.items()]
+        named = any(isinstance(name, str) for name in data.columns)
+        return Table(columns, list(map(str, data.columns)) if named else None, "the DataFrame")
+    if isinstance(data, pa.Table):
+        return Table(data.columns, data.column_names, "the table")
+    if sparse and sparse.issparse(data) and data.ndim == 2:
+        entries = data.tocoo()
+        return Table([entries.row, entries.col, entries.data], _ROLES[:3], "the matrix")
+    if isinstance(data, tuple) and 2 <= len(data) <= len(_ROLES):
+        if not all(map(_is_column, data)) or len(set(map(len, data))) > 1:
+            raise DataError("users, items and ratings must be flat arrays or lists of one length")
+        return Table(data, _ROLES[: len(data)], "the arrays")
+    raise DataError(
+        "ratings must be a Ratings, a DataFrame, a SciPy sparse matrix or a tuple of arrays "
+        f"(users, items, ratings), not {type(data).__name__}; read files with fastrec.read_ratings"
+    )
+
+
+def _is_column(column: Any) -> bool:
+    flat = getattr(column, "ndim", 1) == 1
+    return flat and hasattr(column, "__len__") and not isinstance(column, str | bytes | set | dict)
+
+
+def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
+    try:
+        ids, codes = Vocabulary.encode(table.columns[index])
+    except BadIdError as error:
+        raise table.error(error.row, f"the {role} id {error.problem}") from None
+    if table.is_text:
+        ids = ids.with_plain_integers()
+        if ids.labels.dtype == object:
+            for code, label in enumerate(ids.labels):
+                if "\n" in label:
+                    row = int(np.argmax(codes == code))
+                    raise table.error(row, f"a quote in the {role} id is not closed on its line")
+    return ids, codes
+
+
+def ratings_from(table: Table, choices: Mapping[str, Choice], date_format: str | None) -> Ratings:
+    roles = find_roles(table, choices)
+    users, user_codes = read_ids(table, "user", roles["user"])
+    items, item_codes = read_ids(table, "item", roles["item"])
+    if "rating" in roles:
+        values = read_numbers(table, roles["rating"])
+    else:
+        values = np.ones(len(user_codes), np.float32)
+
+    timestamps, time_error = None, None
+    if "time" in roles:
+        try:
+            timestamps = np.array(read_times(table, roles["time"], date_format))
+        except DataError as error:
+            time_error = error  # it matters only if times must settle repeats
+
+    ratings = Ratings(
+        users=users,
+        items=items,
+        user_codes=user_codes,
+        item_codes=item_codes,
+        values=values,
+        timestamps=timestamps,
+    )
+    if missing := int(np.count_nonzero(blank := np.isnan(values))):
+        ratings = replace(ratings.take(~blank), missing=missing)
+    if not len(ratings):
+        raise DataError(f"there are no ratings in {table.source}")
+    ratings = ratings.without_repeats()
+    if time_error and (ratings.duplicates or date_format):
+        raise time_error
+
+    if missing:
+        warn(f"{table.source}: left out {counted(missing, 'row')} with no rating")
+    if ratings.duplicates:
+        repeats = counted(ratings.duplicates, "earlier rating")
+        warn(f"{table.source}: left out {repeats} of a repeated user and item")
+    return ratings

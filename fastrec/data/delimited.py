@@ -1,0 +1,130 @@
+"""Parses delimited text into a table of text cells."""
+
+import csv
+import functools
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from fastrec.data.layout import SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.data.table import Table
+from fastrec.errors import DataError
+
+_HEAD_BYTES = 1 << 18
+_LONGEST_ROW = 1 << 20  # Arrow's block: a row must fit in one
+
+
+def parse(
+    content: bytes,
+    source: str,
+    *,
+    encoding: str | None,
+    separator: str | None,
+    header: bool | None,
+    is_name: Callable[[str], bool],
+) -> Table:
+    content = _as_utf8(content, source, encoding)
+    try:
+        layout = find_layout(_head(content), separator, header, is_name)
+        if layout is None:
+            raise DataError(
+                f"{source} has no rows with a user and an item; "
+                "if its separator is unusual, give it with --separator (separator=)"
+            )
+        try:
+            columns = _read_columns(content, layout)
+        except pa.ArrowInvalid as error:
+            raise _explain(content, layout, source, error) from None
+    except csv.Error:
+        raise DataError(f"{source} has an open quote, or a row past the limit of 1 MB") from None
+
+    def line_of(row: int) -> int:
+        return next(itertools.islice(_data_rows(content, layout), row, None), (0,))[0]
+
+    return Table(columns, layout.names, source, line_of)
+
+
+def _as_utf8(content: bytes, source: str, encoding: str | None) -> bytes:
+    encoding = encoding or json.detect_encoding(content)
+    if encoding == "utf-8" and content.isascii():
+        return content
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").encode()
+    except LookupError:
+        raise DataError(f"there is no text encoding named {encoding!r}") from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise DataError(
+            f"{source}, line {line}: the text is not {encoding}; "
+            "name its encoding with --encoding (encoding=), such as cp1252"
+        ) from None
+
+
+def _head(content: bytes) -> str:
+    head = content[:_HEAD_BYTES].decode(errors="ignore")
+    return head if len(content) <= _HEAD_BYTES else head[: max(map(head.rfind, "\r\n"))]
+
+
+def _data_rows(content: bytes, layout: Layout) -> Iterator[tuple[int, int, list[str]]]:
+    """The slow way through the file, which knows line numbers."""
+    rows = records(content.decode(), layout.separator)
+    return (row for row in rows if row[0] > layout.skipped_lines)
+
+
+def _explain(content: bytes, layout: Layout, source: str, error: Exception) -> DataError:
+    for line, _, cells in _data_rows(content, layout):
+        if len(cells) != layout.width:
+            return DataError(
+                f"{source}, line {line}: found {len(cells)} cells where other rows have "
+                f"{layout.width}; check its separators and quotes"
+            )
+    return DataError(f"{source} cannot be parsed, or has a row past the limit of 1 MB: {error}")
+
+
+def _with_one_byte_separator(body: bytes, separator: str) -> tuple[bytes, bytes]:
+    delimiter = separator.encode()
+    if separator == SPACES:
+        body = body.replace(b"\t", b" ")
+        while b"  " in body:
+            body = body.replace(b"  ", b" ")
+        for end in (b"\n", b"\r"):
+            body = body.replace(b" " + end, end).replace(end + b" ", end)
+        return body.strip(b" "), delimiter
+    if len(delimiter) > 1:
+        body, delimiter = body.replace(delimiter, STAND_IN.encode()), STAND_IN.encode()
+    if b'"' in body and b' "' in body:  # Arrow honours a quote only right after the separator
+        body = re.sub(rb"(?m)(^|" + re.escape(delimiter) + rb') +"', rb'\1"', body)
+    return body, delimiter
+
+
+def _read_columns(content: bytes, layout: Layout) -> list[Any]:
+    skipped = re.match(rb"(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % layout.skipped_lines, content)
+    body = content[skipped.end() :] if skipped else content
+    body, delimiter = _with_one_byte_separator(body, layout.separator)
+    names = [str(index) for index in range(layout.width)]
+    filler = delimiter.decode() + ' \t"'
+    table = arrow_csv.read_csv(
+        pa.BufferReader(body or b"\n"),
+        arrow_csv.ReadOptions(column_names=names, block_size=_LONGEST_ROW),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter.decode(),
+            newlines_in_values=b'"' in body,
+            invalid_row_handler=lambda row: "error" if row.text.strip(filler) else "skip",
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    columns: list[Any] = table.columns
+    if not body.isascii() or any(space != delimiter and space in body for space in (b" ", b"\t")):
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    if len(table) and pc.min(pc.binary_length(columns[0])).as_py() == 0:
+        lengths = (np.asarray(pc.binary_length(column)) for column in columns)
+        filled = pa.array(functools.reduce(np.logical_or, lengths))
+        columns = [column.filter(filled) for column in columns]
+    return columns

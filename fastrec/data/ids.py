@@ -1,0 +1,171 @@
+"""The user's own ids, and the row numbers (codes) that stand for them.
+
+An id is text or a whole number, and is identified by its spelling: 7 is "7", but not "007".
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastrec.errors import DataError
+from fastrec.kernels.layout import Array
+
+_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+
+
+class BadIdError(DataError):
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+    def __str__(self) -> str:
+        return f"the id at position {self.row} {self.problem}"
+
+
+class Vocabulary:
+    """Distinct ids. An id's position is its code."""
+
+    def __init__(self, labels: Array) -> None:
+        self.labels = labels  # int64, or objects that are str or int
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def encode(cls, ids: Any) -> tuple[Self, Array]:
+        """The distinct `ids` in an order that does not depend on theirs, and each id's code."""
+        labels, codes = _distinct(ids)
+        return cls(labels), codes
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {str(label): code for code, label in enumerate(self.labels.tolist())}
+
+    def lookup(self, ids: Any) -> Array:
+        """The code of each id, or -1."""
+        labels, codes = _distinct(ids)
+        known = self._codes
+        found = [known.get(str(label), -1) for label in labels.tolist()]
+        return np.array(found, np.int32).take(codes)
+
+    def used_by(self, codes: Array) -> tuple[Self, Array]:
+        """The ids that occur in `codes`, and the codes renumbered to match."""
+        used, renumbered = distinct_integers(codes)
+        return type(self)(self.labels[used]), renumbered
+
+    def extended(self, ids: Any) -> Self:
+        """With any new ids added at the end, so that existing codes still hold."""
+        labels, _ = _distinct(ids)
+        return type(self)(np.concatenate([self.labels, labels[self.lookup(labels) < 0]]))
+
+    def with_plain_integers(self) -> Self:
+        """For ids read as text: whole numbers, if every id is spelled as one."""
+        if self.labels.dtype == object:
+            text = pa.array(self.labels, pa.large_string())
+            if pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py():
+                return type(self)(np.array(text.cast(pa.int64())))
+        return self
+
+
+def as_id_column(ids: Any) -> Any:
+    """Any iterable of ids, or a single id, as something with a length and an order."""
+    if isinstance(ids, np.ndarray):
+        return np.atleast_1d(ids)
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        return [ids]
+    is_column = isinstance(ids, list | pa.Array | pa.ChunkedArray) or hasattr(ids, "ndim")
+    return ids if is_column else list(ids)
+
+
+def _distinct(ids: Any) -> tuple[Array, Array]:
+    if not isinstance(ids, pa.Array | pa.ChunkedArray):
+        if getattr(ids, "ndim", 1) != 1:
+            raise DataError(f"ids must have one dimension, not {ids.ndim}")
+        if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
+            return distinct_integers(ids)
+        try:
+            ids = pa.array(ids, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            return _distinct_objects(ids)
+    if ids.null_count:
+        raise BadIdError(pc.index(ids.is_null(), True).as_py(), "is missing")
+    if pa.types.is_dictionary(ids.type):
+        ids = ids.cast(ids.type.value_type)
+    if pa.types.is_string_view(ids.type):
+        ids = ids.cast(pa.large_string())
+    if pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type):
+        return _distinct_text(ids)
+    if pa.types.is_integer(ids.type) or pa.types.is_floating(ids.type):
+        try:
+            return distinct_integers(_exact_integers(ids))
+        except pa.ArrowInvalid:
+            pass
+    return _distinct_objects(ids.to_pylist())
+
+
+def _exact_integers(numbers: Any) -> Array:
+    whole = np.asarray(numbers.cast(pa.int64()))
+    if pa.types.is_floating(numbers.type) and np.any(np.spacing(abs(np.asarray(numbers))) > 1):
+        raise pa.ArrowInvalid("floats this large may have been rounded")
+    return whole
+
+
+def distinct_integers(ids: Array) -> tuple[Array, Array]:
+    """The distinct numbers in rising order, and the position of each of `ids` among them."""
+    if not len(ids):
+        return np.empty(0, np.int64), np.empty(0, np.int32)
+    low, high = int(ids.min()), int(ids.max())
+    if low < 0 or high > 4 * len(ids) + 65536:
+        encoded = pa.array(ids, pa.int64()).dictionary_encode()
+        labels = np.asarray(encoded.dictionary)
+        return _in_order(labels, np.asarray(encoded.indices), np.argsort(labels))
+    # Small numbers index a table, which is several times faster than hashing.
+    seen = np.zeros(high + 1, bool)
+    seen[ids] = True
+    return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(ids)
+
+
+def _distinct_text(ids: Any) -> tuple[Array, Array]:
+    encoded = ids.dictionary_encode()
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
+    text, codes = encoded.dictionary, np.asarray(encoded.indices)
+    # Short before long, so that numbers spelled as text sort as the numbers do.
+    keys = pa.table({"length": pc.binary_length(text), "text": text})
+    order = np.asarray(pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")]))
+    labels, codes = _in_order(text.to_numpy(zero_copy_only=False), codes, order)
+    if len(labels) and not labels[0]:
+        raise BadIdError(int(np.argmin(codes)), "is missing")
+    return labels, codes
+
+
+def _distinct_objects(ids: Iterable[Any]) -> tuple[Array, Array]:
+    """Text mixed with numbers, and numbers beyond 64 bits. The first spelling of an id is kept."""
+    labels = np.array([_label(value, row) for row, value in enumerate(ids)], object)
+    _, codes = _distinct_text(pa.array(map(str, labels), pa.large_string()))
+    return labels[np.unique(codes, return_index=True)[1]], codes
+
+
+def _label(value: Any, row: int) -> str | int:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float | np.floating):
+        if float(value).is_integer() and np.spacing(np.abs(value)) <= 1:
+            return int(value)
+        if np.isnan(value):
+            raise BadIdError(row, "is missing")
+    if value is None:
+        raise BadIdError(row, "is missing")
+    raise BadIdError(row, f"is {value!r}; ids must be text or exact whole numbers")
+
+
+def _in_order(labels: Array, codes: Array, order: Array) -> tuple[Array, Array]:
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    return labels[order], ranks.take(codes)

@@ -1,0 +1,125 @@
+"""The one type that holds ratings."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastrec.data.csr import Csr, positions
+from fastrec.data.ids import Vocabulary
+from fastrec.errors import SettingError, counted
+from fastrec.kernels.layout import Array
+from fastrec.settings import FRACTION, SEED
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Ratings:
+    """Ratings in their source's order, at most one for each user and item.
+
+    Get one from `read_ratings`, `load_dataset` or `as_ratings`.
+    """
+
+    users: Vocabulary
+    items: Vocabulary
+    user_codes: Array  # int32 positions in `users`
+    item_codes: Array
+    values: Array  # float32
+    timestamps: Array | None = None  # float64; dates are seconds since 1970
+    titles: Mapping[str, str] = field(default_factory=dict)  # by the item id's spelling
+    missing: int = 0  # rows of the source left out for having no rating
+    duplicates: int = 0  # rows of the source left out for a later one with the same pair
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"<Ratings: {self}>"
+
+    def __str__(self) -> str:
+        users, items = counted(len(self.users), "user"), counted(len(self.items), "item")
+        return f"{counted(len(self), 'rating')} by {users} of {items}"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
+    @property
+    def implicit(self) -> bool:
+        """Whether the data only says who touched what."""
+        return bool(np.all(self.values == 1))
+
+    @cached_property
+    def by_user(self) -> Csr:
+        """The canonical order that models train on, whatever the source's order was."""
+        return Csr.sorted(self.user_codes, self.item_codes, self.values, self.shape)
+
+    def take(self, rows: Array) -> Self:
+        """The rows with these distinct numbers, or under this mask, and only the ids they use."""
+        users, user_codes = self.users.used_by(self.user_codes[rows])
+        items, item_codes = self.items.used_by(self.item_codes[rows])
+        return replace(
+            self,
+            users=users,
+            items=items,
+            user_codes=user_codes,
+            item_codes=item_codes,
+            values=self.values[rows],
+            timestamps=None if self.timestamps is None else self.timestamps[rows],
+        )
+
+    def in_canonical_order(self) -> Self:
+        return self.take(self._row_numbers().values)
+
+    def _row_numbers(self) -> Csr:
+        return Csr.sorted(self.user_codes, self.item_codes, positions(len(self)), self.shape)
+
+    def with_titles(self, titles: Mapping[Any, str]) -> Self:
+        """With a title for some or all item ids. A model keeps them."""
+        titled = copy.copy(self)  # unlike `replace`, this keeps `by_user`
+        vars(titled)["titles"] = {str(item): str(title) for item, title in titles.items()}
+        return titled
+
+    def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
+        """Training and test ratings, with a random fraction `test` held out."""
+        FRACTION.check("test", test)
+        SEED.check("seed", seed)
+        order = np.random.default_rng(seed).permutation(len(self))
+        cut = int((1 - test) * len(self))
+        if not 0 < cut < len(self):
+            raise SettingError(f"holding out {test} of {self} leaves one side empty")
+        return self.take(order[:cut]), self.take(order[cut:])
+
+    def without_repeats(self) -> Self:
+        """With only the latest rating of each pair; among equals in time, the last."""
+        repeats = self.by_user.repeats()
+        if not len(repeats):
+            return self
+        entries = np.union1d(repeats, repeats + 1)
+        rows, superseded = self._row_numbers().values[entries], np.isin(entries, repeats)
+        if self.timestamps is not None:
+            pairs: Array = np.cumsum(~superseded) - ~superseded
+            rows = rows[np.lexsort((np.nan_to_num(self.timestamps[rows], nan=-np.inf), pairs))]
+        kept = np.ones(len(self), bool)
+        kept[rows[superseded]] = False
+        return replace(self.take(kept), duplicates=len(repeats))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Columns `user`, `item`, `rating`, and `timestamp` if there are times."""
+        import pandas as pd
+
+        columns = {
+            "user": self.users.labels[self.user_codes],
+            "item": self.items.labels[self.item_codes],
+            "rating": self.values,
+        }
+        if self.timestamps is not None:
+            columns["timestamp"] = self.timestamps
+        return pd.DataFrame(columns)

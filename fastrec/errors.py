@@ -1,0 +1,51 @@
+"""Every error and warning that fastrec raises on purpose."""
+
+import inspect
+import warnings
+
+
+class FastrecError(Exception):
+    """The base of them all. The message is one line that names the cause."""
+
+
+class DataError(FastrecError, ValueError):
+    """Ratings or ids cannot be read or used."""
+
+
+class UnknownIdError(DataError):
+    """A user or an item was not in the training data."""
+
+
+class SettingError(FastrecError, ValueError):
+    """A setting or an argument has a value that cannot be used."""
+
+
+class NotFittedError(FastrecError, AttributeError):
+    """The model has not been fitted."""
+
+
+class DivergenceError(FastrecError, ArithmeticError):
+    """Training made the loss grow out of bounds."""
+
+
+class ModelFileError(FastrecError):
+    """A model file cannot be read or written."""
+
+
+class FastrecWarning(UserWarning):
+    """Rows were left out, or a fallback was used."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line where the user's code called fastrec."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__", None) in _OWN_PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FastrecWarning, stacklevel=level)
+
+
+_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

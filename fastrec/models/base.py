@@ -1,0 +1,267 @@
+"""What all models share: settings, fitting, predicting and saving."""
+
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastrec import storage
+from fastrec.data.convert import as_ratings
+from fastrec.data.ids import as_id_column
+from fastrec.data.ratings import Ratings
+from fastrec.devices import open_device
+from fastrec.errors import DataError, NotFittedError, SettingError, UnknownIdError, counted, warn
+from fastrec.evaluation import HeldOut
+from fastrec.fitted import Fitted, Known
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array
+from fastrec.scoring import Scorer
+from fastrec.settings import COUNT, SEED, one_of, plain, setting, whole
+from fastrec.training import Arrays, Epoch, Learner, Trainer, TrainingState
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Model(ABC):
+    """Settings are dataclass fields. `fit` adds the attributes that end in an underscore.
+
+    A subclass gives `_defaults`, `_learner`, `_shapes` and `_scorer`. All but the first are
+    called on a copy in which every setting has its value.
+    """
+
+    name: ClassVar[str]
+
+    epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
+    patience: int = setting(5, COUNT, "Epochs without a better validation RMSE before stopping.")
+    seed: int = setting(0, SEED, "Decides every random draw.")
+    threads: int | None = setting(None, whole(1, 1024), "CPU threads; by default, all cores.")
+    device: str = setting("cpu", one_of("cpu"), "Where to compute.")
+
+    @abstractmethod
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        """A value for each setting that may be None."""
+
+    @abstractmethod
+    def _learner(self, known: Known) -> Learner: ...
+
+    @abstractmethod
+    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        """The shape of each array that the learner returns."""
+
+    @abstractmethod
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer: ...
+
+    def _remedy(self) -> str:
+        return "lower the learning rate"
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{field.name}={value!r}"
+            for field in dataclasses.fields(self)
+            if repr(value := getattr(self, field.name)) != repr(field.default)
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change settings for the next `fit`. Only `threads` and `device` act at once."""
+        for name in settings.keys() - self.get_params().keys():
+            known = ", ".join(self.get_params())
+            raise SettingError(f"{self.name} has no setting {name!r}; its settings are {known}")
+        vars(self).update(settings)
+        return self
+
+    def check_settings(self) -> None:
+        for field in dataclasses.fields(self):
+            if (value := getattr(self, field.name)) is not None or field.default is not None:
+                field.metadata["kind"].check(field.name, value)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        validation: Any = None,
+        callback: Callable[[Epoch], object] | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Learn from a `Ratings`, a DataFrame, a sparse matrix or `(users, items, ratings)`.
+
+        `validation` is more such data, or a fraction to hold out: the best epoch on it is kept.
+        `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
+        """
+        self.check_settings()
+        ratings = as_ratings(data)
+        if isinstance(validation, int | float | np.floating):
+            ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)
+        known = self._know(ratings)
+        plan = self._resolved(known)
+        validate = None if validation is None else plan._validator(known, validation)
+        variance = known.scale.spread**2
+        trainer = Trainer(
+            plan.epochs, variance, plan._remedy(), validate, plan.patience, callback, progress
+        )
+        state = TrainingState()
+        arrays = trainer.run(plan._learner(known), state)
+        record = state.losses, state.validation_rmses, state.best_epoch
+        given = _plain(self.get_params())
+        return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))
+
+    def _know(self, ratings: Ratings) -> Known:
+        known = Known.of(ratings)
+        if known.scale.low == known.scale.high == 1:
+            raise DataError(
+                f"{self.name} needs ratings, and this data has no rating column or only 1s; "
+                "if there is one, name it with --rating-column (rating=)"
+            )
+        return known
+
+    def _resolved(self, known: Known) -> Self:
+        given = _plain(self.get_params())
+        model = type(self)(**given)
+        defaults = model._defaults(known).items()
+        return model.set_params(**{name: plain(v) for name, v in defaults if given[name] is None})
+
+    def _open_device(self) -> Device:
+        return open_device(self.device, self.threads)
+
+    def _validator(self, known: Known, validation: Any) -> Callable[[Arrays], float]:
+        rows = HeldOut.of(validation, known)
+
+        def rmse(arrays: Arrays) -> float:
+            scorer = self._scorer(known, arrays)
+            scores = scorer.score(self._open_device(), rows.user_codes, rows.item_codes)
+            return rows.measure(known.scale.restore(scores))["rmse"]
+
+        return rmse
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        known = fitted.known
+        arrays = fitted.arrays | {
+            "user_ids": known.users.labels,
+            "item_ids": known.items.labels,
+            "item_counts": known.item_counts,
+        }
+        public: dict[str, Any] = {name: _read_only(array) for name, array in arrays.items()}
+        public |= {
+            "mean": known.scale.mean,
+            "spread": known.scale.spread,
+            "scale": (known.scale.low, known.scale.high),
+            "titles": known.titles,
+            "settings": dict(fitted.settings),
+            "loss_history": list(fitted.losses),
+            "validation_history": list(fitted.validation_rmses),
+            "best_epoch": fitted.best_epoch,
+        }
+        # One assignment, so that a thread that is predicting sees the old model or the new one.
+        self.__dict__ = (
+            {name: value for name, value in vars(self).items() if not name.endswith("_")}
+            | {f"{name}_": value for name, value in public.items()}
+            | {"_trained": _Trained(type(self)(**fitted.settings), fitted)}
+        )
+        return self
+
+    def _require_trained(self) -> "_Trained":
+        if (trained := vars(self).get("_trained")) is None:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first")
+        assert isinstance(trained, _Trained)
+        return trained
+
+    @property
+    def fitted(self) -> Fitted:
+        """All that `fit` learned."""
+        return self._require_trained().fitted
+
+    def predict(
+        self, users: Any, items: Any, *, unknown: str = "fallback", clip: bool = True
+    ) -> Array:
+        """The rating of each user for the item beside it. A single id goes with every other one.
+
+        `unknown` says what a pair with an unseen id gets: "fallback" (the mean plus the bias of
+        the id that is known, and one warning), "nan" or "error". `clip` keeps to the scale.
+        """
+        one_of("fallback", "nan", "error").check("unknown", unknown)
+        trained = self._require_trained()
+        known = trained.fitted.known
+        users, items = as_id_column(users), as_id_column(items)
+        user_codes, item_codes = known.users.lookup(users), known.items.lookup(items)
+        if len(users) != len(items):
+            if 1 not in (len(users), len(items)):
+                raise DataError(f"got {counted(len(users), 'user')} but {len(items):,} items")
+            user_codes, item_codes = map(np.array, np.broadcast_arrays(user_codes, item_codes))
+        predictions = trained.predict(self._open_device(), user_codes, item_codes, clip)
+        unseen = (user_codes | item_codes) < 0
+        if count := int(np.count_nonzero(unseen)):
+            problem = f"{count:,} of {counted(len(unseen), 'pair')} had an id unseen in training"
+            if unknown == "error":
+                row = int(unseen.argmax())
+                role, ids = ("user", users) if user_codes[row] < 0 else ("item", items)
+                first = np.asarray(ids, object)[row % len(ids)]
+                raise UnknownIdError(f"{problem}, the first being {role} {first!r}")
+            if unknown == "nan":
+                predictions[unseen] = np.nan
+            else:
+                warn(f"{problem}, and got a fallback prediction")
+        return predictions
+
+    def predict_codes(self, user_codes: Array, item_codes: Array) -> Array:
+        """`predict` for positions in `user_ids_` and `item_ids_`; any other number is unknown."""
+        user_codes, item_codes = (np.asarray(each, np.int32) for each in (user_codes, item_codes))
+        if user_codes.shape != item_codes.shape or user_codes.ndim != 1:
+            raise DataError("codes must be two flat arrays of one length")
+        return self._require_trained().predict(self._open_device(), user_codes, item_codes, True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
+        storage.write(Path(path).expanduser(), self.fitted)
+
+    @classmethod
+    def restore(cls, fitted: Fitted) -> Self:
+        """The model that a file held. Kernels do not check bounds, so this does."""
+        model, plan = (cls().set_params(**_plain(each)) for each in (fitted.given, fitted.settings))
+        model.check_settings()
+        plan.check_settings()
+        if any(getattr(plan, name) is None for name in model._defaults(fitted.known)):
+            raise DataError("a setting has no value")
+        arrays = fitted.arrays
+        if {name: array.shape for name, array in arrays.items()} != plan._shapes(fitted.known):
+            raise DataError("its arrays do not fit its settings")
+        if not all(
+            array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()
+        ):
+            raise DataError("its arrays are not finite float32")
+        return model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
+
+
+@dataclass(frozen=True)
+class _Trained:
+    plan: Model  # with the settings that the fit used
+    fitted: Fitted
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.plan._scorer(self.fitted.known, self.fitted.arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Trained, (self.plan, self.fitted)  # without the scorer, which is a second copy
+
+    def predict(self, device: Device, user_codes: Array, item_codes: Array, clip: bool) -> Array:
+        scores = self.scorer.score(device, user_codes, item_codes)
+        return self.fitted.known.scale.restore(scores, clip)
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: plain(value) for name, value in settings.items()}
+
+
+def _read_only(array: Array) -> Array:
+    """Scoring works on a copy, so writing to a learned array would change nothing."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

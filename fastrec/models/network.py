@@ -1,0 +1,157 @@
+"""The two halves of an autoencoder over sparse rows, with their hand-written backward passes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastrec.kernels.layout import Activation, Array, Parameter, Pattern, Targets, padded
+from fastrec.models.blocks import Block
+from fastrec.weights import Weights
+
+FIRST_PACE, DENSE_PACE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate
+_DENSE_REG = 0.03
+_SPARSE_DEVIATION = 0.009
+
+
+@dataclass(frozen=True, eq=False)
+class _Layer:
+    units: int
+    matrix: Parameter  # (inputs, units)
+    bias: Parameter
+    output: Array  # (batch, units + 1): the last is a constant 1
+    gradient: Array
+
+
+def _wrapped_identity(inputs: int, units: int) -> Array:
+    """Joins every input to a unit and every unit to an input, with columns of length 1."""
+    matrix, links = np.zeros((inputs, units)), np.arange(max(inputs, units))
+    matrix[links % inputs, links % units] = 1
+    matrix /= np.sqrt(matrix.sum(axis=0))
+    return matrix
+
+
+class Encoder:
+    """h = g(... g(x V + a₁) ... U + aₙ) for sparse rows x."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        columns: int,
+        hidden: Sequence[int],
+        activation: Activation,
+        reg: float,
+        capacity: tuple[int, int],
+    ) -> None:
+        """`capacity` is the most rows and the most entries that a batch has."""
+        self._weights, self._activation = weights, activation
+        self._layers: list[_Layer] = []
+        for inputs, units in zip((columns, *hidden), hidden, strict=False):
+            self._add_layer(inputs, units, reg, capacity[0])
+        self._initialise()
+        self._bias_gradients = [weights.zeros(*each.bias.value.shape) for each in self._layers]
+        self._matrix_gradients = [
+            weights.zeros(*each.matrix.value.shape) for each in self._layers[1:]
+        ]
+        self._scratch = weights.zeros(capacity[1])
+
+    def _add_layer(self, inputs: int, units: int, reg: float, rows: int) -> None:
+        weights, number = self._weights, len(self._layers) + 1
+        if number == 1:
+            matrix = weights.add(inputs, units + 1, reg, FIRST_PACE)
+        else:
+            matrix = weights.add(padded(inputs + 1), units + 1, _DENSE_REG * reg, DENSE_PACE)
+        bias = weights.add(1, units + 1)
+        weights.publish(f"weights{number}", matrix, np.s_[:inputs, :units])
+        weights.publish(f"bias{number}", bias, np.s_[0, :units])
+        buffers = (weights.zeros(rows, padded(units + 1)) for _ in range(2))
+        self._layers.append(_Layer(units, matrix, bias, *buffers))
+
+    def _initialise(self) -> None:
+        """Deeper layers start by passing their input on, so that they learn from step one."""
+        weights, first = self._weights, self._layers[0]
+        sigmoid = self._activation == Activation.SIGMOID
+        weights.randomize(first.matrix.value, first.units, _SPARSE_DEVIATION)
+        if sigmoid and len(self._layers) == 1:
+            # Sigmoids that are mostly off share less of a constant, which eases the decoder's job.
+            first.bias.value[0, : first.units] = -1.5
+        gain, resting_input, resting_output = (5, -1, 0.5) if sigmoid else (1, 0, 0)
+        for below, layer in itertools.pairwise(self._layers):
+            part = np.s_[: below.units, : layer.units]
+            weights.randomize(
+                layer.matrix.value[: below.units], layer.units, 0.36 / below.units**0.5
+            )
+            layer.matrix.value[part] += weights.put(_wrapped_identity(below.units, layer.units))
+            layer.matrix.value[part] *= gain
+            drive = resting_output * layer.matrix.value[part].sum(axis=0)
+            layer.bias.value[0, : layer.units] = resting_input - drive
+            resting_output = sigmoid / (1 + math.exp(-resting_input))
+
+    def forward(self, pattern: Pattern, inputs: Array) -> Array:
+        """The codes of a batch. They stay valid until the next call."""
+        device, rows = self._weights.device, len(pattern.indptr) - 1
+        below = None
+        for layer in self._layers:
+            output = layer.output[:rows]
+            if below is None:
+                device.spmm(pattern, inputs, layer.matrix.value, output)
+            else:
+                device.matmul(below, layer.matrix.value, output)
+            device.activate(self._activation, output, layer.bias.value, layer.units)
+            below = output
+        return output
+
+    def code_gradient(self, rows: int) -> Array:
+        """Where `backward` expects the gradient for the codes."""
+        return self._layers[-1].gradient[:rows]
+
+    def backward(self, block: Block, inputs: Array, share: float) -> None:
+        """Step every layer. `share` is this batch's part of the dense layers' penalty."""
+        weights, rows = self._weights, block.rows
+        device, optimizer = weights.device, weights.optimizer
+        for depth, layer in reversed(list(enumerate(self._layers))):
+            gradient = layer.gradient[:rows]
+            device.activate_backward(self._activation, layer.output[:rows], gradient, layer.units)
+            device.column_sums(gradient, self._bias_gradients[depth])
+            device.update(self._bias_gradients[depth], 0.0, layer.bias, optimizer)
+            if depth == 0:
+                block.update(layer.matrix, inputs, gradient, self._scratch, weights)
+                continue
+            below, matrix_gradient = self._layers[depth - 1], self._matrix_gradients[depth - 1]
+            device.matmul(gradient, layer.matrix.value.T, below.gradient[:rows])
+            # Without the constant 1: this layer has its own bias.
+            device.matmul(
+                below.output[:rows, : below.units].T, gradient, matrix_gradient[: below.units]
+            )
+            device.update(matrix_gradient, share, layer.matrix, optimizer)
+
+    def penalty(self, column_weights: Array) -> float:
+        first, *rest = (layer.matrix for layer in self._layers)
+        return self._weights.penalty(first, column_weights) + sum(map(self._weights.penalty, rest))
+
+
+class Decoder:
+    """The squared error of link(offsets + h Wᵀ + b) on the observed entries alone."""
+
+    def __init__(
+        self, weights: Weights, columns: int, units: int, reg: float, entries: int
+    ) -> None:
+        self._weights = weights
+        # b is the column of W that meets the codes' constant 1, and has no penalty.
+        self.matrix = weights.add(columns, units + 1, np.append(np.full(units, reg), 0))
+        weights.randomize(self.matrix.value, units, _SPARSE_DEVIATION)
+        weights.publish("decoder", self.matrix, np.s_[:, :units])
+        weights.publish("decoder_bias", self.matrix, np.s_[:, units])
+        self._errors, self._scratch = weights.zeros(entries), weights.zeros(entries)
+
+    def backward(
+        self, block: Block, targets: Targets, codes: Array, gradient: Array, losses: Array
+    ) -> None:
+        """Fill `losses` for each row and `gradient` for the codes, then step W and b."""
+        errors = self._errors[: block.entries]
+        self._weights.device.reconstruct(
+            block.by_row, targets, codes, self.matrix.value, errors, gradient, losses
+        )
+        block.update(self.matrix, errors, codes, self._scratch, self._weights)

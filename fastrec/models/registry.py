@@ -1,0 +1,37 @@
+"""Models by name."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fastrec import storage
+from fastrec.errors import DataError, ModelFileError, SettingError
+from fastrec.models.autorec import IAutoRec, UAutoRec
+from fastrec.models.base import Model
+
+_CLASSES: list[type[Model]] = [
+    IAutoRec,
+    UAutoRec,
+]
+MODELS = {model.name: model for model in _CLASSES}
+
+
+def create(name: str, **settings: Any) -> Model:
+    """An unfitted model, by the name that `fastrec models` lists."""
+    if (model := MODELS.get(str(name).lower().replace("_", "-"))) is None:
+        raise SettingError(f"there is no model {name!r}; the models are {', '.join(MODELS)}")
+    created = model().set_params(**settings)
+    created.check_settings()
+    return created
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model that `save` wrote. Loading runs no code from the file."""
+    file = Path(path).expanduser()
+    fitted = storage.read(file)
+    if fitted.model not in MODELS:
+        raise ModelFileError(f"{file} holds an unknown model, {fitted.model!r}; upgrade fastrec")
+    try:
+        return MODELS[fitted.model].restore(fitted)
+    except (DataError, SettingError) as error:
+        raise storage.damaged(file, error) from None

@@ -1,0 +1,62 @@
+"""The form that every fitted model scores in: one dot product for each user and item."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array, Link, aligned_zeros, padded
+
+_CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """link(users[u] @ items[i]) is the standardised prediction.
+
+    Each matrix has one more row than there are ids. It stands for an unknown id, whose code is -1.
+    """
+
+    users: Array
+    items: Array
+    link: Link
+
+    @classmethod
+    def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
+        """The score b_u + b_i + Σ p_u·q_i, from biases and pairs of matrices, users first."""
+        width = padded(2 + sum(users.shape[1] for users, _ in terms))
+        sides = [aligned_zeros((len(side) + 1, width), np.float32) for side in biases]
+        for side, matrix in enumerate(sides):
+            matrix[:-1, side] = biases[side]
+            matrix[:, 1 - side] = 1
+            start = 2
+            for term in terms:
+                matrix[:-1, start : start + term[side].shape[1]] = term[side]
+                start += term[side].shape[1]
+        return cls(sides[0], sides[1], link)
+
+    def transposed(self) -> Self:
+        return type(self)(self.items, self.users, self.link)
+
+    def score(self, device: Device, user_codes: Array, item_codes: Array) -> Array:
+        users, items = device.put(self.users), device.put(self.items)
+        scores = device.zeros(user_codes.shape, np.float32)
+        for start in range(0, len(scores), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            rows = device.put(_rows(user_codes[part], len(users) - 1))
+            columns = device.put(_rows(item_codes[part], len(items) - 1))
+            device.score_pairs(self.link, users, rows, items, columns, scores[part])
+        return device.get(scores)
+
+
+def apply_link(device: Device, link: Link, scores: Array) -> Array:
+    """link(scores), by the same kernel as predictions."""
+    rows = np.arange(len(scores), dtype=np.int32)
+    return Scorer.of(link, (scores, np.zeros(1))).score(device, rows, np.zeros_like(rows))
+
+
+def _rows(codes: Array, unknown: int) -> Array:
+    """Read as unsigned, -1 is above every row."""
+    rows: Array = np.minimum(codes.view(np.uint32), np.uint32(unknown))
+    return rows.view(np.int32)

@@ -1,0 +1,86 @@
+"""How a model declares its settings, once for Python, the command line and the model file."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastrec.errors import SettingError
+
+MOST_UNITS = 16_384
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The values that a setting takes."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+    parse: Callable[[str], Any]  # from the command line; raises ValueError
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.accepts(value):
+            raise SettingError(f"{name} must be {self.description}, not {value!r}")
+
+
+def whole(low: int, high: int) -> Kind:
+    def accepts(value: Any) -> bool:
+        return (
+            _is_number(value) and isinstance(value, numbers.Integral) and low <= int(value) <= high
+        )
+
+    return Kind(f"a whole number from {low:,} to {high:,}", accepts, int)
+
+
+def real(description: str, holds: Callable[[float], bool]) -> Kind:
+    return Kind(description, lambda value: _is_number(value) and holds(value), float)
+
+
+def one_of(*words: str) -> Kind:
+    return Kind(
+        " or ".join(words), lambda value: isinstance(value, str) and value in words, str.lower
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _are_sizes(value: Any) -> bool:
+    sizes = value if isinstance(value, tuple | list) else [value]
+    return len(sizes) > 0 and all(map(SIZE.accepts, sizes))
+
+
+SEED = whole(0, 2**63 - 1)
+COUNT = whole(1, 10**9)
+SIZE = whole(1, MOST_UNITS)
+SIZES = Kind(
+    f"one or more sizes from 1 to {MOST_UNITS:,}, such as 500 or 500,250,500",
+    _are_sizes,
+    lambda text: tuple(map(int, text.split(","))) if "," in text else int(text),
+)
+POSITIVE = real("a number above 0", lambda value: 0 < value < math.inf)
+NON_NEGATIVE = real("a number of 0 or more", lambda value: 0 <= value < math.inf)
+FRACTION = real("a fraction between 0 and 1", lambda value: 0 < value < 1)
+PROBABILITY = real("at least 0 and below 1", lambda value: 0 <= value < 1)
+SWITCH = Kind(
+    "true or false",
+    lambda value: isinstance(value, bool | np.bool_),
+    lambda text: bool(["false", "true"].index(text.lower())),
+)
+
+
+def setting(default: Any, kind: Kind, meaning: str) -> Any:
+    """A model's dataclass field. A default of None is worked out from the data."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
+
+
+def plain(value: Any) -> Any:
+    """A checked setting in Python's own types, which JSON and the kernels take."""
+    if isinstance(value, tuple | list):
+        return tuple(map(plain, value))
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,135 @@
+"""The model file: a safetensors file of arrays and JSON. docs/model-file.md describes it."""
+
+import json
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fastrec.atomic import replacing
+from fastrec.data.csr import Csr
+from fastrec.data.ids import Vocabulary
+from fastrec.data.scale import Scale
+from fastrec.errors import ModelFileError
+from fastrec.fitted import Fitted, Known
+from fastrec.kernels.layout import Array
+
+FORMAT = 1
+_LEARNED = "learned."
+
+
+def write(path: Path, fitted: Fitted) -> None:
+    known = fitted.known
+    description = {
+        "model": fitted.model,
+        "given": fitted.given,
+        "settings": fitted.settings,
+        "scale": asdict(known.scale),
+        "losses": fitted.losses,
+        "validation_rmses": fitted.validation_rmses,
+        "best_epoch": fitted.best_epoch,
+    }
+    tensors = {
+        "description": _pack(description),
+        "users": _pack_ids(known.users),
+        "items": _pack_ids(known.items),
+        "titles": _pack(dict(known.titles)),
+        "history.indptr": known.history.indptr,
+        "history.indices": known.history.indices,
+        "history.values": known.history.values,
+        "item_counts": known.item_counts,
+    } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
+    stamp = json.dumps({"format": FORMAT, "crc32": _checksum(tensors)})
+    try:
+        with replacing(path) as stream:
+            stream.write(safetensors.numpy.save(tensors, {"fastrec": stamp}))
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read(path: Path) -> Fitted:
+    try:
+        path.open("rb").close()  # for the system's own word on a missing file or a folder
+        with safetensors.safe_open(path, "numpy") as file:
+            stamp = json.loads(file.metadata()["fastrec"])
+            if stamp["format"] != FORMAT:
+                raise ModelFileError(
+                    f"{path} has format {stamp['format']!r}, and this fastrec reads "
+                    f"format {FORMAT}; upgrade fastrec"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(tensors) != stamp["crc32"]:
+            raise damaged(path, "its checksum is wrong")
+        return _unpack_fitted(tensors)
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror or error}") from None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+        raise ModelFileError(f"{path} is not a fastrec model, or is cut short or damaged") from None
+
+
+def damaged(path: Path, cause: object) -> ModelFileError:
+    return ModelFileError(f"{path} is damaged ({cause}); restore it, or fit the model again")
+
+
+def _unpack_fitted(tensors: dict[str, Array]) -> Fitted:
+    description = _unpack(tensors["description"])
+    users, items = _unpack_ids(tensors["users"]), _unpack_ids(tensors["items"])
+    indptr, indices, values = (
+        tensors[f"history.{part}"] for part in ("indptr", "indices", "values")
+    )
+    history = Csr(indptr, indices, values, len(items))
+    scale = Scale(**{name: float(value) for name, value in dict(description["scale"]).items()})
+    if not (
+        history.is_well_formed()
+        and history.shape[0] == len(users)
+        and tensors["item_counts"].shape == (len(items),)
+        and np.isfinite(list(asdict(scale).values())).all()
+        and scale.spread > 0
+    ):
+        raise ValueError("the parts do not fit together")
+    titles = dict(_unpack(tensors["titles"]))
+    return Fitted(
+        model=str(description["model"]),
+        given=dict(description["given"]),
+        settings=dict(description["settings"]),
+        known=Known(users, items, history, tensors["item_counts"], scale, titles),
+        arrays={
+            name.removeprefix(_LEARNED): array
+            for name, array in tensors.items()
+            if name.startswith(_LEARNED)
+        },
+        losses=list(map(float, description["losses"])),
+        validation_rmses=list(map(float, description["validation_rmses"])),
+        best_epoch=int(description["best_epoch"]),
+    )
+
+
+def _checksum(tensors: dict[str, Array]) -> int:
+    checksum = 0
+    for name, array in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), checksum)
+        checksum = zlib.crc32(array.data, checksum)
+    return checksum
+
+
+def _pack(value: Any) -> Array:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def _unpack(array: Array) -> Any:
+    return json.loads(array.tobytes())
+
+
+def _pack_ids(ids: Vocabulary) -> Array:
+    return _pack(ids.labels.tolist()) if ids.labels.dtype == object else ids.labels
+
+
+def _unpack_ids(array: Array) -> Vocabulary:
+    labels = array if array.dtype == np.int64 else np.array(_unpack(array), object)
+    if labels.ndim != 1:
+        raise ValueError("ids are not a list")
+    return Vocabulary(labels)

@@ -1,0 +1,97 @@
+"""The parameters of one fit and their optimiser, on a device."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import (
+    ADAM_BETA1,
+    ADAM_BETA2,
+    ADAM_EPSILON,
+    Array,
+    Optimizer,
+    Parameter,
+    Rule,
+    pad,
+    padded,
+)
+
+
+def schedule(rule: Rule, rate: float, steps: int, warm_up: float) -> Array:
+    """`Optimizer.rates`: a linear rise over the fraction `warm_up`, then a linear fall."""
+    step, peak = np.arange(1, steps + 1), max(1.0, warm_up * steps)
+    rates = rate * np.minimum(step / peak, (steps + 1 - step) / (steps + 1 - peak))
+    correction = np.sqrt(1 - ADAM_BETA2**step)
+    if rule == Rule.ADAM:
+        rates *= correction / (1 - ADAM_BETA1**step)
+    return np.column_stack([rates, ADAM_EPSILON * correction])
+
+
+@dataclass(eq=False)
+class Weights:
+    device: Device
+    dtype: DTypeLike
+    rule: Rule
+    seed: int
+    optimizer: Optimizer = field(init=False)
+    parameters: list[Parameter] = field(default_factory=list)
+    _public: dict[str, tuple[Parameter, Any]] = field(default_factory=dict)
+    _stream: int = 0
+
+    def plan(self, rate: float, steps: int, warm_up: float) -> None:
+        with np.errstate(over="ignore"):  # an absurd rate is reported as divergence
+            rates = self.put(schedule(self.rule, rate, steps, warm_up))
+        self.optimizer = Optimizer(int(self.rule), rates, self.device.zeros((1,), np.int64))
+
+    def put(self, numbers: Array) -> Array:
+        """Host numbers on the device, in this fit's precision."""
+        return self.device.put(np.ascontiguousarray(numbers, self.dtype))
+
+    def zeros(self, *shape: int) -> Array:
+        return self.device.zeros(shape, self.dtype)
+
+    def add(
+        self, rows: int, width: int, penalty: float | Array = 0.0, pace: float | Array = 1.0
+    ) -> Parameter:
+        """A new matrix of zeros. `penalty` and `pace` are numbers, or one for each column."""
+        value = self.zeros(rows, padded(width))
+        mean = self.zeros(0 if self.rule == Rule.SGD else rows, padded(width))
+        variance = self.zeros(rows if self.rule == Rule.ADAM else 0, padded(width))
+        lanes = (pad(np.broadcast_to(each, (1, width)), self.dtype) for each in (penalty, pace))
+        self.parameters.append(Parameter(value, mean, variance, *map(self.device.put, lanes)))
+        return self.parameters[-1]
+
+    def randomize(self, matrix: Array, units: int, deviation: float) -> None:
+        self._stream -= 1  # streams from 0 up belong to the steps
+        self.device.randomize(matrix, units, deviation * 3**0.5, self.seed, self._stream)
+
+    def publish(self, name: str, parameter: Parameter, part: Any) -> None:
+        """Give the index expression `part` of a padded matrix its public name."""
+        self._public[name] = parameter, part
+
+    def values(self) -> dict[str, Array]:
+        return {name: self._copy(each.value[part]) for name, (each, part) in self._public.items()}
+
+    def gradients(self) -> dict[str, Array]:
+        """What `Rule.RECORD` has gathered."""
+        return {name: self._copy(each.mean[part]) for name, (each, part) in self._public.items()}
+
+    def assign(self, values: dict[str, Array]) -> None:
+        for name, (parameter, part) in self._public.items():
+            parameter.value[part] = self.put(values[name])
+
+    def state(self) -> list[Array]:
+        """The live arrays that training changes. With the epoch's number, they resume a fit."""
+        moving = (array for each in self.parameters for array in each[:3])
+        return [self.optimizer.step, *moving]
+
+    def penalty(self, parameter: Parameter, row_weights: float | Array = 1.0) -> float:
+        """The L2 term of a matrix."""
+        value, penalty = self.device.get(parameter.value), self.device.get(parameter.penalty)
+        return float(np.sum(row_weights * (value**2 * penalty).sum(axis=1, dtype=np.float64))) / 2
+
+    def _copy(self, array: Array) -> Array:
+        return np.array(self.device.get(array), order="C")

@@ -1,0 +1,1 @@
+"""Numeric kernels. They see arrays and numbers only, and never check bounds."""

@@ -1,0 +1,36 @@
+"""One sweep of alternating ridge regression for row and column biases."""
+
+import numpy as np
+
+from fastrec.kernels.cpu.jit import kernel
+from fastrec.kernels.layout import Array, Pattern
+
+
+@kernel
+def sweep(
+    pattern: Pattern,
+    values: Array,
+    penalty: float,
+    row_biases: Array,
+    column_biases: Array,
+    column_sums: Array,
+) -> float:
+    """Solve for the row biases, and add to `column_sums` what they leave of each value.
+
+    Returns the sum of the squares of what they leave.
+    """
+    squares = 0.0
+    for row in range(len(row_biases)):
+        entries = range(pattern.indptr[row], pattern.indptr[row + 1])
+        summed = 0.0
+        for entry in entries:
+            at = np.uint64(entry)
+            summed += values[at] - column_biases[np.uint32(pattern.indices[at])]
+        bias = summed / (len(entries) + penalty)
+        row_biases[row] = bias
+        for entry in entries:
+            at = np.uint64(entry)
+            left = values[at] - bias
+            column_sums[np.uint32(pattern.indices[at])] += left
+            squares += left * left
+    return squares

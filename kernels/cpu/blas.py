@@ -1,0 +1,67 @@
+"""Dense products by BLAS, cut into fixed blocks so that the thread count cannot change a bit."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections import deque
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from fastrec.kernels.cpu.threads import run
+from fastrec.kernels.layout import Array
+
+_BLOCK_ROWS = 128
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _OneBlasThread:
+    """Keeps BLAS to one thread. The limit is process-wide, so overlapping users share one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _controller().limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+    def forget_other_threads(self) -> None:
+        if self._users:
+            self._limit.restore_original_limits()
+        self._lock, self._users = threading.Lock(), 0
+
+
+one_blas_thread = _OneBlasThread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=one_blas_thread.forget_other_threads)
+
+
+def _multiply_blocks(starts: deque[int], left: Array, right: Array, out: Array) -> None:
+    # Overflow is the trainer's to report, as divergence.
+    with contextlib.suppress(IndexError), np.errstate(all="ignore"):
+        while True:
+            start = starts.popleft()
+            block = slice(start, start + _BLOCK_ROWS)
+            np.matmul(left[block], right, out=out[block])
+
+
+def matmul(threads: int, left: Array, right: Array, out: Array) -> None:
+    starts = deque(range(0, len(out), _BLOCK_ROWS))
+    with one_blas_thread:
+        run(min(threads, len(starts)), _multiply_blocks, starts, left, right, out)

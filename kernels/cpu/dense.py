@@ -1,0 +1,76 @@
+"""Element-wise kernels, each forward pass beside its backward pass."""
+
+import numpy as np
+
+from fastrec.kernels.cpu.jit import kernel
+from fastrec.kernels.cpu.rows import clear, update_tile
+from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
+from fastrec.kernels.cpu.simd import load, narrow, store
+from fastrec.kernels.cpu.threads import claimed, share_of
+from fastrec.kernels.layout import LANES, Array, Optimizer, Parameter
+
+
+@kernel
+def activate(queue: Array, kind: int, layer: Array, bias: Array, units: int) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(layer)):
+            for unit in range(layer.shape[1]):
+                layer[row, unit] = activation(kind, layer[row, unit] + bias[0, unit])
+            for unit in range(units, layer.shape[1]):
+                layer[row, unit] = unit == units
+
+
+@kernel
+def activate_backward(queue: Array, kind: int, layer: Array, gradient: Array, units: int) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(layer)):
+            for unit in range(layer.shape[1]):
+                gradient[row, unit] *= slope(kind, layer[row, unit])
+            for unit in range(units, layer.shape[1]):
+                gradient[row, unit] = 0
+
+
+@kernel
+def randomize(
+    queue: Array, matrix: Array, units: int, bound: float, seed: int, stream: int
+) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(matrix)):
+            for unit in range(units):
+                draw = uniform(seed, stream, row * units + unit)
+                matrix[row, unit] = (draw - np.float32(0.5)) * np.float32(2 * bound)
+
+
+@kernel
+def take(values: Array, positions: Array, out: Array) -> None:
+    for entry in range(len(out)):
+        out[entry] = values[np.uint32(positions[entry])]
+
+
+@kernel
+def mask(values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
+    stream = step[0]
+    for entry in range(len(out)):
+        value = values[entry]
+        kept = uniform(seed, stream, entry) >= np.float32(noise)
+        out[entry] = value * like(value, 1 / (1 - noise)) if kept else 0
+
+
+@kernel
+def update(
+    queue: Array, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(gradient)):
+            for start in range(0, gradient.shape[1], LANES):
+                tile = load(gradient, row, start, narrow(gradient))
+                update_tile(parameter, row, start, tile, share, optimizer)
+
+
+@kernel
+def column_sums(matrix: Array, out: Array) -> None:
+    clear(out, 0)
+    for row in range(len(matrix)):
+        for start in range(0, matrix.shape[1], LANES):
+            tile = load(matrix, row, start, narrow(out))
+            store(out, 0, start, load(out, 0, start, tile) + tile)

@@ -1,0 +1,113 @@
+"""Products with a CSR matrix. Each row belongs to one task, so threads cannot change a bit."""
+
+import numpy as np
+
+from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.rows import (
+    clear,
+    dot,
+    gather,
+    gather_tile,
+    narrow_tiles,
+    prefetch_row,
+    update_tile,
+    wide_tiles,
+)
+from fastrec.kernels.cpu.scalar import linked
+from fastrec.kernels.cpu.simd import TILE, narrow, prefetch, wide
+from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
+from fastrec.kernels.layout import LANES, Array, Link, Optimizer, Parameter, Pattern, Targets
+
+_GROUP = 16  # rows that fit in the nearest cache together
+_AHEAD = 3  # how many entries before its use a row is prefetched
+
+
+@inline
+def _entries(pattern: Pattern, row: int) -> range:
+    return range(pattern.indptr[row], pattern.indptr[row + 1])
+
+
+@kernel
+def spmm(queue: Array, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, pattern.indptr):
+            clear(out, row)
+            gather(_entries(pattern, row), pattern.indices, values, dense, out, row)
+
+
+@kernel
+def reconstruct(
+    queue: Array,
+    pattern: Pattern,
+    targets: Targets,
+    codes: Array,
+    weights: Array,
+    errors: Array,
+    gradient: Array,
+    losses: Array,
+) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, pattern.indptr):
+            clear(gradient, row)
+            entries, loss = _entries(pattern, row), 0.0
+            # A group's weight rows are still in the nearest cache when the gradient needs them.
+            for first in range(entries.start, entries.stop, _GROUP):
+                group = range(first, min(first + _GROUP, entries.stop))
+                for entry in group:
+                    prefetch_row(weights, pattern.indices[min(entry + _AHEAD, len(errors) - 1)])
+                    at = np.uint64(entry)
+                    column = pattern.indices[at]
+                    offset = targets.row_offsets[row] + targets.column_offsets[column]
+                    score = offset + dot(codes, row, weights, column)
+                    prediction, slope = linked(targets.link, score)
+                    error = prediction - targets.values[at]
+                    errors[at] = (error + error) * slope
+                    loss += error * error
+                gather(group, pattern.indices, errors, weights, gradient, row)
+            losses[row] = loss
+
+
+@inline
+def _prefetch_tile(parameter: Parameter, row: int, start: int, width: int) -> None:
+    for column in range(start, start + width, LANES):
+        prefetch(parameter.value, row, column)
+        prefetch(parameter.mean, row, column)
+        prefetch(parameter.variance, row, column)
+
+
+@kernel
+def spmm_update(
+    queue: Array,
+    pattern: Pattern,
+    values: Array,
+    dense: Array,
+    rows: Array,
+    shares: Array,
+    parameter: Parameter,
+    optimizer: Optimizer,
+) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, pattern.indptr):
+            # The next row's state arrives from memory while this row's gradient is summed.
+            following = rows[min(row + 1, len(rows) - 1)]
+            entries = _entries(pattern, row)
+            for start in wide_tiles(dense):
+                _prefetch_tile(parameter, following, start, TILE)
+                many = gather_tile(entries, pattern.indices, values, dense, start, wide(dense))
+                update_tile(parameter, rows[row], start, many, shares[row], optimizer)
+            for start in narrow_tiles(dense):
+                _prefetch_tile(parameter, following, start, LANES)
+                few = gather_tile(entries, pattern.indices, values, dense, start, narrow(dense))
+                update_tile(parameter, rows[row], start, few, shares[row], optimizer)
+
+
+@kernel
+def score_pairs(
+    queue: Array, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+) -> None:
+    for task in claimed(queue):
+        for pair in share_of(queue, task, len(out)):
+            ahead = min(pair + _AHEAD, len(out) - 1)
+            prefetch_row(left, rows[ahead])
+            prefetch_row(right, columns[ahead])
+            out[pair] = linked(link, dot(left, rows[pair], right, columns[pair]))[0]

@@ -1,0 +1,109 @@
+"""Runs a kernel on several threads, which claim its tasks from a shared counter.
+
+Numba's `parallel=True` is no choice for a library: depending on its threading layer, it aborts
+when two threads call at once or after a fork. Kernels that release the GIL have neither fault.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from fastrec.kernels.cpu.jit import inline
+from fastrec.kernels.layout import Array
+
+_INT64 = ir.IntType(64)
+_MOST_HELPERS = 1024  # a ceiling only: the pool starts threads as they are needed
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_HELPERS, thread_name_prefix="fastrec")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # the child has none of the threads
+
+
+def run(threads: int, work: Callable[..., object], *args: Any) -> None:
+    """Call `work(*args)` on up to `threads` threads. Any one call must be able to do it all."""
+    helpers = [_pool().submit(work, *args) for _ in range(threads - 1)]
+    try:
+        work(*args)
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def run_tasks(threads: int, tasks: int, work: Callable[..., object], *args: Any) -> None:
+    """Call `work(queue, *args)` on several threads, with one queue of `tasks` tasks."""
+    run(min(threads, tasks), work, queue_of(tasks), *args)
+
+
+def queue_of(tasks: int) -> Array:
+    """The next task's number, and the count of tasks."""
+    return np.array([0, tasks], np.int64)
+
+
+class _Claims(types.SimpleIteratorType):
+    """An iterator that is just the address of a queue."""
+
+
+@register_model(_Claims)
+class _ClaimsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, claims: _Claims) -> None:
+        super().__init__(manager, claims, _INT64.as_pointer())
+
+
+@intrinsic
+def claimed(typing: Any, queue: Any) -> Any:
+    """Iterates over the tasks that this thread is the first to claim, in rising order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(queue)(context, builder, args[0]).data
+
+    return _Claims("Claims", types.int64)(queue), generate
+
+
+@lower_builtin("iternext", _Claims)
+@iternext_impl(RefType.UNTRACKED)
+def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    task = builder.atomic_rmw("add", args[0], _INT64(1), "monotonic")
+    result.yield_(task)
+    result.set_valid(
+        builder.icmp_signed("<", task, builder.load(builder.gep(args[0], [_INT64(1)])))
+    )
+
+
+@inline
+def share_of(queue: Array, task: int, count: int) -> range:
+    """A task's part of `range(count)`."""
+    return range(count * task // queue[1], count * (task + 1) // queue[1])
+
+
+@inline
+def _row_at(indptr: Array, work: int) -> int:
+    low, high = 0, len(indptr) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if indptr[middle] + middle < work:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def rows_of(queue: Array, task: int, indptr: Array) -> range:
+    """A task's rows of a CSR matrix, cut so that tasks have equal work on long-tailed data."""
+    work = share_of(queue, task, indptr[-1] + len(indptr) - 1)
+    return range(_row_at(indptr, work.start), _row_at(indptr, work.stop))

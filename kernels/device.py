@@ -1,0 +1,90 @@
+"""The operations that a device provides, against which every model is written once."""
+
+from typing import Protocol
+
+from numpy.typing import DTypeLike
+
+from fastrec.kernels.layout import Activation, Array, Link, Optimizer, Parameter, Pattern, Targets
+
+
+class Device(Protocol):
+    """Operands are the device's own arrays. Dense ones are C-ordered with padded rows.
+
+    Results go into arrays that the caller owns, and depend on the operands alone.
+    S stands for the sparse matrix made of `pattern` and `values`.
+    """
+
+    def put(self, array: Array) -> Array:
+        """A host array on the device. The two may share memory."""
+
+    def get(self, array: Array) -> Array:
+        """A device array on the host. The two may share memory."""
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+
+    def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+        """out = S @ dense"""
+
+    def reconstruct(
+        self,
+        pattern: Pattern,
+        targets: Targets,
+        codes: Array,
+        weights: Array,
+        errors: Array,
+        gradient: Array,
+        losses: Array,
+    ) -> None:
+        """The squared error of link(offsets + codes @ weights.T) on the pattern, and back again.
+
+        `losses` gets each row's error, `errors` its derivative by each entry's score, and
+        `gradient` its derivative by `codes`.
+        """
+
+    def score_pairs(
+        self, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+    ) -> None:
+        """out[k] = link(left[rows[k]] @ right[columns[k]])"""
+
+    def matmul(self, left: Array, right: Array, out: Array) -> None:
+        """out = left @ right, where either may be a transposed view"""
+
+    def column_sums(self, matrix: Array, out: Array) -> None:
+        """out[0] = matrix.sum(axis=0)"""
+
+    def take(self, values: Array, positions: Array, out: Array) -> None:
+        """out = values[positions]"""
+
+    def mask(self, values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
+        """out = values / (1 - noise), with each entry zeroed with probability `noise`"""
+
+    def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
+        """layer = g(layer + bias). Past `units` come a 1, to carry the next bias, and zeros."""
+
+    def activate_backward(
+        self, kind: Activation, layer: Array, gradient: Array, units: int
+    ) -> None:
+        """Turn the gradient for the output of `activate` into the gradient for its input."""
+
+    def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
+        """matrix[:, :units] = uniform draws between -bound and bound"""
+
+    def update(
+        self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
+        """Apply the optimiser's rule to `gradient` plus `share` of the L2 term."""
+
+    def spmm_update(
+        self,
+        pattern: Pattern,
+        values: Array,
+        dense: Array,
+        rows: Array,
+        shares: Array,
+        parameter: Parameter,
+        optimizer: Optimizer,
+    ) -> None:
+        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
+
+    def advance(self, optimizer: Optimizer) -> None:
+        """Count one step."""

@@ -1,0 +1,94 @@
+"""How operands are laid out in memory, on every device."""
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+LANES = 16  # dense rows are padded with zeros to a multiple of this
+_CACHE_LINE = 64
+
+ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.99, 1e-8
+
+
+class Activation(IntEnum):
+    IDENTITY = 0
+    SIGMOID = 1
+    TANH = 2
+    RELU = 3
+
+
+class Rule(IntEnum):
+    """What an update does with a gradient."""
+
+    SGD = 0
+    ADAM = 1
+    RECORD = 2  # add it to `Parameter.mean`, and move nothing
+
+
+class Link(NamedTuple):
+    """Turns a score z into a prediction: origin + gain * f(centre + stretch * z)."""
+
+    kind: int = Activation.IDENTITY.value
+    origin: float = 0.0
+    gain: float = 1.0
+    centre: float = 0.0
+    stretch: float = 1.0
+
+
+class Pattern(NamedTuple):
+    """Where the entries of a CSR matrix are. Their values travel beside it."""
+
+    indptr: Array  # int64 (rows + 1,)
+    indices: Array  # int32 (entries,)
+
+
+class Targets(NamedTuple):
+    """Sparse ratings to reproduce, and the fixed part of each one's score."""
+
+    values: Array  # (entries,)
+    row_offsets: Array
+    column_offsets: Array
+    link: Link
+
+
+class Parameter(NamedTuple):
+    """A learned matrix, with all that an update needs."""
+
+    value: Array  # (rows, width)
+    mean: Array  # Adam's first moment; no rows under SGD
+    variance: Array  # Adam's second moment; no rows under SGD
+    penalty: Array  # (1, width): the gradient of the L2 term is penalty * value
+    pace: Array  # (1, width): multiplies the optimiser's rate
+
+
+class Optimizer(NamedTuple):
+    """An update rule and its schedule, held in arrays so that a device can replay a step."""
+
+    rule: int
+    rates: Array  # (steps, 2): each step's rate and epsilon, with Adam's bias corrections
+    step: Array  # int64 (1,): the number of steps taken
+
+
+def padded(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def pad(matrix: Array, dtype: DTypeLike, width: int | None = None) -> Array:
+    """An aligned copy of `matrix` with padded rows."""
+    rows, columns = matrix.shape
+    result = aligned_zeros((rows, padded(width or columns)), dtype)
+    result[:, :columns] = matrix
+    return result

@@ -1,0 +1,67 @@
+"""A slow and obvious NumPy twin of each kernel."""
+
+import numpy as np
+
+from fastrec.kernels.layout import Activation, Rule
+
+FUNCTIONS = {
+    Activation.IDENTITY: (lambda x: x, np.ones_like),
+    Activation.SIGMOID: (lambda x: (1 + np.tanh(x / 2)) / 2, lambda x: 0.25 / np.cosh(x / 2) ** 2),
+    Activation.TANH: (np.tanh, lambda x: 1 / np.cosh(x) ** 2),
+    Activation.RELU: (lambda x: np.maximum(x, 0), lambda x: 1.0 * (x > 0)),
+}
+
+
+def entry_rows(pattern):
+    return np.repeat(np.arange(len(pattern.indptr) - 1), np.diff(pattern.indptr))
+
+
+def dense(pattern, values, columns):
+    matrix = np.zeros((len(pattern.indptr) - 1, columns))
+    matrix[entry_rows(pattern), pattern.indices] = values
+    return matrix
+
+
+def linked(link, scores):
+    function, slope = FUNCTIONS[link.kind]
+    inner = link.centre + link.stretch * scores
+    return link.origin + link.gain * function(inner), link.gain * link.stretch * slope(inner)
+
+
+def reconstruct(pattern, targets, codes, weights):
+    rows, columns = entry_rows(pattern), pattern.indices
+    scores = targets.row_offsets[:, None] + targets.column_offsets + codes @ weights.T
+    predictions, slopes = linked(targets.link, scores[rows, columns])
+    errors = predictions - targets.values
+    gradient = dense(pattern, 2 * errors * slopes, len(weights)) @ weights
+    return 2 * errors * slopes, gradient, np.bincount(rows, errors**2, len(codes))
+
+
+def step(rule, value, mean, variance, gradient, rate, number):
+    """Textbook SGD and Adam at step `number`, from 1. Returns value, mean and variance."""
+    if rule == Rule.SGD:
+        return value - rate * gradient, mean, variance
+    if rule == Rule.RECORD:
+        return value, mean + gradient, variance
+    mean, variance = 0.9 * mean + 0.1 * gradient, 0.99 * variance + 0.01 * gradient**2
+    direction = mean / (1 - 0.9**number) / (np.sqrt(variance / (1 - 0.99**number)) + 1e-8)
+    return value - rate * direction, mean, variance
+
+
+def uniform(seed, stream, position):
+    def mix(bits):
+        bits %= 2**64
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
+        return bits ^ bits >> 31
+
+    golden = 0x9E3779B97F4A7C15
+    return (mix(mix(mix(seed + golden) + stream * golden) + position * golden) >> 40) / 2**24
+
+
+def bias_sweep(pattern, values, penalty, column_biases):
+    rows, count = entry_rows(pattern), len(pattern.indptr) - 1
+    sums = np.bincount(rows, values - column_biases[pattern.indices], count)
+    row_biases = sums / (np.diff(pattern.indptr) + penalty)
+    left = values - row_biases[rows]
+    return row_biases, np.bincount(pattern.indices, left, len(column_biases)), np.sum(left**2)

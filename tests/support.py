@@ -1,0 +1,55 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, check=True, env=None, **options):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        **{"cwd": ROOT, "capture_output": True, "text": True, "timeout": 240} | options,
+        env=os.environ | (env or {}),
+    )
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def triples(ratings):
+    users, items = ratings.users.labels, ratings.items.labels
+    return users[ratings.user_codes], items[ratings.item_codes], ratings.values
+
+
+def rows(ratings):
+    return list(zip(*(column.tolist() for column in triples(ratings)), strict=True))
+
+
+def assert_same_bits(first, second):
+    assert first.fitted.arrays.keys() == second.fitted.arrays.keys()
+    for name, array in first.fitted.arrays.items():
+        np.testing.assert_array_equal(array, second.fitted.arrays[name], name)
+
+
+def bias_rmse(train, test):
+    """The test RMSE of user and item biases, by plain NumPy, at the best of several penalties."""
+    users, items, values = triples(test)
+    users, items = train.users.lookup(users), train.items.lookup(items)
+    mean, rmses = train.values.mean(dtype=float), []
+    for penalty in (2, 5, 10):
+        user_biases, item_biases = (np.zeros(size + 1) for size in train.shape)
+        for _ in range(10):
+            for own, codes, other, others in (
+                (user_biases, train.user_codes, item_biases, train.item_codes),
+                (item_biases, train.item_codes, user_biases, train.user_codes),
+            ):
+                left = train.values - mean - other[others]
+                own[:-1] = np.bincount(codes, left) / (np.bincount(codes) + penalty)
+        guess = mean + user_biases[users] + item_biases[items]
+        guess = guess.clip(train.values.min(), train.values.max())
+        rmses.append(np.sqrt(np.mean((guess - values) ** 2)))
+    return min(rmses)

@@ -1,0 +1,129 @@
+import csv
+import io
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import fastrec
+from fastrec.commands.main import main
+from fastrec.models.registry import MODELS
+from tests.support import python, triples
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch, split):
+    """Runs a command line in a folder with train.csv, test.csv and a saved `model`."""
+    monkeypatch.chdir(tmp_path)
+    for name, ratings in zip(("train.csv", "test.csv"), split, strict=True):
+        ratings.to_frame().to_csv(name, index=False)
+    fastrec.IAutoRec(hidden=8, epochs=2).fit(split[0]).save("model")
+
+    def run(line, status=0):
+        try:
+            main(line.split())
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fit_evaluate_and_predict_agree_with_python(run, split, name):
+    model = fastrec.create(name, seed=3).fit(split[0])
+    rmse = fastrec.evaluate(model, split[1])["rmse"]
+    fitted = run(f"fit --model {name} --data train.csv --test test.csv --seed 3 --out m --json")
+    assert json.loads(fitted.out)["rmse"] == rmse
+    assert json.loads(run("evaluate m test.csv --json").out)["rmse"] == rmse
+
+    header, *lines = run("predict m test.csv").out.splitlines()
+    users, items, _ = triples(split[1])
+    assert header == "user,item,prediction"
+    wanted = np.column_stack([users, items, model.predict(users, items)])
+    np.testing.assert_allclose(np.loadtxt(lines, delimiter=","), wanted, rtol=1e-6)
+
+
+def test_fit_without_data_runs_the_demo_and_says_so(run):
+    output = run("fit --model i-autorec --json")
+    assert "synthetic demo set" in output.err
+    assert json.loads(output.out)["rows"] == 20_000
+
+
+def test_fit_trains_on_every_row_unless_told(run, split):
+    line = "fit --model u-autorec --data train.csv --hidden 6,4 --residual false --json"
+    whole = json.loads(run(line).out)
+    assert (whole["train_rows"], "rmse" in whole) == (len(split[0]), False)
+
+    train, test = split[0].split(0.2, 5)
+    model = fastrec.UAutoRec(hidden=(6, 4), residual=False, seed=5).fit(train, validation=0.1)
+    result = json.loads(run(f"{line} --test 0.2 --seed 5 --validation 0.1").out)
+    assert result["rmse"] == fastrec.evaluate(model, test)["rmse"]
+    assert result["best_epoch"] == model.best_epoch_
+
+
+def test_predict_keeps_every_row_and_keeps_ids_as_text(run, tmp_path, monkeypatch):
+    plain, formulas = (
+        ["007", "007", "-5", "@bob", "a,b", 'x"y', "Zoë"],
+        ["=1+1", "+A1*2", "@SUM(A1)"],
+    )
+    pairs = io.StringIO()
+    csv.writer(pairs).writerows([("user", "item"), *((user, 1) for user in plain + formulas)])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pairs.getvalue().encode())))
+    assert "note: 10 of 10 pairs" in run("predict model - --out out.csv").err
+    written = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text(encoding="utf-8")))
+    assert [row["user"] for row in written] == plain + [f"'{text}" for text in formulas]
+
+
+def test_escapes_in_ids_do_not_reach_a_terminal(run, tmp_path, monkeypatch):
+    (tmp_path / "pairs").write_text("user,item\n\x1b[2J,1\n")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\\x1b[2J,1," in run("predict model pairs").out
+
+
+def test_info_and_models(run, split):
+    described = json.loads(run("info model --json").out)
+    assert (described["model"], described["ratings"]) == ("i-autorec", len(split[0]))
+    assert fastrec.__version__ in run("info").out
+    assert list(json.loads(run("models --json").out)) == list(MODELS)
+    assert "--hidden" in run("models i-autorec").out
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("fit", 2, "--model"),
+        ("fitt", 2, "No such command"),
+        ("fit --model nope", 1, "i-autorec, u-autorec"),
+        ("fit --model i-autorec --hidden many", 2, "500,250,500"),
+        ("fit --model i-autorec --hidden 0", 1, "hidden must be"),
+        ("fit --model i-autorec --device cuda", 1, "device must be cpu"),
+        ("fit --model i-autorec --test 10", 1, "--test must be a fraction"),
+        ("fit --model i-autorec --data absent.csv", 1, "no file 'absent.csv'"),
+        ("fit --model i-autorec --data train.csv --out ./train.csv", 2, "also an input"),
+        ("fit --model i-autorec --out absent/model", 2, "folder that does not exist"),
+        ("fit --model i-autorec --out .", 2, "is a folder"),
+        ("predict train.csv test.csv", 1, "not a fastrec model"),
+        ("predict model test.csv --out model", 2, "also an input"),
+        ("evaluate absent test.csv", 1, "No such file"),
+        ("evaluate model test.csv --threads 0", 1, "threads must be"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_a_failing_status(run, line, status, cause):
+    output = run(line, status)
+    assert not output.out
+    [message] = output.err.splitlines()
+    assert cause in message
+
+
+@pytest.mark.parametrize("arguments", [["cli.py"], ["cli.py", "fit"], ["-m", "fastrec"]])
+def test_help_imports_nothing_heavy(arguments):
+    result = python("-X", "importtime", *arguments, "--help")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "Usage" in result.stdout
+    assert "click" in imported
+    assert not imported & {"numba", "pandas", "scipy", "rich", "pooch"}

@@ -1,0 +1,238 @@
+"""What every model promises."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sklearn.base
+import threadpoolctl
+
+import fastrec
+from fastrec.kernels.cpu import device
+from fastrec.models.registry import MODELS
+from tests.support import assert_same_bits, bias_rmse, python, triples
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(name, split):
+    return fastrec.create(name).fit(split[0])
+
+
+def with_setting(name, **choices):
+    """The model with whichever of these settings it has."""
+    known = fastrec.create(name).get_params()
+    if not choices.keys() & known.keys():
+        pytest.skip(f"{name} has none of {list(choices)}")
+    return fastrec.create(name, **{key: choices[key] for key in choices.keys() & known.keys()})
+
+
+def test_predictions_are_accurate_and_within_the_scale(model, split):
+    users, items, values = triples(split[1])
+    predictions = model.predict(users, items)
+    assert predictions.min() >= 1
+    assert predictions.max() <= 5
+    result = fastrec.evaluate(model, split[1])
+    assert result["rmse"] == pytest.approx(np.sqrt(np.mean((predictions - values) ** 2)))
+    assert result["mae"] == pytest.approx(np.mean(abs(predictions - values)))
+    assert result["rmse"] < bias_rmse(*split) * (1.003 if model.name == "baseline" else 0.95)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"scale": (-10, 10), "step": None},
+        {"scale": (0, 1), "step": None},
+        {"scale": (0, 1), "step": 1},
+        {"scale": (0, 1e6), "step": None, "users": 2000, "items": 40},
+        {"users": 6000, "items": 4000},
+        {"noise": 2},
+    ],
+    ids=str,
+)
+def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
+    size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
+    train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
+    rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
+    assert rmse <= 1.003 * bias_rmse(train, test)
+
+
+def test_a_wild_outlier_does_not_spoil_the_other_predictions(name, model, split):
+    users, items, values = triples(split[0])
+    spoiled = fastrec.create(name).fit((users, items, np.append(values[:-1], 99_999)))
+    clean = fastrec.evaluate(model, split[1])["rmse"]
+    assert fastrec.evaluate(spoiled, split[1])["rmse"] < 1.05 * clean
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_one_seed_gives_the_same_bits_on_any_threads(name, model, split, threads, monkeypatch):
+    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 1000)
+    assert_same_bits(model, fastrec.create(name, threads=threads).fit(split[0]))
+
+
+def test_another_seed_gives_another_model(name, model, split):
+    other, pairs = fastrec.create(name, seed=1).fit(split[0]), triples(split[1])[:2]
+    assert np.array_equal(model.predict(*pairs), other.predict(*pairs)) == (name == "baseline")
+
+
+def test_every_form_of_the_same_ratings_gives_the_same_model(name, model, split):
+    users, items, values = (column[::-1] for column in triples(split[0]))
+    coo = scipy.sparse.coo_array((values, (users, items)))
+    wide, unsorted = coo.tocsr(), coo.tocsr()
+    wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
+    for start, stop in zip(unsorted.indptr, unsorted.indptr[1:], strict=False):
+        for array in (unsorted.indices, unsorted.data):
+            array[start:stop] = array[start:stop][::-1].copy()
+    before = unsorted.indices.copy()
+    text = users.astype(str), items.astype(str).tolist(), values.tolist()
+    frame = split[0].to_frame()[["rating", "item", "user"]]
+    for data in (coo, coo.tocsc(), wide, unsorted, scipy.sparse.lil_matrix(coo), text, frame):
+        assert_same_bits(model, fastrec.create(name).fit(data))
+    np.testing.assert_array_equal(unsorted.indices, before)
+
+
+def test_an_id_is_the_same_in_any_type(name):
+    model = fastrec.create(name).fit((["1", "1", "2", "2", "01"], list("xyxyx"), [5, 5, 1, 1, 1]))
+    scores = [model.predict([one], ["x"])[0] for one in ("1", 1, np.int32(1), np.int64(1), 1.0)]
+    assert len(set(scores)) == 1
+    assert scores[0] > max(model.predict(["2", "01"], "x"))
+    assert model.user_ids_.tolist() == ["1", "2", "01"]
+
+
+def test_zeros_are_ratings(name):
+    data = scipy.sparse.coo_array(([0, 0, 3], ([0, 0, 1], [0, 1, 0])))
+    model = fastrec.create(name).fit(data)
+    assert (model.mean_, model.scale_) == (1, (0, 3))
+    assert np.isfinite(model.predict([0, 0, 1, 1], [0, 1, 0, 1])).all()
+
+
+@pytest.mark.parametrize("constant", [5, 0, -2])
+def test_constant_ratings_fill_the_empty_cells(name, constant):
+    model = fastrec.create(name).fit(([0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 0], [constant] * 6))
+    np.testing.assert_allclose(model.predict([0, 1, 2], [2, 0, 1], clip=False), constant, atol=0.1)
+
+
+def test_one_rating_is_enough(name):
+    assert fastrec.create(name).fit((["a"], ["x"], [4])).predict("a", "x").tolist() == [4]
+
+
+def test_more_units_than_users_or_items(name):
+    model = with_setting(name, hidden=300, factors=300).fit((list("aab"), list("xyx"), [1, 2, 5]))
+    assert np.isfinite(model.predict(list("abb"), list("xxy"), clip=False)).all()
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("rate", [10.0, 1e4, 1e30, 1e300])
+def test_a_rate_far_too_high_is_an_error_that_names_the_remedy(name, split, optimizer, rate):
+    model = with_setting(name, learning_rate=rate, optimizer=optimizer)
+    with pytest.raises(fastrec.DivergenceError, match="learning_rate"):
+        model.fit(split[0])
+    with pytest.raises(fastrec.NotFittedError):
+        model.predict(1, 1)
+
+
+def test_data_without_ratings_is_refused(name):
+    with pytest.raises(fastrec.DataError, match="needs ratings"):
+        fastrec.create(name).fit((["a", "b"], ["x", "y"]))
+
+
+def test_unknown_ids(model):
+    users, items = ["?", 1, "?", 1], [1, "?", "?", 1]
+    with pytest.warns(fastrec.FastrecWarning, match="3 of 4 pairs") as caught:
+        fallback = model.predict(users, items)
+    assert [warning.filename for warning in caught] == [__file__]
+    wanted = model.mean_ + np.array([model.item_biases_[0], model.user_biases_[0], 0])
+    np.testing.assert_allclose(fallback[:3], wanted, atol=1e-5)
+    np.testing.assert_array_equal(
+        model.predict(users, items, unknown="nan"), [np.nan] * 3 + [fallback[3]]
+    )
+    with pytest.raises(fastrec.UnknownIdError, match=r"user '\?'"):
+        model.predict(users, items, unknown="error")
+
+
+def test_evaluate_counts_unseen_rows_and_refuses_wholly_foreign_ones(model):
+    result = fastrec.evaluate(model, (["?", 1, "?", 1], [1, "?", "?", 1], [2, 3, 4, 5]))
+    assert np.isfinite(result.pop("rmse") + result.pop("mae"))
+    assert result == {"rows": 4, "unseen": 3, "unseen_users": 2, "unseen_items": 2}
+    with pytest.raises(fastrec.DataError, match="no user and no item"):
+        fastrec.evaluate(model, (["?"], ["!"], [3]))
+
+
+def test_shapes_of_pairs(model):
+    assert model.predict([], []).shape == (0,)
+    np.testing.assert_array_equal(model.predict(1, range(1, 4)), model.predict([1] * 3, [1, 2, 3]))
+    with pytest.raises(fastrec.DataError, match="2 users but 3 items"):
+        model.predict([1, 2], [1, 2, 3])
+    assert model.predict_codes([10**9, -7], [10**9, -7]).tolist() == [model.mean_] * 2
+
+
+def test_a_test_rating_changes_no_prediction(name, model, split):
+    users, items, values = triples(split[1])
+    before = model.predict(users, items)
+    fastrec.evaluate(model, (users, items, 6 - values))
+    np.testing.assert_array_equal(model.predict(users, items), before)
+
+
+def test_a_saved_or_pickled_model_is_whole_in_a_new_process(name, tmp_path):
+    data = fastrec.as_ratings((["007", "Zoë", 7, 10**20], [1, 1, 2, 2], [1, 2, 4, 5]))
+    model = fastrec.create(name).fit(data.with_titles({1: "One", 3: "Unrated"}))
+    model.save(tmp_path / "saved")
+    (tmp_path / "pickled").write_bytes(pickle.dumps(model))
+    describe = (
+        "repr((m, m.user_ids_.tolist(), m.item_ids_.tolist(), m.item_counts_.tolist(), m.titles_,"
+        "m.settings_, m.loss_history_, m.fitted.known.history.values.tolist(),"
+        "m.predict(m.user_ids_, 2).tolist()))"
+    )
+    script = f"""import fastrec, pickle, sys
+for m in fastrec.load(sys.argv[1]), pickle.load(open(sys.argv[2], 'rb')):
+    print(ascii({describe}))"""
+    lines = python("-c", script, tmp_path / "saved", tmp_path / "pickled").stdout.splitlines()
+    assert lines == [ascii(eval(describe, {"m": model}))] * 2
+    assert model.user_ids_.tolist() == [7, "007", "Zoë", 10**20]
+    assert model.titles_ == {"1": "One"}
+
+
+def test_scikit_learn_habits(name, model, split):
+    twin = sklearn.base.clone(model)
+    assert twin.get_params() == model.get_params()
+    assert {"seed": 0, "threads": None, "device": "cpu"}.items() <= twin.get_params().items()
+    assert not [key for key in vars(twin) if key.endswith("_")]
+    assert twin.set_params(threads=np.int64(1)).fit(split[0]) is twin
+    assert_same_bits(model, twin)
+    with pytest.raises(fastrec.SettingError, match="no setting 'colour'"):
+        twin.set_params(colour=1)
+
+
+def test_bad_settings_are_named(name, split):
+    for setting in fastrec.create(name).get_params():
+        for value in (-1, "many", float("nan"), [[]]):
+            with pytest.raises(fastrec.SettingError, match=f"{setting} must be"):
+                MODELS[name](**{setting: value}).fit(split[0])
+
+
+def test_threads_may_fit_and_predict_at_once(name, model, split):
+    pairs = triples(split[1])[:2]
+
+    def work(number):
+        return (model if number % 2 else fastrec.create(name).fit(split[0])).predict(*pairs)
+
+    with ThreadPoolExecutor(8) as pool:
+        for predictions in pool.map(work, range(8)):
+            np.testing.assert_array_equal(predictions, model.predict(*pairs))
+
+
+def test_a_fit_is_silent_and_leaves_global_state_alone(name, split, capfd):
+    def state():
+        threads = [library["num_threads"] for library in threadpoolctl.threadpool_info()]
+        return threads, np.geterr(), np.random.get_state()[1].tolist()  # noqa: NPY002
+
+    before = state()
+    fastrec.create(name).fit(split[0])
+    assert state() == before
+    assert capfd.readouterr() == ("", "")

@@ -1,0 +1,185 @@
+"""Each device operation against its naive twin."""
+
+import numba
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastrec.data.csr import Csr
+from fastrec.kernels.cpu import biases, device, rows
+from fastrec.kernels.layout import Activation, Link, Pattern, Rule, Targets, pad
+from fastrec.weights import Weights
+from tests import naive
+
+WIDTHS = [16, 48, 128, 272]
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 64)  # so that small operands are shared out too
+    return device.Cpu(3)
+
+
+@pytest.fixture
+def draw(dtype):
+    rng = np.random.default_rng(0)
+    return lambda *shape: (0.3 * rng.standard_normal(shape)).astype(dtype)
+
+
+@pytest.fixture
+def close(dtype):
+    tolerance = 2e-5 if dtype == np.float32 else 1e-11
+    return lambda got, wanted: np.testing.assert_allclose(got, wanted, tolerance, tolerance)
+
+
+@pytest.fixture
+def pattern():
+    """30 by 50, with rows that are empty, short and full."""
+    filled = np.random.default_rng(1).random((30, 50)) < np.linspace(0, 1, 30)[:, None] ** 2
+    filled[-2] = False
+    matrix = scipy.sparse.csr_array(filled)
+    return Pattern(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_spmm(cpu, draw, close, pattern, width):
+    values, dense, out = draw(len(pattern.indices)), draw(50, width), draw(30, width)
+    cpu.spmm(pattern, values, dense, out)
+    close(out, naive.dense(pattern, values, 50) @ dense)
+
+
+@pytest.mark.parametrize("kind", Activation)
+@pytest.mark.parametrize("width", WIDTHS)
+def test_reconstruct(cpu, draw, close, pattern, width, kind):
+    entries = len(pattern.indices)
+    targets = Targets(draw(entries), draw(30), draw(50), Link(kind.value, -0.5, 1.5, 0.2, 0.7))
+    codes, weights = draw(30, width), draw(50, width)
+    results = draw(entries), draw(30, width), np.ones(30)
+    cpu.reconstruct(pattern, targets, codes, weights, *results)
+    for got, wanted in zip(
+        results, naive.reconstruct(pattern, targets, codes, weights), strict=True
+    ):
+        close(got, wanted)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_score_pairs(cpu, draw, close, pattern, width):
+    left, right, out = draw(30, width), draw(50, width), draw(len(pattern.indices))
+    pairs, link = naive.entry_rows(pattern).astype(np.int32), Link(1, -2.0, 4.0, 0.1, 0.9)
+    cpu.score_pairs(link, left, pairs, right, pattern.indices, out)
+    close(out, naive.linked(link, (left @ right.T)[pairs, pattern.indices])[0])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("rule", Rule)
+@pytest.mark.parametrize("width", [16, 144])
+def test_updates(cpu, draw, close, dtype, pattern, width, rule, fused):
+    weights = Weights(cpu, dtype, rule, 0)
+    penalty, pace = abs(draw(width)), abs(draw(width))
+    parameter = weights.add(40, width, penalty, pace)
+    weights.plan(0.1, steps=2, warm_up=0)
+    parameter.value[:] = draw(40, width)
+    state = np.stack([parameter.value, *np.zeros((2, 40, width))])
+    touched = np.arange(5, 35, dtype=np.int32) if fused else np.arange(40)
+    for number, rate in ((1, 0.1), (2, 0.05)):
+        if fused:
+            values, dense, shares = draw(len(pattern.indices)), draw(50, width), abs(draw(30))
+            cpu.spmm_update(pattern, values, dense, touched, shares, parameter, weights.optimizer)
+            gradient, shares = naive.dense(pattern, values, 50) @ dense, shares[:, None]
+        else:
+            gradient, shares = draw(40, width), 0.25
+            cpu.update(gradient, shares, parameter, weights.optimizer)
+        cpu.advance(weights.optimizer)
+        gradient = gradient + shares * penalty * state[0, touched]
+        state[:, touched] = naive.step(rule, *state[:, touched], gradient, rate * pace, number)
+    for got, wanted in zip(parameter[:3], state, strict=True):
+        close(got, wanted[: len(got)])
+
+
+@pytest.mark.parametrize("kind", Activation)
+def test_activate_and_back(cpu, draw, close, kind):
+    function, slope = naive.FUNCTIONS[kind]
+    layer, bias, gradient = 20 * draw(9, 32), draw(1, 32), draw(9, 32)
+    inner, incoming = (layer + bias).astype(float)[:, :20], gradient.copy()
+    cpu.activate(kind, layer, bias, 20)
+    cpu.activate_backward(kind, layer, gradient, 20)
+    close(layer, pad(np.column_stack([function(inner), np.ones(9)]), float))
+    close(gradient, pad(incoming[:, :20] * slope(inner), float))
+
+
+@pytest.mark.parametrize("kind", [Activation.SIGMOID, Activation.TANH])
+def test_bounded_activations_saturate_and_keep_nan(cpu, close, dtype, kind):
+    inputs = np.array([[1e30, -1e30, np.inf, -np.inf, 90, -90, np.nan]])
+    layer = pad(inputs, dtype)
+    cpu.activate(kind, layer, np.zeros_like(layer), 7)
+    close(layer[:, :7], naive.FUNCTIONS[kind][0](inputs))
+
+
+def test_matmul_and_column_sums(cpu, draw, close):
+    left, right, out, sums = draw(32, 300), draw(48, 32), draw(300, 48), draw(1, 48)
+    cpu.matmul(left.T, right.T, out)
+    cpu.column_sums(out, sums)
+    close(out, left.T @ right.T)
+    close(sums[0], out.sum(axis=0, dtype=float))
+
+
+def test_take(cpu, draw):
+    values, out, order = draw(20), draw(20), np.arange(20, dtype=np.int32) * 7 % 20
+    cpu.take(values, order, out)
+    np.testing.assert_array_equal(out, values[order])
+
+
+def test_mask_rescales_what_it_keeps(cpu, draw, close):
+    values, out = draw(5000), draw(5000)
+    cpu.mask(values, 0.25, 7, np.array([3]), out)
+    kept = np.array([naive.uniform(7, 3, entry) >= 0.25 for entry in range(5000)])
+    close(out, kept * values / 0.75)
+    assert kept.mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_randomize(cpu, close, dtype):
+    matrix = cpu.zeros((7, 16), dtype)
+    cpu.randomize(matrix, 5, 0.5, 2**63 - 1, -2)
+    draws = np.reshape([naive.uniform(2**63 - 1, -2, at) for at in range(35)], (7, 5))
+    close(matrix, pad(draws - 0.5, float))
+
+
+def test_bias_sweep(pattern):
+    rng = np.random.default_rng(0)
+    values, column_biases = rng.random(len(pattern.indices), np.float32), rng.random(50)
+    row_biases, sums = np.ones(30), np.zeros(50)
+    squares = biases.sweep(pattern, values, 2.0, row_biases, column_biases, sums)
+    wanted = naive.bias_sweep(pattern, values, 2.0, column_biases)
+    for got, want in zip((row_biases, sums, squares), wanted, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7)), min_size=1))
+def test_csr_sorts_stably_and_finds_repeats(pairs):
+    first, second = (np.array(side, np.int32) for side in zip(*pairs, strict=True))
+    matrix = Csr.sorted(first, second, np.arange(len(pairs), dtype=np.int32), (6, 8))
+    ordered = sorted(pairs)
+    assert matrix.is_well_formed()
+    assert matrix.values.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
+    assert list(zip(matrix.entry_rows(), matrix.indices, strict=True)) == ordered
+    assert matrix.column_counts().tolist() == np.bincount(second, minlength=8).tolist()
+    repeats = [at for at in range(len(pairs) - 1) if ordered[at] == ordered[at + 1]]
+    assert matrix.repeats().tolist() == repeats
+
+
+def test_row_functions_work_in_a_users_own_jitted_code():
+    @numba.njit
+    def squared_length_of_sum(indices, values, dense):
+        out = np.zeros((1, dense.shape[1]))
+        rows.gather(range(len(indices)), indices, values, dense, out, 0)
+        return rows.dot(out, 0, out, 0)
+
+    dense = pad(np.arange(12.0).reshape(4, 3), np.float64)
+    assert squared_length_of_sum(np.array([1, 3]), np.array([2.0, -1.0]), dense) == 9 + 4 + 1
