@@ -59,7 +59,7 @@ def main():
     blocks["machine"] = f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
     page = PAGE.read_text(encoding="utf-8")
     for name, block in blocks.items():
-        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{block}\n", page)
+        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)
     PAGE.write_text(page, encoding="utf-8")
 
 

@@ -39,5 +39,12 @@ def test_pytorch(measure, name, data, hidden, precision):
         triples = train[rows], train[columns], train[2]
         return torch_autorec.fit(*triples, model.settings_, precision == "bfloat16")
 
-    predict = measure("autorec", f"{name} {hidden}, {data}", f"PyTorch {precision}", fit, rounds=3)
+    predict = measure(
+        "autorec",
+        f"{name} {hidden}, {data}",
+        f"PyTorch {precision}",
+        fit,
+        rounds=3,
+        warmup_rounds=0,
+    )
     measure.notes["rmse"] = rmse(predict(test[rows], test[columns]), test)

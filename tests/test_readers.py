@@ -78,6 +78,12 @@ def test_ids_are_numbers_only_where_no_spelling_is_lost(save):
     assert rows(data) == [(-5, "1e5", 1), (10, "12345678901234567890", 2)]
 
 
+def test_ids_that_all_end_in_point_zero_are_whole_numbers(save):
+    with pytest.warns(fastrec.FastrecWarning, match="every user id ends in .0"):
+        data = fastrec.read_ratings(save("1.0,1.0,4\n20.0,1.5,3\n"))
+    assert rows(data) == [(1, "1.0", 4), (20, "1.5", 3)]
+
+
 def test_options_settle_columns_header_and_encoding(save):
     path = save("0~1~2\n4~Muñoz~x\n".encode("cp1252"))
     options = {"separator": "~", "encoding": "cp1252", "header": True}

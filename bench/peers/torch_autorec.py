@@ -39,7 +39,7 @@ def layers_for(columns, sizes):
 
 
 def fit(rows, columns, ratings, settings, bfloat16=False):
-    """Takes ids that are row and column numbers, and returns a function that predicts pairs of them."""
+    """Takes row and column numbers, and returns a function that predicts pairs of them."""
     torch.manual_seed(0)
     shape, mean, spread = (rows.max() + 1, columns.max() + 1), ratings.mean(), ratings.std()
     values = (ratings - mean) / spread

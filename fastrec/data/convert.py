@@ -70,13 +70,17 @@ def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
         ids, codes = Vocabulary.encode(table.columns[index])
     except BadIdError as error:
         raise table.error(error.row, f"the {role} id {error.problem}") from None
-    if table.is_text:
-        ids = ids.with_plain_integers()
-        if ids.labels.dtype == object:
-            for code, label in enumerate(ids.labels):
-                if "\n" in label:
-                    row = int(np.argmax(codes == code))
-                    raise table.error(row, f"a quote in the {role} id is not closed on its line")
+    if not table.is_text:
+        return ids, codes
+    if integers := ids.as_integers():
+        return integers, codes
+    if integers := ids.as_integers(".0"):  # as tools write integers that passed through floats
+        warn(f"{table.source}: every {role} id ends in .0, so they are read as whole numbers")
+        return integers, codes
+    for code, label in enumerate(ids.labels):
+        if "\n" in label or "\r" in label:
+            row = int(np.argmax(codes == code))
+            raise table.error(row, f"a quote in the {role} id is not closed on its line")
     return ids, codes
 
 

@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 
 from fastrec.data.layout import SPACES, STAND_IN, Layout, find_layout, records
 from fastrec.data.table import Table
-from fastrec.errors import DataError
+from fastrec.errors import DataError, counted
 
 _HEAD_BYTES = 1 << 18
 _LONGEST_ROW = 1 << 20  # Arrow's block: a row must fit in one
@@ -82,7 +82,7 @@ def _explain(content: bytes, layout: Layout, source: str, error: Exception) -> D
     for line, _, cells in _data_rows(content, layout):
         if len(cells) != layout.width:
             return DataError(
-                f"{source}, line {line}: found {len(cells)} cells where other rows have "
+                f"{source}, line {line}: found {counted(len(cells), 'cell')} where other rows have "
                 f"{layout.width}; check its separators and quotes"
             )
     return DataError(f"{source} cannot be parsed, or has a row past the limit of 1 MB: {error}")

@@ -3,6 +3,7 @@
 An id is text or a whole number, and is identified by its spelling: 7 is "7", but not "007".
 """
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
-_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
+_INTEGER = "(0|-?[1-9][0-9]{0,17})"
 
 
 class BadIdError(DataError):
@@ -62,13 +63,13 @@ class Vocabulary:
         labels, _ = _distinct(ids)
         return type(self)(np.concatenate([self.labels, labels[self.lookup(labels) < 0]]))
 
-    def with_plain_integers(self) -> Self:
-        """For ids read as text: whole numbers, if every id is spelled as one."""
-        if self.labels.dtype == object:
-            text = pa.array(self.labels, pa.large_string())
-            if pc.all(pc.match_substring_regex(text, _PLAIN_INTEGER)).as_py():
-                return type(self)(np.array(text.cast(pa.int64())))
-        return self
+    def as_integers(self, suffix: str = "") -> Self | None:
+        """For ids read as text: whole numbers, if every id is spelled as one and then `suffix`."""
+        text = pa.array(self.labels, pa.large_string())
+        if not pc.all(pc.match_substring_regex(text, f"^{_INTEGER}{re.escape(suffix)}$")).as_py():
+            return None
+        digits = pc.replace_substring(text, suffix, "") if suffix else text
+        return type(self)(np.array(digits.cast(pa.int64())))
 
 
 def as_id_column(ids: Any) -> Any:
@@ -103,7 +104,7 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
         try:
             return distinct_integers(_exact_integers(ids))
         except pa.ArrowInvalid:
-            pass
+            return _distinct_objects(np.asarray(ids))
     return _distinct_objects(ids.to_pylist())
 
 
