@@ -1,4 +1,4 @@
-"""Runs the benchmarks and rewrites their tables in docs/benchmarks.md.
+"""Runs the benchmarks and rewrites their tables and their picture in docs/benchmarks.md.
 
 Arguments go to pytest, so `python -m bench.report bench/test_reading.py` renews one table.
 """
@@ -10,6 +10,8 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+
+from bench.plot import draw_curves
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
@@ -51,8 +53,10 @@ def main():
     report = run(sys.argv[1:] or ["bench"])
     tables = defaultdict(list)
     for benchmark in report["benchmarks"]:
-        result = benchmark["extra_info"] | {"seconds": benchmark["stats"]["median"]}
+        result = {"seconds": benchmark["stats"]["median"]} | benchmark["extra_info"]
         tables[result["table"]].append(result)
+    if curves := tables.pop("curves", None):
+        draw_curves(curves, PAGE.with_name("rmse-seconds.png"))
     cpu = report["machine_info"]["cpu"]
     vectors = "AVX-512" if "avx512f" in cpu.get("flags", []) else cpu["arch"]
     blocks = {name: table_of(results) for name, results in tables.items()}

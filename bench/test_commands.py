@@ -38,7 +38,7 @@ def test_help(time_command):
     time_command("--help", "--help")
 
 
-@pytest.mark.parametrize("model", ["i-autorec"])
+@pytest.mark.parametrize("model", ["i-autorec", "biased-svd"])
 @pytest.mark.parametrize("data", ["ml-100k", "ml-1m"])
 def test_fit(time_command, model, data, tmp_path):
     time_command(
@@ -46,7 +46,7 @@ def test_fit(time_command, model, data, tmp_path):
     )
 
 
-@pytest.mark.parametrize("model", ["i-autorec"])
+@pytest.mark.parametrize("model", ["i-autorec", "biased-svd"])
 def test_first_run(time_command, model, tmp_path):
     row, empty = f"first run (compiles) {model}, ml-100k", {"NUMBA_CACHE_DIR": str(tmp_path)}
     time_command(row, *fit(model, source("ml-100k")), env=empty, rounds=1, warmup_rounds=0)

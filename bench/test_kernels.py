@@ -51,7 +51,7 @@ def operations():
     targets = Targets(values, np.zeros(rows, np.float32), np.zeros(columns, np.float32), Link())
     weights = Weights(cpu, np.float32, Rule.ADAM, 0)
     parameter = weights.add(rows, WIDTH, 1.0)
-    weights.plan(0.001, 1, 0)
+    weights.plan(np.array([0.001]))
     touched, shares = np.arange(rows, dtype=np.int32), np.ones(rows, np.float32)
 
     def sampled():  # SciPy has no sampled product, and a dense one beats gathering rows

@@ -1,3 +1,5 @@
+from .comparison import compare as compare
+from .comparison import cross_validate as cross_validate
 from .data.convert import as_ratings as as_ratings
 from .data.ratings import Ratings as Ratings
 from .data.readers import load_dataset as load_dataset
@@ -15,8 +17,13 @@ from .evaluation import evaluate as evaluate
 from .models.autorec import IAutoRec as IAutoRec
 from .models.autorec import UAutoRec as UAutoRec
 from .models.base import Model as Model
+from .models.baseline import Baseline as Baseline
+from .models.biased_svd import BiasedSVD as BiasedSVD
+from .models.mf import MF as MF
+from .models.mf import PMF as PMF
 from .models.registry import create as create
 from .models.registry import load as load
+from .models.svdpp import SVDPlusPlus as SVDPlusPlus
 from .training import Epoch as Epoch
 
 __version__: str

@@ -34,6 +34,12 @@ class Known:
     def standardised(self) -> Csr:
         return self.history.with_values(self.scale.standardise(self.history.values))
 
+    def bias_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"user_biases": (len(self.users),), "item_biases": (len(self.items),)}
+
+    def standard_biases(self, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
+        return arrays["user_biases"] / self.scale.spread, arrays["item_biases"] / self.scale.spread
+
 
 @dataclass(frozen=True, eq=False)
 class Fitted:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link, aligned_zeros, padded
+from fastrec.kernels.layout import Array, Link, aligned_zeros, pad, padded
 
 _CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
 
@@ -36,6 +36,22 @@ class Scorer:
                 start += term[side].shape[1]
         return cls(sides[0], sides[1], link)
 
+    @classmethod
+    def averaging(
+        cls, link: Link, factors: tuple[Array, Array], counts: tuple[Array, Array]
+    ) -> Self:
+        """The score p_u·q_i, where an unknown id has the mean vector of the training ratings."""
+        users, items = (
+            pad(
+                np.vstack(
+                    [matrix, np.einsum("i,ij", count / count.sum(), matrix)], dtype=np.float32
+                ),
+                np.float32,
+            )
+            for matrix, count in zip(factors, counts, strict=True)
+        )
+        return cls(users, items, link)
+
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)
 
@@ -52,6 +68,8 @@ class Scorer:
 
 def apply_link(device: Device, link: Link, scores: Array) -> Array:
     """link(scores), by the same kernel as predictions."""
+    if link == Link():
+        return scores
     rows = np.arange(len(scores), dtype=np.int32)
     return Scorer.of(link, (scores, np.zeros(1))).score(device, rows, np.zeros_like(rows))
 

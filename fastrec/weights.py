@@ -20,14 +20,11 @@ from fastrec.kernels.layout import (
 )
 
 
-def schedule(rule: Rule, rate: float, steps: int, warm_up: float) -> Array:
-    """`Optimizer.rates`: a linear rise over the fraction `warm_up`, then a linear fall."""
+def decay(rate: float, steps: int, warm_up: float = 0) -> Array:
+    """Each step's rate: a linear rise over the fraction `warm_up`, then a linear fall."""
     step, peak = np.arange(1, steps + 1), max(1.0, warm_up * steps)
-    rates = rate * np.minimum(step / peak, (steps + 1 - step) / (steps + 1 - peak))
-    correction = np.sqrt(1 - ADAM_BETA2**step)
-    if rule == Rule.ADAM:
-        rates *= correction / (1 - ADAM_BETA1**step)
-    return np.column_stack([rates, ADAM_EPSILON * correction])
+    rates: Array = rate * np.minimum(step / peak, (steps + 1 - step) / (steps + 1 - peak))
+    return rates
 
 
 @dataclass(eq=False)
@@ -41,10 +38,15 @@ class Weights:
     _public: dict[str, tuple[Parameter, Any]] = field(default_factory=dict)
     _stream: int = 0
 
-    def plan(self, rate: float, steps: int, warm_up: float) -> None:
-        with np.errstate(over="ignore"):  # an absurd rate is reported as divergence
-            rates = self.put(schedule(self.rule, rate, steps, warm_up))
-        self.optimizer = Optimizer(int(self.rule), rates, self.device.zeros((1,), np.int64))
+    def plan(self, rates: Array, corrected: bool = True) -> None:
+        """Adam's bias corrections hold only if a step updates each row at most once."""
+        epsilons = np.full(len(rates), ADAM_EPSILON)
+        if self.rule == Rule.ADAM and corrected:
+            step = np.arange(1, len(rates) + 1)
+            correction = np.sqrt(1 - ADAM_BETA2**step)
+            rates, epsilons = rates * correction / (1 - ADAM_BETA1**step), epsilons * correction
+        table = self.put(np.column_stack([rates, epsilons]))
+        self.optimizer = Optimizer(int(self.rule), table, self.device.zeros((1,), np.int64))
 
     def put(self, numbers: Array) -> Array:
         """Host numbers on the device, in this fit's precision."""
@@ -54,12 +56,18 @@ class Weights:
         return self.device.zeros(shape, self.dtype)
 
     def add(
-        self, rows: int, width: int, penalty: float | Array = 0.0, pace: float | Array = 1.0
+        self,
+        rows: int,
+        width: int,
+        penalty: float | Array = 0.0,
+        pace: float | Array = 1.0,
+        rule: Rule | None = None,
     ) -> Parameter:
         """A new matrix of zeros. `penalty` and `pace` are numbers, or one for each column."""
+        rule = self.rule if rule is None else rule
         value = self.zeros(rows, padded(width))
-        mean = self.zeros(0 if self.rule == Rule.SGD else rows, padded(width))
-        variance = self.zeros(rows if self.rule == Rule.ADAM else 0, padded(width))
+        mean = self.zeros(0 if rule == Rule.SGD else rows, padded(width))
+        variance = self.zeros(rows if rule == Rule.ADAM else 0, padded(width))
         lanes = (pad(np.broadcast_to(each, (1, width)), self.dtype) for each in (penalty, pace))
         self.parameters.append(Parameter(value, mean, variance, *map(self.device.put, lanes)))
         return self.parameters[-1]

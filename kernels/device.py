@@ -4,7 +4,17 @@ from typing import Protocol
 
 from numpy.typing import DTypeLike
 
-from fastrec.kernels.layout import Activation, Array, Link, Optimizer, Parameter, Pattern, Targets
+from fastrec.kernels.layout import (
+    Activation,
+    Array,
+    Factors,
+    Grid,
+    Link,
+    Optimizer,
+    Parameter,
+    Pattern,
+    Targets,
+)
 
 
 class Device(Protocol):
@@ -52,6 +62,9 @@ class Device(Protocol):
     def column_sums(self, matrix: Array, out: Array) -> None:
         """out[0] = matrix.sum(axis=0)"""
 
+    def subtract(self, left: Array, right: Array, out: Array) -> None:
+        """out = left - right"""
+
     def take(self, values: Array, positions: Array, out: Array) -> None:
         """out = values[positions]"""
 
@@ -85,6 +98,26 @@ class Device(Protocol):
         optimizer: Optimizer,
     ) -> None:
         """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
+
+    def grid(self, pattern: Pattern, values: Array, column_counts: Array) -> Grid:
+        """Host ratings on the device, in blocks that depend on the data alone."""
+
+    def step_ratings(
+        self,
+        grid: Grid,
+        users: Factors,
+        items: Factors,
+        priors: tuple[Array, Array] | None,
+        link: Link,
+        optimizer: Optimizer,
+        seed: int,
+        losses: Array,
+    ) -> None:
+        """For each rating r in turn, step p and q by the gradient of (link(p @ q) - r)² plus L2.
+
+        The L2 terms pull towards `priors`, which have a row for each vector or one for all, or
+        else towards zero. `losses` gets each block's squared error.
+        """
 
     def advance(self, optimizer: Optimizer) -> None:
         """Count one step."""

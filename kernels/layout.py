@@ -66,6 +66,23 @@ class Parameter(NamedTuple):
     pace: Array  # (1, width): multiplies the optimiser's rate
 
 
+class Factors(NamedTuple):
+    """One side of a factorisation. Columns past the first `LANES - 1` are all treated alike."""
+
+    parameter: Parameter
+    shares: Array  # (rows,): the part of `parameter.penalty` that falls to each of a row's ratings
+    each: Any  # a further penalty for every rating, in the parameter's precision
+
+
+class Grid(NamedTuple):
+    """Ratings sorted into blocks by user range and item range."""
+
+    starts: Array  # int64 (size, size + 1): block (a, b) is starts[a, b]:starts[a, b + 1]
+    users: Array
+    items: Array
+    values: Array
+
+
 class Optimizer(NamedTuple):
     """An update rule and its schedule, held in arrays so that a device can replay a step."""
 

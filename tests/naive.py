@@ -65,3 +65,38 @@ def bias_sweep(pattern, values, penalty, column_biases):
     row_biases = sums / (np.diff(pattern.indptr) + penalty)
     left = values - row_biases[rows]
     return row_biases, np.bincount(pattern.indices, left, len(column_biases)), np.sum(left**2)
+
+
+def block_order(grid, seed, step):
+    """The ratings' positions: round by round, and within a block in four parts that take turns."""
+    size = len(grid.starts)
+    shift = int(uniform(seed, step, 0) * size)
+    for turn in range(size):
+        for row in range(size):
+            column = row ^ turn ^ shift
+            block = range(*grid.starts[row, column : column + 2])
+            stride = len(block) // 4 + 1
+            for first in range(stride):
+                yield from block[first::stride]
+
+
+def step_ratings(grid, sides, priors, link, rule, rate, seed, number):
+    """Changes the parameters of `sides` in place, and returns the squared error."""
+    loss = 0.0
+    for entry in block_order(grid, seed, number):
+        rows = grid.users[entry], grid.items[entry]
+        vectors = [side.parameter.value[row].copy() for side, row in zip(sides, rows, strict=True)]
+        prediction, slope = linked(link, vectors[0] @ vectors[1])
+        error = prediction - grid.values[entry]
+        loss += error**2
+        for own, (side, row) in enumerate(zip(sides, rows, strict=True)):
+            value, mean, variance, penalty, pace = side.parameter
+            prior = 0 if priors is None else priors[own][row % len(priors[own])]
+            gradient = 2 * error * slope * vectors[1 - own]
+            gradient += (penalty[0] * side.shares[row] + side.each) * (vectors[own] - prior)
+            if rule == Rule.SGD:
+                value[row] -= rate * pace[0] * gradient
+            else:  # at an infinite step number, Adam has no bias corrections
+                state = value[row], mean[row], variance[row], gradient, rate * pace[0], np.inf
+                value[row], mean[row], variance[row] = step(rule, *state)
+    return loss

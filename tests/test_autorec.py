@@ -8,7 +8,7 @@ import pytest
 import fastrec
 from fastrec.kernels.layout import Rule
 from fastrec.models.network import DENSE_PACE, FIRST_PACE
-from fastrec.models.trust import estimate_trust
+from fastrec.models.probe import estimate_trust
 from tests import naive
 from tests.support import bias_rmse, triples
 

@@ -85,6 +85,21 @@ def test_escapes_in_ids_do_not_reach_a_terminal(run, tmp_path, monkeypatch):
     assert "\\x1b[2J,1," in run("predict model pairs").out
 
 
+def test_compare_prints_the_same_figures_in_every_form(run, split, tmp_path):
+    models = [fastrec.Baseline(seed=2), fastrec.MF(factors=3, seed=2)]
+    wanted = fastrec.compare(models, split[0], folds=3, by="user", seed=2)
+    line = (
+        "compare --models baseline,mf --data train.csv --folds 3 --split user --factors 3 --seed 2"
+    )
+    rows = json.loads(run(f"{line} --json --out table.csv").out)["models"]
+    assert {row["model"]: row["rmse"] for row in rows} == wanted["rmse"].to_dict()
+    assert len(rows[0]["splits"]) == 3
+    for text in (run(f"{line} --csv").out, (tmp_path / "table.csv").read_text()):
+        spreads = [float(row["mae_std"]) for row in csv.DictReader(io.StringIO(text))]
+        assert spreads == pytest.approx(wanted["mae_std"].tolist())
+    assert f"{wanted['rmse']['mf']:.4f} +/- {wanted['rmse_std']['mf']:.4f}" in run(line).out
+
+
 def test_info_and_models(run, split):
     described = json.loads(run("info model --json").out)
     assert (described["model"], described["ratings"]) == ("i-autorec", len(split[0]))
@@ -107,6 +122,8 @@ def test_info_and_models(run, split):
         ("fit --model i-autorec --data train.csv --out ./train.csv", 2, "also an input"),
         ("fit --model i-autorec --out absent/model", 2, "folder that does not exist"),
         ("fit --model i-autorec --out .", 2, "is a folder"),
+        ("fit --model baseline --factors 3", 1, "no setting 'factors'"),
+        ("compare --models mf,pmf --hidden 3", 2, "--hidden"),
         ("predict train.csv test.csv", 1, "not a fastrec model"),
         ("predict model test.csv --out model", 2, "also an input"),
         ("evaluate absent test.csv", 1, "No such file"),

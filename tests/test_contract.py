@@ -53,6 +53,8 @@ def test_predictions_are_accurate_and_within_the_scale(model, split):
         {"scale": (0, 1e6), "step": None, "users": 2000, "items": 40},
         {"users": 6000, "items": 4000},
         {"noise": 2},
+        {"scale": (1000, 1004)},
+        {"scale": (-9, -5)},
     ],
     ids=str,
 )
@@ -60,7 +62,16 @@ def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
     rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
-    assert rmse <= 1.003 * bias_rmse(train, test)
+    assert rmse <= (1.02 if name in ("mf", "pmf") else 1.003) * bias_rmse(train, test)
+
+
+@pytest.mark.parametrize("tail", ["counts", "rare"])
+def test_heavy_tails_train_at_default_settings(name, split, tail):
+    users, items, values = triples(split[0])
+    noise = np.random.default_rng(0).standard_normal(len(values))
+    values = np.exp(values + 2 * noise) if tail == "counts" else 100.0 * (values + noise > 7.7)
+    predictions = fastrec.create(name).fit((users, items, values)).predict(users, items)
+    assert np.mean((predictions - values) ** 2) < 1.02 * values.var()
 
 
 def test_a_wild_outlier_does_not_spoil_the_other_predictions(name, model, split):
@@ -147,8 +158,15 @@ def test_unknown_ids(model):
     with pytest.warns(fastrec.FastrecWarning, match="3 of 4 pairs") as caught:
         fallback = model.predict(users, items)
     assert [warning.filename for warning in caught] == [__file__]
-    wanted = model.mean_ + np.array([model.item_biases_[0], model.user_biases_[0], 0])
-    np.testing.assert_allclose(fallback[:3], wanted, atol=1e-5)
+    if hasattr(model, "user_biases_"):
+        wanted = model.mean_ + np.array([model.item_biases_[0], model.user_biases_[0], 0])
+        np.testing.assert_allclose(fallback[:3], wanted, atol=1e-5)
+    else:
+        users_mean = np.average(
+            model.predict(model.user_ids_, 1), weights=model.fitted.known.history.row_counts()
+        )
+        items_mean = np.average(model.predict(1, model.item_ids_), weights=model.item_counts_)
+        np.testing.assert_allclose(fallback[:3], [users_mean, items_mean, model.mean_], atol=0.1)
     np.testing.assert_array_equal(
         model.predict(users, items, unknown="nan"), [np.nan] * 3 + [fallback[3]]
     )
@@ -169,7 +187,7 @@ def test_shapes_of_pairs(model):
     np.testing.assert_array_equal(model.predict(1, range(1, 4)), model.predict([1] * 3, [1, 2, 3]))
     with pytest.raises(fastrec.DataError, match="2 users but 3 items"):
         model.predict([1, 2], [1, 2, 3])
-    assert model.predict_codes([10**9, -7], [10**9, -7]).tolist() == [model.mean_] * 2
+    np.testing.assert_allclose(model.predict_codes([10**9, -7], [10**9, -7]), model.mean_, atol=0.1)
 
 
 def test_a_test_rating_changes_no_prediction(name, model, split):

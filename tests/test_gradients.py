@@ -17,6 +17,11 @@ AUTORECS = [
     fastrec.UAutoRec(hidden=6, residual=False),
     fastrec.IAutoRec(hidden=6, residual=False, output_activation="sigmoid", reg=0),
 ]
+FACTORISATIONS = [
+    kind(factors=factors, reg=0.3, optimizer=optimizer)
+    for kind in (fastrec.MF, fastrec.BiasedSVD, fastrec.PMF, fastrec.SVDPlusPlus)
+    for factors, optimizer in ((1, "sgd"), (14, "adam"), (40, "sgd"))
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +34,7 @@ def random_point(model, data, rng):
     return {name: rng.normal(0, 0.2, array.shape) for name, array in start.items()}
 
 
-@pytest.mark.parametrize("model", AUTORECS, ids=repr)
+@pytest.mark.parametrize("model", AUTORECS + FACTORISATIONS, ids=repr)
 def test_gradient_matches_finite_differences(model, data):
     rng = np.random.default_rng(0)
     point = random_point(model, data, rng)
@@ -47,7 +52,7 @@ def test_gradient_matches_finite_differences(model, data):
             assert np.sum(gradient * step) == pytest.approx((above - below) / 2, 1e-5, 1e-12), name
 
 
-@pytest.mark.parametrize("model", AUTORECS[-4:], ids=repr)
+@pytest.mark.parametrize("model", AUTORECS[-4:] + FACTORISATIONS[2::3], ids=repr)
 def test_float32_agrees_with_float64(model, data):
     point = random_point(model, data, np.random.default_rng(0))
     exact_loss, exact = model.loss_and_gradient(data, point)

@@ -1,5 +1,7 @@
 """Each device operation against its naive twin."""
 
+import copy
+
 import numba
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fastrec
 from fastrec.data.csr import Csr
 from fastrec.kernels.cpu import biases, device, rows
-from fastrec.kernels.layout import Activation, Link, Pattern, Rule, Targets, pad
-from fastrec.weights import Weights
+from fastrec.kernels.layout import Activation, Factors, Link, Pattern, Rule, Targets, pad
+from fastrec.weights import Weights, decay
 from tests import naive
 
 WIDTHS = [16, 48, 128, 272]
@@ -84,7 +87,7 @@ def test_updates(cpu, draw, close, dtype, pattern, width, rule, fused):
     weights = Weights(cpu, dtype, rule, 0)
     penalty, pace = abs(draw(width)), abs(draw(width))
     parameter = weights.add(40, width, penalty, pace)
-    weights.plan(0.1, steps=2, warm_up=0)
+    weights.plan(decay(0.1, steps=2))
     parameter.value[:] = draw(40, width)
     state = np.stack([parameter.value, *np.zeros((2, 40, width))])
     touched = np.arange(5, 35, dtype=np.int32) if fused else np.arange(40)
@@ -149,6 +152,54 @@ def test_randomize(cpu, close, dtype):
     cpu.randomize(matrix, 5, 0.5, 2**63 - 1, -2)
     draws = np.reshape([naive.uniform(2**63 - 1, -2, at) for at in range(35)], (7, 5))
     close(matrix, pad(draws - 0.5, float))
+
+
+def test_subtract(cpu, draw):
+    left, right, out = draw(3, 16), draw(3, 16), draw(3, 16)
+    cpu.subtract(left, right, out)
+    np.testing.assert_array_equal(out, left - right)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+@pytest.mark.parametrize("rule", [Rule.SGD, Rule.ADAM])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_step_ratings(draw, dtype, pattern, monkeypatch, threads, rule, curved):
+    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 64)
+    monkeypatch.setattr(device, "_MOST_CALL_WORK", 4000 if threads > 1 else 10**9)
+    monkeypatch.setattr(device, "_BLOCK_RATINGS", 1.5)
+    cpu = device.Cpu(threads)
+    grid = cpu.grid(pattern, draw(len(pattern.indices)), np.bincount(pattern.indices))
+    weights, sides = Weights(cpu, dtype, rule, 0), []
+    for count in (30, 50):
+        parameter = weights.add(count, 48, np.r_[3, 0, [0.5] * 46], np.r_[0.3, 0, [1] * 46])
+        parameter.value[:] = draw(count, 48)
+        sides.append(Factors(parameter, abs(draw(count)), dtype(0.1)))
+    weights.plan(np.array([0.02, 0.01]), corrected=False)
+    twins, losses = copy.deepcopy(sides), np.zeros((16, 16))
+    priors = (draw(30, 48), draw(1, 48)) if curved else None
+    link = Link(1, -1.0, 2.0) if curved else Link()
+    for number, rate in enumerate((0.02, 0.01)):
+        cpu.step_ratings(grid, *sides, priors, link, weights.optimizer, 5, losses)
+        cpu.advance(weights.optimizer)
+        loss = naive.step_ratings(grid, twins, priors, link, rule, rate, 5, number)
+        assert losses.sum() == pytest.approx(loss, 1e-4)
+    for side, twin in zip(sides, twins, strict=True):
+        tolerance = 1e-4 if dtype == np.float32 else 1e-10
+        np.testing.assert_allclose(side.parameter.value, twin.parameter.value, atol=tolerance)
+
+
+def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
+    matrix = fastrec.synthetic_ratings(5000, 3000, 600_000).by_user
+    grid = device.Cpu(2).grid(matrix.pattern, matrix.values, matrix.column_counts())
+    again = Csr.sorted(grid.users, grid.items, grid.values, matrix.shape)
+    for part in ("indptr", "indices", "values"):
+        np.testing.assert_array_equal(getattr(again, part), getattr(matrix, part))
+    sizes = np.diff(grid.starts)
+    assert sizes.shape == (16, 16)
+    assert sizes.max() < 1.2 * sizes.mean()
+    ranges = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), 16)
+    for codes, owners in zip((grid.users, grid.items), ranges, strict=True):
+        assert len(np.unique(codes * 16 + owners)) == len(np.unique(codes))
 
 
 def test_bias_sweep(pattern):

@@ -30,6 +30,13 @@ def explicit_books(real_file, tmp_path_factory):
         ("ml-100k.zip", "i-autorec", {}, 0.888),
         ("ml-1m.zip", "u-autorec", {}, 0.876),
         ("ml-1m.zip", "i-autorec", {"hidden": (500, 250, 500)}, 0.829),
+        ("ml-1m.zip", "biased-svd", {}, 0.845),
+        ("ml-1m.zip", "biased-svd", {"factors": 128, "epochs": 8}, 0.841),
+        ("ml-100k.zip", "biased-svd", {}, 0.912),
+        ("ml-100k.zip", "svd++", {}, 0.908),
+        ("ml-1m.zip", "svd++", {}, 0.842),
+        ("ml-1m.zip", "mf", {}, 0.850),
+        ("ml-1m.zip", "pmf", {}, 0.850),
     ],
     ids=str,
 )
@@ -40,7 +47,7 @@ def test_movielens(real_file, file, name, settings, most):
     assert model.titles_["1"] == "Toy Story (1995)"
 
 
-@pytest.mark.parametrize("name", ["i-autorec", "u-autorec"])
+@pytest.mark.parametrize("name", ["i-autorec", "u-autorec", "baseline", "biased-svd", "svd++"])
 def test_no_worse_than_biases_on_book_crossing(explicit_books, name):
     train, test = explicit_books
     rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]

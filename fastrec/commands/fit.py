@@ -33,6 +33,7 @@ def _fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -
 @click.option("--model", "name", metavar="NAME", required=True, help=", ".join(MODELS))
 @options.data_option
 @click.option("--test", metavar="FILE|FRACTION", help="Ratings to measure the error on.")
+@options.split_option
 @click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @options.json_option
@@ -42,6 +43,7 @@ def command(
     name: str,
     data: str | None,
     test: str | None,
+    split: str,
     validation: str | None,
     out: Path | None,
     as_json: bool,
@@ -59,8 +61,10 @@ def command(
         if data is None and test is None:
             held_out = _DEMO_TEST
         if isinstance(held_out, float):
-            train, held_out = train.split(held_out, model.seed)
+            train, held_out = train.split(held_out, model.seed, by=split)
             note(f"holding out {len(held_out):,} for the test")
+        elif split != "random":
+            raise click.UsageError("--split needs --test with a fraction")
 
         start = time.perf_counter()
         model.fit(train, validation=checks, progress=sys.stderr.isatty())

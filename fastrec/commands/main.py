@@ -16,6 +16,7 @@ _COMMANDS = {
     "fit": "Train a model, and save or test it.",
     "predict": "Predict ratings for pairs of a user and an item.",
     "evaluate": "Measure a saved model's error on held-out ratings.",
+    "compare": "Measure several models on the same splits.",
     "info": "Describe a saved model, or this installation.",
     "models": "List the models and their settings.",
 }

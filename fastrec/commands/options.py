@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fastrec.commands.terminal import note
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import SPLIT_KINDS, Ratings
 from fastrec.data.readers import load_dataset
 from fastrec.data.synthetic import synthetic_ratings
 from fastrec.models.base import Model
@@ -35,6 +35,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 model_file = click.argument("model_file", metavar="MODEL")
 data_option = click.option(
     "--data", metavar="FILE|NAME", help="Ratings, or a named set such as ml-1m; by default a demo."
+)
+split_option = click.option(
+    "--split",
+    type=click.Choice(SPLIT_KINDS, case_sensitive=False),
+    default="random",
+    help="Hold out random rows, a share of each user's, or the latest.",
 )
 
 

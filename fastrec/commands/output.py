@@ -20,8 +20,8 @@ _FORMULA = r"^(\s*(?:=|[-+@].*[^\pL\pN_.-])|[\t\r])"
 
 
 def _cells(column: Array, on_terminal: bool) -> Any:
-    if column.dtype.kind == "f":  # scores are float32: more digits would be noise
-        return pa.array(column.astype(np.float32))
+    if column.dtype.kind == "f":  # more digits than float32's would be noise; NaN is left empty
+        return pa.array(column.astype(np.float32), from_pandas=True)
     if column.dtype != object:
         return pa.array(column)
     text = pa.array(map(inert, column) if on_terminal else column, pa.large_string())

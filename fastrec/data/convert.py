@@ -98,7 +98,7 @@ def ratings_from(table: Table, choices: Mapping[str, Choice], date_format: str |
         try:
             timestamps = np.array(read_times(table, roles["time"], date_format))
         except DataError as error:
-            time_error = error  # it matters only if times must settle repeats
+            time_error = error  # it matters only to what depends on times
 
     ratings = Ratings(
         users=users,
@@ -107,6 +107,7 @@ def ratings_from(table: Table, choices: Mapping[str, Choice], date_format: str |
         item_codes=item_codes,
         values=values,
         timestamps=timestamps,
+        time_problem=str(time_error) if time_error else None,
     )
     if missing := int(np.count_nonzero(blank := np.isnan(values))):
         ratings = replace(ratings.take(~blank), missing=missing)

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastrec.data import splits
 from fastrec.data.csr import Csr, positions
 from fastrec.data.ids import Vocabulary
-from fastrec.errors import SettingError, counted
+from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels.layout import Array
-from fastrec.settings import FRACTION, SEED
+from fastrec.settings import FRACTION, SEED, one_of, whole
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SPLIT_KINDS = ("random", "user", "time")
+
+
+def _generator(seed: int, by: str) -> np.random.Generator:
+    SEED.check("seed", seed)
+    one_of(*SPLIT_KINDS).check("by", by)
+    return np.random.default_rng(seed)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -33,6 +42,7 @@ class Ratings:
     item_codes: Array
     values: Array  # float32
     timestamps: Array | None = None  # float64; dates are seconds since 1970
+    time_problem: str | None = None  # why the source's times could not be read
     titles: Mapping[str, str] = field(default_factory=dict)  # by the item id's spelling
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
@@ -87,15 +97,50 @@ class Ratings:
         vars(titled)["titles"] = {str(item): str(title) for item, title in titles.items()}
         return titled
 
-    def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
-        """Training and test ratings, with a random fraction `test` held out."""
+    def split(self, test: float = 0.1, seed: int = 0, *, by: str = "random") -> tuple[Self, Self]:
+        """Training and test ratings, with the fraction `test` held out.
+
+        `by` holds out "random" rows, that share of each "user"'s rows, or the latest in "time".
+        """
         FRACTION.check("test", test)
-        SEED.check("seed", seed)
-        order = np.random.default_rng(seed).permutation(len(self))
-        cut = int((1 - test) * len(self))
-        if not 0 < cut < len(self):
-            raise SettingError(f"holding out {test} of {self} leaves one side empty")
-        return self.take(order[:cut]), self.take(order[cut:])
+        rng = _generator(seed, by)
+        if by == "user":
+            rows = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
+            return self._divide(splits.cut_each_user(rows, test, rng))
+        order = self._by_time() if by == "time" else rng.permutation(len(self))
+        return self._divide(splits.cut(order, test))
+
+    def folds(
+        self, folds: int = 5, seed: int = 0, *, by: str = "random"
+    ) -> Iterator[tuple[Self, Self]]:
+        """Training and test ratings for each fold. Every row is tested once.
+
+        By "user", each user's rows are spread evenly. By "time", the rows are cut into one more
+        stretch than `folds`, and each but the first is tested on all that came before it.
+        """
+        whole(2, max(len(self), 2)).check("folds", folds)
+        rng = _generator(seed, by)
+        if by == "time":
+            return map(self._divide, splits.march(self._by_time(), folds))
+        if by == "user":
+            order = splits.shuffled_by_user(self.user_codes, len(self.users), rng).values
+        else:
+            order = rng.permutation(len(self))
+        return map(self._divide, splits.deal(order, folds))
+
+    def _divide(self, rows: splits.Rows) -> tuple[Self, Self]:
+        if not all(map(len, rows)):
+            raise SettingError(f"this split of {self} leaves one side empty")
+        return self.take(rows[0]), self.take(rows[1])
+
+    def _by_time(self) -> Array:
+        if self.timestamps is None:
+            raise DataError(self.time_problem or "a split by time needs a column of times")
+        if undated := int(np.isnan(self.timestamps).sum()):
+            raise DataError(f"a split by time is impossible with {counted(undated, 'undated row')}")
+        if self.timestamps.min() == self.timestamps.max():
+            raise DataError("a split by time is impossible: every rating has the same time")
+        return np.argsort(self.timestamps, kind="stable")
 
     def without_repeats(self) -> Self:
         """With only the latest rating of each pair; among equals in time, the last."""

@@ -72,13 +72,13 @@ class AutoRec(GradientModel):
 
         batch_size = self.batch_size or math.ceil(rows / max(12, count / _MOST_BATCH_RATINGS))
         batches = math.ceil(rows / batch_size)
-        usual_steps = (120 if deep else 96) * (1 if self.residual else 2.5)
+        usual_steps = (192 if deep else 96) * (1 if self.residual else 2.5)
         epochs = self.epochs or max(8, math.ceil(usual_steps / batches))
 
         # The short distance travelled regularises, so a longer fit takes smaller steps.
         brevity = usual_steps / (epochs * batches)
         rate = 0.0033 * (500 / sizes[0]) ** 0.4 * min(brevity, math.sqrt(brevity))
-        reg = (1.8 if self.residual else 4.5) * (2 if deep else 1) * per_column**0.75
+        reg = (1.8 if self.residual else 4.5) * (4 if deep else 1) * per_column**0.75
         if self.activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
         if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch
@@ -104,15 +104,12 @@ class AutoRec(GradientModel):
             "decoder_bias": (columns,),
             "codes": (rows, self.sizes[-1]),
             "trust": (),
-            "user_biases": (len(known.users),),
-            "item_biases": (len(known.items),),
+            **known.bias_shapes(),
         }
 
     def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
         link = known.scale.link(Activation[self.output_activation.upper()])
-        users, items = (
-            arrays[name] / known.scale.spread for name in ("user_biases", "item_biases")
-        )
+        users, items = known.standard_biases(arrays)
         rows, columns = (items, users) if self.encodes_items else (users, items)
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [

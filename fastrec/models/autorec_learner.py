@@ -11,13 +11,12 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Activation, Array, Link, Pattern, Rule, Targets
-from fastrec.models.biases import fit_biases
+from fastrec.models.biases import Side, fit_biases
 from fastrec.models.blocks import Block, partition
 from fastrec.models.network import Decoder, Encoder
-from fastrec.models.trust import draw_probe, estimate_trust
-from fastrec.scoring import apply_link
+from fastrec.models.probe import Probe
 from fastrec.training import Arrays
-from fastrec.weights import Weights
+from fastrec.weights import Weights, decay
 
 if TYPE_CHECKING:
     from fastrec.models.autorec import AutoRec
@@ -30,8 +29,12 @@ class _View:
     """Standardised ratings as the network sees them."""
 
     matrix: Csr
-    biases: tuple[Array, Array]  # of the rows and the columns
+    sides: tuple[Side, Side]  # of the rows and the columns
     inputs: Array
+
+    @property
+    def biases(self) -> list[Array]:
+        return [side.biases.astype(np.float32) for side in self.sides]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +54,14 @@ class AutoRecLearner:
 
         matrix = known.standardised().transposed() if model.encodes_items else known.standardised()
         self._usual_count = len(matrix.values) / matrix.shape[0]
-        self._all = self._training = self._view(matrix)
-        self._probe = draw_probe(len(matrix.values), rng)
-        if model.residual and weights.rule != Rule.RECORD:
-            self._training = self._view(matrix.without(self._probe))
+        baseline = fit_biases(matrix, matrix.column_counts())
+        self._all = self._training = self._view(matrix, baseline)
+        self._calibrates = model.calibrate and model.residual and weights.rule != Rule.RECORD
+        self._probe = probe = Probe.of(matrix, self._calibrates, model.seed)
+        if self._calibrates:
+            self._training = self._view(matrix.without(probe.entries), probe.hidden_from(baseline))
 
-        counts = self._training.matrix.column_counts()
+        counts = self._training.sides[1].counts
         self._column_weights = (
             np.sqrt(counts / counts.mean()) if model.residual else np.sign(counts)
         )
@@ -71,11 +76,11 @@ class AutoRecLearner:
         self._encoder = Encoder(weights, columns, sizes, activation, model.reg, (rows, entries))
         self._decoder = Decoder(weights, columns, sizes[-1], model.reg, entries)
         self._masked = weights.zeros(entries)
-        weights.plan(model.learning_rate, model.epochs * len(self._batches), _WARM_UP)
+        weights.plan(decay(model.learning_rate, model.epochs * len(self._batches), _WARM_UP))
 
-    def _view(self, matrix: Csr) -> _View:
-        row_biases, column_biases = biases = fit_biases(matrix)
+    def _view(self, matrix: Csr, sides: tuple[Side, Side]) -> _View:
         if self._model.residual:
+            row_biases, column_biases = (side.biases.astype(np.float32) for side in sides)
             counts = matrix.row_counts()
             inputs = matrix.values - np.repeat(row_biases, counts) - column_biases[matrix.indices]
             gains = 2 * np.sqrt(self._usual_count / np.maximum(counts, 1))
@@ -85,7 +90,7 @@ class AutoRecLearner:
             scale = self._scale
             low, span = scale.floor - scale.mean, (scale.ceiling - scale.floor) or 1.0
             inputs = 1 + (matrix.values - low / scale.spread) * (4 * scale.spread / span)
-        return _View(matrix, biases, inputs)
+        return _View(matrix, sides, inputs)
 
     def _make_batches(self, penalty_per_entry: Array) -> list[_Batch]:
         view, put = self._training, self._weights.put
@@ -148,20 +153,16 @@ class AutoRecLearner:
 
     def _measure_trust(self) -> float:
         """On the probe, which neither the weights nor the inputs of `_training` have seen."""
-        matrix, device = self._all.matrix, self._weights.device
-        rows = (np.searchsorted(matrix.indptr, self._probe, "right") - 1).astype(np.int32)
-        columns, network = matrix.indices[self._probe], self._weights.zeros(len(rows))
+        device, rows, columns = self._weights.device, self._probe.rows, self._probe.columns
+        network = self._weights.zeros(len(rows))
         for first, codes in self._codes(self._training):
             part = slice(*np.searchsorted(rows, [first, first + len(codes)]))
             local_rows, decoder = device.put(rows[part] - first), self._decoder.matrix.value
             device.score_pairs(
                 Link(), codes, local_rows, decoder, device.put(columns[part]), network[part]
             )
-        row_biases, column_biases = self._training.biases
-        offsets = row_biases[rows] + column_biases[columns]
-        plain = apply_link(device, self._link, offsets)
-        full = apply_link(device, self._link, offsets + device.get(network))
-        return estimate_trust(matrix.values[self._probe] - plain, full - plain)
+        offsets = self._probe.offsets(self._training.sides)
+        return self._probe.trust(device, self._link, offsets, offsets + device.get(network))
 
     def learned(self) -> Arrays:
         codes = np.empty((len(self._losses), self._model.sizes[-1]), np.float32)
@@ -170,7 +171,7 @@ class AutoRecLearner:
         users, items = self._all.biases[:: -1 if self._model.encodes_items else 1]
         return self._weights.values() | {
             "codes": codes,
-            "trust": np.array(self._measure_trust() if self._model.residual else 1, np.float32),
+            "trust": np.array(self._measure_trust() if self._calibrates else 1, np.float32),
             "user_biases": users * self._scale.spread,
             "item_biases": items * self._scale.spread,
         }

@@ -78,6 +78,10 @@ class Model(ABC):
         vars(self).update(settings)
         return self
 
+    def unfitted(self, **changes: Any) -> Self:
+        """A new model with the same settings, but for `changes`."""
+        return type(self)(**_plain(self.get_params())).set_params(**changes)
+
     def check_settings(self) -> None:
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None or field.default is not None:
@@ -108,7 +112,8 @@ class Model(ABC):
             plan.epochs, variance, plan._remedy(), validate, plan.patience, callback, progress
         )
         state = TrainingState()
-        arrays = trainer.run(plan._learner(known), state)
+        with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
+            arrays = trainer.run(plan._learner(known), state)
         record = state.losses, state.validation_rmses, state.best_epoch
         given = _plain(self.get_params())
         return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))
@@ -123,10 +128,10 @@ class Model(ABC):
         return known
 
     def _resolved(self, known: Known) -> Self:
-        given = _plain(self.get_params())
-        model = type(self)(**given)
-        defaults = model._defaults(known).items()
-        return model.set_params(**{name: plain(v) for name, v in defaults if given[name] is None})
+        defaults = _plain(self.unfitted()._defaults(known)).items()
+        return self.unfitted(
+            **{name: value for name, value in defaults if getattr(self, name) is None}
+        )
 
     def _open_device(self) -> Device:
         return open_device(self.device, self.threads)

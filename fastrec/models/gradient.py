@@ -13,7 +13,7 @@ from fastrec.errors import SettingError
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Rule
 from fastrec.models.base import Model
-from fastrec.settings import NON_NEGATIVE, POSITIVE, one_of, setting
+from fastrec.settings import NON_NEGATIVE, POSITIVE, SWITCH, one_of, setting
 from fastrec.training import Arrays, Learner
 from fastrec.weights import Weights
 
@@ -30,6 +30,7 @@ class GradientModel(Model):
     learning_rate: float = setting(None, POSITIVE, "The rate at its peak.")
     reg: float = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
     optimizer: str = setting("adam", OPTIMIZERS, "The update rule.")
+    calibrate: bool = setting(True, SWITCH, "Shrink towards the biases as far as a probe says.")
 
     @abstractmethod
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:

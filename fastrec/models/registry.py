@@ -8,10 +8,19 @@ from fastrec import storage
 from fastrec.errors import DataError, ModelFileError, SettingError
 from fastrec.models.autorec import IAutoRec, UAutoRec
 from fastrec.models.base import Model
+from fastrec.models.baseline import Baseline
+from fastrec.models.biased_svd import BiasedSVD
+from fastrec.models.mf import MF, PMF
+from fastrec.models.svdpp import SVDPlusPlus
 
 _CLASSES: list[type[Model]] = [
     IAutoRec,
     UAutoRec,
+    Baseline,
+    MF,
+    BiasedSVD,
+    PMF,
+    SVDPlusPlus,
 ]
 MODELS = {model.name: model for model in _CLASSES}
 

@@ -1,20 +1,25 @@
 """`Device` on the CPU: each operation is a kernel and a way to share it among threads."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from fastrec.kernels.cpu import blas, dense, sparse
-from fastrec.kernels.cpu.threads import run_tasks
+from fastrec.kernels.cpu import blas, dense, factors, sparse
+from fastrec.kernels.cpu.threads import queue_of, run, run_tasks
 from fastrec.kernels.layout import (
     Activation,
     Array,
+    Factors,
+    Grid,
     Link,
     Optimizer,
     Parameter,
     Pattern,
+    Rule,
     Targets,
     aligned_zeros,
 )
@@ -22,6 +27,12 @@ from fastrec.kernels.layout import (
 _LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
 _TASKS_PER_THREAD = 16
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
+_MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
+_BLOCK_RATINGS, _FINEST_GRID = 2000, 512
+
+
+def _power_of_two_up_to(number: float) -> int:
+    return 1 << (max(int(number), 1).bit_length() - 1)
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,9 @@ class Cpu:
     def column_sums(self, matrix: Array, out: Array) -> None:
         dense.column_sums(matrix, out)
 
+    def subtract(self, left: Array, right: Array, out: Array) -> None:
+        np.subtract(left, right, out=out)
+
     def take(self, values: Array, positions: Array, out: Array) -> None:
         dense.take(values, positions, out)
 
@@ -106,6 +120,52 @@ class Cpu:
         work = (len(values) + len(rows) * _ELEMENT_WORK) * dense.shape[1]
         operands = pattern, values, dense, rows, shares, parameter, optimizer
         self._run(work, sparse.spmm_update, *operands)
+
+    def grid(self, pattern: Pattern, values: Array, column_counts: Array) -> Grid:
+        size = min(_power_of_two_up_to(math.sqrt(len(values) / _BLOCK_RATINGS)), _FINEST_GRID)
+        # Ranges have equal shares of the ratings, not of the ids, to suit long-tailed data.
+        first_users = np.searchsorted(pattern.indptr, np.arange(size + 1) * len(values) // size)
+        ranges = ((np.cumsum(column_counts) - column_counts) * size // len(values)).astype(np.int32)
+        users, items = np.empty_like(pattern.indices), np.empty_like(pattern.indices)
+        grid = Grid(np.zeros((size, size + 1), np.int64), users, items, np.empty_like(values))
+        run_tasks(self.threads, size, factors.fill_grid, pattern, values, first_users, ranges, grid)
+        return grid
+
+    def step_ratings(
+        self,
+        grid: Grid,
+        users: Factors,
+        items: Factors,
+        priors: tuple[Array, Array] | None,
+        link: Link,
+        optimizer: Optimizer,
+        seed: int,
+        losses: Array,
+    ) -> None:
+        work = len(grid.values) * users.parameter.value.shape[1]
+        threads = max(1, min(self.threads, work // _LEAST_TASK_WORK))
+        # The coarse level changes no bit: it only has to feed the threads and keep calls short.
+        wanted = max(2 * threads - 1, work / (threads * _MOST_CALL_WORK))
+        coarse = min(_power_of_two_up_to(wanted) * 2, len(grid.starts))
+        rounds = max(1, coarse * threads * _MOST_CALL_WORK // work)
+        # None compiles a kernel without the case that is not needed.
+        curve = None if link == Link() else link
+        plain = True if optimizer.rule == Rule.SGD else None
+        operands = (
+            grid,
+            users,
+            items,
+            *(priors or (None, None)),
+            curve,
+            optimizer,
+            plain,
+            seed,
+            losses,
+        )
+        progress = np.zeros((2, coarse), np.int64)
+        for first in range(0, coarse, rounds):
+            queue = queue_of(min(first + rounds, coarse) * coarse, first * coarse)
+            run(min(threads, coarse), factors.step_blocks, queue, progress, *operands)
 
     def advance(self, optimizer: Optimizer) -> None:
         optimizer.step[0] += 1

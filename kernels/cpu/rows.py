@@ -83,20 +83,22 @@ def clear(matrix: Array, row: int) -> None:
 
 
 @inline
-def update_tile(
-    parameter: Parameter, row: int, start: int, gradient: Any, share: Any, optimizer: Optimizer
+def apply_rule(
+    parameter: Parameter,
+    row: int,
+    start: int,
+    value: Any,
+    gradient: Any,
+    rule: int,
+    rate: Any,
+    epsilon: Any,
 ) -> None:
-    """Add `share` of the L2 term to the gradient of one tile, and apply the optimiser's rule."""
-    value = load(parameter.value, row, start, gradient)
-    gradient += load(parameter.penalty, 0, start, gradient) * share * value
-    step = optimizer.step[0]
-    rate = load(parameter.pace, 0, start, gradient) * optimizer.rates[step, 0]
-    if optimizer.rule == _SGD:
+    """Step one tile, which holds `value`, by its whole gradient."""
+    if rule == _SGD:
         store(parameter.value, row, start, value - gradient * rate)
         return
     mean = load(parameter.mean, row, start, gradient)
-    if optimizer.rule == _ADAM:
-        epsilon = optimizer.rates[step, 1]
+    if rule == _ADAM:
         variance = load(parameter.variance, row, start, gradient)
         mean = mean * ADAM_BETA1 + gradient * (1 - ADAM_BETA1)
         variance = variance * ADAM_BETA2 + gradient * gradient * (1 - ADAM_BETA2)
@@ -105,3 +107,16 @@ def update_tile(
     else:
         mean += gradient
     store(parameter.mean, row, start, mean)
+
+
+@inline
+def update_tile(
+    parameter: Parameter, row: int, start: int, gradient: Any, share: Any, optimizer: Optimizer
+) -> None:
+    """Add `share` of the L2 term to the gradient of one tile, and take the optimiser's step."""
+    value, step = load(parameter.value, row, start, gradient), optimizer.step[0]
+    gradient += load(parameter.penalty, 0, start, gradient) * share * value
+    rate = load(parameter.pace, 0, start, gradient) * optimizer.rates[step, 0]
+    apply_rule(
+        parameter, row, start, value, gradient, optimizer.rule, rate, optimizer.rates[step, 1]
+    )

@@ -4,15 +4,18 @@ Numba's `parallel=True` is no choice for a library: depending on its threading l
 when two threads call at once or after a fork. Kernels that release the GIL have neither fault.
 """
 
+import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
@@ -49,9 +52,9 @@ def run_tasks(threads: int, tasks: int, work: Callable[..., object], *args: Any)
     run(min(threads, tasks), work, queue_of(tasks), *args)
 
 
-def queue_of(tasks: int) -> Array:
+def queue_of(tasks: int, first: int = 0) -> Array:
     """The next task's number, and the count of tasks."""
-    return np.array([0, tasks], np.int64)
+    return np.array([first, tasks], np.int64)
 
 
 class _Claims(types.SimpleIteratorType):
@@ -82,6 +85,44 @@ def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -
     result.set_valid(
         builder.icmp_signed("<", task, builder.load(builder.gep(args[0], [_INT64(1)])))
     )
+
+
+def _counter(context: Any, builder: Any, counters: Any, args: Any) -> Any:
+    array = context.make_array(counters)(context, builder, args[0])
+    return cgutils.get_item_pointer(context, builder, counters, array, args[1:3])
+
+
+@intrinsic
+def finish(typing: Any, counters: Any, row: Any, column: Any) -> Any:
+    """Add one to a counter. Whoever waits for that sees all that this thread has written."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.atomic_rmw("add", _counter(context, builder, counters, args), _INT64(1), "release")
+
+    return types.void(counters, types.intp, types.intp), generate
+
+
+@intrinsic
+def _finished(typing: Any, counters: Any, row: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_counter(context, builder, counters, args), "acquire", 8)
+
+    return types.int64(counters, types.intp, types.intp), generate
+
+
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("fastrec_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
+_yield = types.ExternalFunction("fastrec_yield", types.intc())
+
+
+@inline
+def wait_for(counters: Array, row: int, column: int, count: int) -> None:
+    """Tasks are claimed in order, so one may wait for earlier ones without risk of deadlock."""
+    while _finished(counters, row, column) < count:
+        _yield()
 
 
 @inline

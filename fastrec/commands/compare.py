@@ -1,0 +1,100 @@
+"""`fastrec compare`"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from fastrec.commands import options
+from fastrec.commands.output import write_csv
+from fastrec.commands.terminal import announcing_compilation, note
+from fastrec.comparison import MEASURES, Split, make_splits, run_all, summarise
+from fastrec.models.base import Model
+from fastrec.models.registry import MODELS, create
+
+
+def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model]:
+    """Each takes those of the settings that it has."""
+    models = [create(name.strip()) for name in ",".join(names or MODELS).split(",")]
+    for name in settings.keys() - {name for model in models for name in model.get_params()}:
+        raise click.UsageError(f"none of these models has the setting {options.flag_of(name)}")
+    return {
+        model.name: create(
+            model.name, **{k: v for k, v in settings.items() if k in model.get_params()}
+        )
+        for model in models
+    }
+
+
+def _announced(splits: Iterator[Split]) -> Iterator[Split]:
+    for number, (train, test) in enumerate(splits, 1):
+        note(f"split {number}: training on {len(train):,} and testing on {len(test):,}")
+        yield train, test
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    def cell(row: dict[str, Any], measure: str) -> str:
+        digits, spread = 3 if measure == "fit_seconds" else 4, row[f"{measure}_std"]
+        return f"{row[measure]:.{digits}f}" + (
+            "" if spread is None else f" +/- {spread:.{digits}f}"
+        )
+
+    lines = [
+        ["model", *MEASURES],
+        *([row["model"], *(cell(row, each) for each in MEASURES)] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("   ".join(map(str.ljust, line, widths)).rstrip())
+
+
+@click.command("compare")
+@click.option("--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all.")
+@options.data_option
+@click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
+@click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
+@options.split_option
+@options.json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--out", metavar="FILE", type=Path, help="Write CSV to a file too.")
+@options.setting_options()
+@options.file_options()
+def command(
+    names: tuple[str, ...],
+    data: str | None,
+    folds: int,
+    test: float | None,
+    split: str,
+    as_json: bool,
+    as_csv: bool,
+    out: Path | None,
+    **others: Any,
+) -> None:
+    """Prints each measure's mean and standard deviation. A setting goes to each model with it."""
+    if as_json and as_csv:
+        raise click.UsageError("choose one of --json and --csv")
+    reading, settings = options.split_options(others)
+    models = _models(names, settings)
+    options.check_output(out, data)
+    with announcing_compilation():
+        splits = make_splits(
+            options.read_data(data, reading), folds, test, split, settings.get("seed", 0)
+        )
+        runs = run_all(models, _announced(splits))
+    rows = summarise(runs)
+
+    columns = {
+        name: np.array([row[name] for row in rows], object if name == "model" else float)
+        for name in rows[0]
+    }
+    if out:
+        write_csv(columns, out)
+    if as_csv:
+        write_csv(columns, None)
+    elif as_json:
+        click.echo(json.dumps({"models": [row | {"splits": runs[row["model"]]} for row in rows]}))
+    else:
+        _print_table(rows)

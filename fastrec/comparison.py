@@ -1,0 +1,120 @@
+"""Fits and tests models on several splits of the same ratings."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrec.data.convert import as_ratings
+from fastrec.data.ratings import Ratings
+from fastrec.errors import DivergenceError, SettingError
+from fastrec.evaluation import evaluate
+from fastrec.models.base import Model
+from fastrec.models.registry import create
+from fastrec.settings import SEED, whole
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEASURES = ("rmse", "mae", "fit_seconds")
+Split = tuple[Ratings, Ratings]
+Runs = list[dict[str, float]]
+
+
+def make_splits(
+    ratings: Ratings, folds: int, test: float | None, by: str, seed: int
+) -> Iterator[Split]:
+    if test is None:
+        return ratings.folds(folds, seed, by=by)
+    whole(1, 1000).check("folds", folds)
+    SEED.check("seed", seed)
+    repeats = 1 if by == "time" else folds
+    return (ratings.split(test, seed + repeat, by=by) for repeat in range(repeats))
+
+
+def run_all(models: Mapping[str, Model], splits: Iterable[Split]) -> dict[str, Runs]:
+    runs: dict[str, Runs] = defaultdict(list)
+    for train, test in splits:
+        train.by_user  # noqa: B018  # sorted now, so that the first model is not charged for it
+        for label, model in models.items():
+            twin = model.unfitted()
+            if label not in runs:
+                _compile(twin)
+            start = time.perf_counter()
+            twin.fit(train)
+            seconds = time.perf_counter() - start
+            runs[label].append(evaluate(twin, test) | {"fit_seconds": seconds})
+    return runs
+
+
+def _compile(model: Model) -> None:
+    """Load the model's kernels on a few rows, so that its first fit is timed like the others."""
+    rows = np.arange(12)
+    with contextlib.suppress(DivergenceError):
+        model.unfitted(epochs=1).fit((rows % 3, rows % 4, rows % 5))
+
+
+def summarise(runs: Mapping[str, Runs]) -> list[dict[str, Any]]:
+    """Each measure's mean and standard deviation over the splits, the best RMSE first."""
+    rows: list[dict[str, Any]] = []
+    for label, results in runs.items():
+        rows.append({"model": label})
+        for measure in MEASURES:
+            values = [result[measure] for result in results]
+            spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
+            rows[-1] |= {measure: float(np.mean(values)), f"{measure}_std": spread}
+    return sorted(rows, key=lambda row: row["rmse"])
+
+
+def _labelled(models: Iterable[Model | str] | Mapping[str, Model]) -> dict[str, Model]:
+    if isinstance(models, Mapping):
+        return dict(models)
+    if isinstance(models, Model | str):
+        models = [models]
+    listed = [model if isinstance(model, Model) else create(model) for model in models]
+    if not listed:
+        raise SettingError("name at least one model")
+    names = [model.name for model in listed]
+    return {model.name if names.count(model.name) == 1 else repr(model): model for model in listed}
+
+
+def cross_validate(
+    model: Model | str,
+    data: Any,
+    *,
+    folds: int = 5,
+    test: float | None = None,
+    by: str = "random",
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each split, with the results of `evaluate` and `fit_seconds`.
+
+    The splits are `data.folds(folds, seed, by=by)`. With a fraction `test` they are
+    `data.split(test, seed + k, by=by)` for k below `folds`. `model` itself is not fitted.
+    """
+    import pandas as pd
+
+    splits = make_splits(as_ratings(data), folds, test, by, seed)
+    [runs] = run_all(_labelled([model]), splits).values()
+    return pd.DataFrame(runs).rename_axis("split")
+
+
+def compare(
+    models: Iterable[Model | str] | Mapping[str, Model],
+    data: Any,
+    *,
+    folds: int = 5,
+    test: float | None = None,
+    by: str = "random",
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each model: the mean and spread of its results on `cross_validate`'s splits."""
+    import pandas as pd
+
+    splits = make_splits(as_ratings(data), folds, test, by, seed)
+    return pd.DataFrame(summarise(run_all(_labelled(models), splits))).set_index("model")

@@ -1,0 +1,57 @@
+"""User and item biases: the floor that every other model must beat."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastrec.fitted import Known
+from fastrec.kernels.layout import Link
+from fastrec.models.base import Model
+from fastrec.models.biases import BiasSolver, usual_sweeps
+from fastrec.scoring import Scorer
+from fastrec.settings import NON_NEGATIVE, setting
+from fastrec.training import Arrays, Learner
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Baseline(Model):
+    """The mean plus a bias for the user and one for the item.
+
+        r̂ = μ + b_u + b_i        L = Σ_Ω (r - r̂)² + λ_U ‖b_U‖² + λ_I ‖b_I‖²
+
+    An epoch solves exactly for the users and then for the items. Each λ is `reg`, or by default is
+    estimated from the data. An unknown id has a bias of 0.
+    """
+
+    name = "baseline"
+
+    reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
+
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        return {"epochs": usual_sweeps(known.history)}
+
+    def _learner(self, known: Known) -> Learner:
+        solver = BiasSolver(known.standardised(), known.item_counts, self.reg)
+        return _BaselineLearner(solver, known.scale.spread)
+
+    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        return known.bias_shapes()
+
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        return Scorer.of(Link(), known.standard_biases(arrays))
+
+
+@dataclass
+class _BaselineLearner:
+    solver: BiasSolver
+    spread: float
+
+    def run_epoch(self, epoch: int) -> float:
+        return self.solver.sweep()
+
+    def learned(self) -> Arrays:
+        sides = {"user_biases": self.solver.rows, "item_biases": self.solver.columns}
+        return {
+            name: (side.biases * self.spread).astype(np.float32) for name, side in sides.items()
+        }

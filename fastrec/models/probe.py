@@ -1,0 +1,58 @@
+"""A few ratings kept from training, which tell how far to trust what a model adds to its biases."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastrec.data.csr import Csr
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array, Link
+from fastrec.models.biases import Side
+from fastrec.scoring import apply_link
+
+# Equally likely candidates. They crowd towards 0, so weak evidence leaves the biases almost alone.
+_CANDIDATES = 1.5 * np.linspace(0, 1, 400) ** 4
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    entries: Array  # rising positions in the matrix
+    rows: Array
+    columns: Array
+    values: Array
+
+    @classmethod
+    def of(cls, matrix: Csr, wanted: bool, seed: int) -> Self:
+        """A tenth of few ratings, and under 1% of a million. It is empty if not `wanted`."""
+        count, rng = len(matrix.values), np.random.default_rng([seed, 0, 2])
+        size = min(count // 10, int(8 * count**0.5)) if wanted else 0
+        entries = np.sort(rng.choice(count, size, replace=False, shuffle=False))
+        rows = (np.searchsorted(matrix.indptr, entries, "right") - 1).astype(np.int32)
+        return cls(entries, rows, matrix.indices[entries], matrix.values[entries])
+
+    def offsets(self, sides: tuple[Side, Side]) -> Array:
+        offsets: Array = sides[0].biases[self.rows] + sides[1].biases[self.columns]
+        return offsets
+
+    def hidden_from(self, sides: tuple[Side, Side]) -> tuple[Side, Side]:
+        residuals = self.values - self.offsets(sides)
+        return sides[0].without(self.rows, residuals), sides[1].without(self.columns, residuals)
+
+    def trust(self, device: Device, link: Link, plain: Array, full: Array) -> float:
+        """The share to keep of the way from the `plain` scores to the `full` ones."""
+        plain, full = apply_link(device, link, plain), apply_link(device, link, full)
+        return estimate_trust(self.values - plain, full - plain)
+
+
+def estimate_trust(residuals: Array, corrections: Array) -> float:
+    """The posterior mean of t in residuals = t * corrections + Gaussian noise."""
+    residuals, corrections = residuals.astype(np.float64), corrections.astype(np.float64)
+    errors = (
+        np.sum(residuals**2)
+        - 2 * _CANDIDATES * np.sum(residuals * corrections)
+        + _CANDIDATES**2 * np.sum(corrections**2)
+    )
+    evidence = -len(residuals) / 2 * np.log(np.maximum(errors, 1e-12))
+    odds = np.exp(evidence - evidence.max())
+    return float(np.sum(odds * _CANDIDATES) / np.sum(odds))
