@@ -1,9 +1,15 @@
-"""Opens the device that a model's settings name."""
+"""Where work runs: the device that a model's settings name, and the host's cores."""
 
+import operator
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
+
+_WORTH_A_THREAD = 200_000
 
 
 def usable_cores() -> int:
@@ -14,3 +20,12 @@ def usable_cores() -> int:
 
 def open_device(name: str, threads: int | None) -> Device:
     return {"cpu": cpu.device.Cpu}[name](int(threads or usable_cores()))
+
+
+def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:
+    """The results of jobs on `size` rows each, which run at once if that is worth a thread."""
+    threads = int(threads or usable_cores())
+    if threads == 1 or size < _WORTH_A_THREAD:
+        return [job() for job in jobs]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(operator.call, jobs))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastrec
-from fastrec.commands.main import main
+from fastrec.commands import main
 from fastrec.models.registry import MODELS
 from tests.support import python, triples
 
@@ -22,7 +22,7 @@ def run(capsys, tmp_path, monkeypatch, split):
 
     def run(line, status=0):
         try:
-            main(line.split())
+            main.run(line.split())
             code = 0
         except SystemExit as stop:
             code = stop.code

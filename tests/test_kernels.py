@@ -189,7 +189,7 @@ def test_step_ratings(draw, dtype, pattern, monkeypatch, threads, rule, curved):
 
 
 def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
-    matrix = fastrec.synthetic_ratings(5000, 3000, 600_000).by_user
+    matrix = fastrec.synthetic_ratings(6000, 4000, 1_100_000).by_user
     grid = device.Cpu(2).grid(matrix.pattern, matrix.values, matrix.column_counts())
     again = Csr.sorted(grid.users, grid.items, grid.values, matrix.shape)
     for part in ("indptr", "indices", "values"):

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns what goes wrong into one line."""
 
+import gc
 import importlib
 import sys
 import warnings
@@ -56,7 +57,16 @@ def _fail(message: object, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    # Importing Numba makes many objects that live to the end. Not walking them saves 0.2 s.
+    gc.set_threshold(500_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
     with warnings.catch_warnings(action="always", category=FastrecWarning):
         warnings.showwarning = lambda message, *_, **__: note(f"note: {message}")
         try:

@@ -13,6 +13,7 @@ from fastrec.data.ids import BadIdError, Vocabulary
 from fastrec.data.ratings import Ratings
 from fastrec.data.roles import Choice, find_roles
 from fastrec.data.table import Table
+from fastrec.devices import side_by_side
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Array
 
@@ -27,6 +28,7 @@ def as_ratings(
     rating: Choice = None,
     time: Choice = None,
     date_format: str | None = None,
+    threads: int | None = None,
 ) -> Ratings:
     """Ratings from a DataFrame, a SciPy sparse matrix, or `(users, items, ratings)` arrays.
 
@@ -35,7 +37,7 @@ def as_ratings(
     if isinstance(data, Ratings):
         return data
     choices = dict(zip(_ROLES, (user, item, rating, time), strict=True))
-    return ratings_from(_table_of(data), choices, date_format)
+    return ratings_from(_table_of(data), choices, date_format, threads)
 
 
 def _table_of(data: Any) -> Table:
@@ -84,22 +86,33 @@ def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
     return ids, codes
 
 
-def ratings_from(table: Table, choices: Mapping[str, Choice], date_format: str | None) -> Ratings:
+def ratings_from(
+    table: Table, choices: Mapping[str, Choice], date_format: str | None, threads: int | None = None
+) -> Ratings:
     roles = find_roles(table, choices)
-    users, user_codes = read_ids(table, "user", roles["user"])
-    items, item_codes = read_ids(table, "item", roles["item"])
-    if "rating" in roles:
-        values = read_numbers(table, roles["rating"])
-    else:
-        values = np.ones(len(user_codes), np.float32)
+    rows = len(table.columns[0])
 
-    timestamps, time_error = None, None
-    if "time" in roles:
+    def read_values() -> Array:
+        return (
+            read_numbers(table, roles["rating"]) if "rating" in roles else np.ones(rows, np.float32)
+        )
+
+    def read_timestamps() -> tuple[Array | None, DataError | None]:
         try:
-            timestamps = np.array(read_times(table, roles["time"], date_format))
+            return np.array(
+                read_times(table, roles["time"], date_format)
+            ) if "time" in roles else None, None
         except DataError as error:
-            time_error = error  # it matters only to what depends on times
+            return None, error  # it matters only to what depends on times
 
+    (users, user_codes), (items, item_codes), values, (timestamps, time_error) = side_by_side(
+        threads,
+        rows,
+        lambda: read_ids(table, "user", roles["user"]),
+        lambda: read_ids(table, "item", roles["item"]),
+        read_values,
+        read_timestamps,
+    )
     ratings = Ratings(
         users=users,
         items=items,

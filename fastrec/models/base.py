@@ -15,7 +15,7 @@ from fastrec import storage
 from fastrec.data.convert import as_ratings
 from fastrec.data.ids import as_id_column
 from fastrec.data.ratings import Ratings
-from fastrec.devices import open_device
+from fastrec.devices import open_device, side_by_side
 from fastrec.errors import DataError, NotFittedError, SettingError, UnknownIdError, counted, warn
 from fastrec.evaluation import HeldOut
 from fastrec.fitted import Fitted, Known
@@ -101,7 +101,7 @@ class Model(ABC):
         `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
         """
         self.check_settings()
-        ratings = as_ratings(data)
+        ratings = as_ratings(data, threads=self.threads)
         if isinstance(validation, int | float | np.floating):
             ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)
         known = self._know(ratings)
@@ -195,7 +195,12 @@ class Model(ABC):
         trained = self._require_trained()
         known = trained.fitted.known
         users, items = as_id_column(users), as_id_column(items)
-        user_codes, item_codes = known.users.lookup(users), known.items.lookup(items)
+        user_codes, item_codes = side_by_side(
+            self.threads,
+            len(users),
+            lambda: known.users.lookup(users),
+            lambda: known.items.lookup(items),
+        )
         if len(users) != len(items):
             if 1 not in (len(users), len(items)):
                 raise DataError(f"got {counted(len(users), 'user')} but {len(items):,} items")

@@ -28,7 +28,7 @@ _LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread 
 _TASKS_PER_THREAD = 16
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
 _MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
-_BLOCK_RATINGS, _FINEST_GRID = 2000, 512
+_BLOCK_RATINGS, _FINEST_GRID = 4000, 512
 
 
 def _power_of_two_up_to(number: float) -> int:

@@ -145,6 +145,8 @@ def step_blocks(
     rate, epsilon = optimizer.rates[step, 0], optimizer.rates[step, 1]
     shift = int(uniform(seed, step, 0) * size)  # another order of the rounds in each epoch
     rule = optimizer.rule if plain is None else _SGD
+    # With few ratings to a row, rows are seldom in cache. Otherwise prefetching only costs.
+    sparse = len(grid.values) < 30 * (len(users.shares) + len(items.shares))
     for task in claimed(queue):
         coarse_turn, coarse_users = divmod(task, coarse)
         coarse_items = coarse_users ^ coarse_turn ^ (shift // fine)
@@ -159,7 +161,10 @@ def step_blocks(
             stride, loss, entry, wraps = (stop - first) // _STREAMS + 1, rate - rate, first, first
             for _ in range(first, stop):
                 at = np.uint64(entry)
-                prefetch_row(items.parameter.value, grid.items[min(entry + 2, stop - 1)])
+                if sparse:
+                    ahead = min(entry + 2, stop - 1)
+                    prefetch_row(users.parameter.value, grid.users[ahead])
+                    prefetch_row(items.parameter.value, grid.items[ahead])
                 error = step_rating(
                     users,
                     items,
