@@ -33,7 +33,7 @@ def test_pytorch(measure, name, data, hidden, precision):
 
     train, test = reference_split(data)
     model = fastrec.create(name, hidden=hidden).fit(train)
-    rows, columns = (1, 0) if model.encodes_items else (0, 1)
+    rows, columns = (1, 0) if model.side else (0, 1)
 
     def fit():
         triples = train[rows], train[columns], train[2]

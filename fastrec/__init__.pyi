@@ -1,6 +1,7 @@
 from .comparison import compare as compare
 from .comparison import cross_validate as cross_validate
 from .data.convert import as_ratings as as_ratings
+from .data.features import as_features as as_features
 from .data.ratings import Ratings as Ratings
 from .data.readers import load_dataset as load_dataset
 from .data.readers import read_ratings as read_ratings
@@ -19,10 +20,13 @@ from .models.autorec import UAutoRec as UAutoRec
 from .models.base import Model as Model
 from .models.baseline import Baseline as Baseline
 from .models.biased_svd import BiasedSVD as BiasedSVD
+from .models.dcf import DCF as DCF
 from .models.mf import MF as MF
 from .models.mf import PMF as PMF
 from .models.registry import create as create
 from .models.registry import load as load
+from .models.semi_ae import SemiAE as SemiAE
+from .models.semi_ae_mf import SemiAEMF as SemiAEMF
 from .models.svdpp import SVDPlusPlus as SVDPlusPlus
 from .training import Epoch as Epoch
 

@@ -11,6 +11,7 @@ from fastrec.data.convert import as_ratings
 from fastrec.errors import DataError
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Array
+from fastrec.predictor import UNKNOWN, Ids
 
 if TYPE_CHECKING:
     from fastrec.models.base import Model
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Ratings in the codes of a model's training data, with -1 for an unknown id."""
+    """Ratings in the codes of a model's training data."""
 
-    user_codes: Array
-    item_codes: Array
+    users: Ids
+    items: Ids
     values: Array
 
     @classmethod
@@ -29,18 +30,18 @@ class HeldOut:
         ratings = as_ratings(data)
         if ratings.implicit:
             raise DataError("the held-out data has no ratings to compare with: all values are 1")
-        users = known.users.lookup(ratings.users.labels)
-        items = known.items.lookup(ratings.items.labels)
-        if max(users.max(), items.max()) < 0:
+        users = Ids.of(ratings.users, ratings.user_codes, known, 0)
+        items = Ids.of(ratings.items, ratings.item_codes, known, 1)
+        if np.all(users.codes == UNKNOWN) and np.all(items.codes == UNKNOWN):
             raise DataError(
                 "no user and no item of the held-out ratings is in the training data; "
                 "check that both spell their ids alike and have their columns in the same order"
             )
-        return cls(users[ratings.user_codes], items[ratings.item_codes], ratings.values)
+        return cls(users, items, ratings.values)
 
     def measure(self, predictions: Array) -> dict[str, float]:
         errors = predictions - self.values
-        users, items = self.user_codes < 0, self.item_codes < 0
+        users, items = self.users.codes < 0, self.items.codes < 0
         return {
             "rmse": float(np.sqrt(np.mean(errors**2))),
             "mae": float(np.mean(np.abs(errors))),
@@ -55,7 +56,7 @@ def evaluate(model: Model, test: Any) -> dict[str, float]:
     """`rmse` and `mae` over all `rows` of `test`, which may be anything that `fit` takes.
 
     `unseen` counts the rows whose user or item was not in training, and `unseen_users` and
-    `unseen_items` each kind. They are scored with the model's fallback, and count like the rest.
+    `unseen_items` each kind. They are scored by their features or the fallback, and count too.
     """
     held_out = HeldOut.of(test, model.fitted.known)
-    return held_out.measure(model.predict_codes(held_out.user_codes, held_out.item_codes))
+    return held_out.measure(model.predict_ids(held_out.users, held_out.items))

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fastrec.data.csr import Csr
+from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings
 from fastrec.data.scale import Scale
+from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
+
+SIDES = ("user", "item")  # a side is a position in this
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,15 +25,37 @@ class Known:
     item_counts: Array
     scale: Scale
     titles: Mapping[str, str]
+    features: tuple[Features | None, Features | None] = (None, None)
 
     @classmethod
-    def of(cls, ratings: Ratings) -> Self:
+    def of(cls, ratings: Ratings, with_features: bool = False) -> Self:
         history, titles = ratings.by_user, ratings.titles
         if titles:
             spelled = map(str, ratings.items.labels.tolist())
             titles = {item: titles[item] for item in spelled if item in titles}
         scale = Scale.of(history.values)
-        return cls(ratings.users, ratings.items, history, history.column_counts(), scale, titles)
+        features = (ratings.user_features, ratings.item_features) if with_features else (None, None)
+        counts = history.column_counts()
+        known = cls(ratings.users, ratings.items, history, counts, scale, titles, features)
+        for role, table, ids in zip(SIDES, features, known.vocabularies, strict=True):
+            if table and table.ids.lookup(ids.labels).max() < 0:
+                raise DataError(
+                    f"no id of the {role} features is among the {role}s of the ratings; "
+                    "put the ids in the first column or the index, spelled as in the ratings"
+                )
+        return known
+
+    @property
+    def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+        return self.users, self.items
+
+    def counts(self, side: int) -> Array:
+        return self.item_counts if side else self.history.row_counts()
+
+    def feature_rows(self, side: int) -> Csr | None:
+        """A row for each id of the ratings."""
+        features = self.features[side]
+        return features.for_ids(self.vocabularies[side].labels) if features else None
 
     def standardised(self) -> Csr:
         return self.history.with_values(self.scale.standardise(self.history.values))

@@ -12,6 +12,8 @@ import safetensors.numpy
 
 from fastrec.atomic import replacing
 from fastrec.data.csr import Csr
+from fastrec.data.encoding import Column
+from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.scale import Scale
 from fastrec.errors import ModelFileError
@@ -20,6 +22,7 @@ from fastrec.kernels.layout import Array
 
 FORMAT = 1
 _LEARNED = "learned."
+_CSR_PARTS = ("indptr", "indices", "values")
 
 
 def write(path: Path, fitted: Fitted) -> None:
@@ -38,9 +41,9 @@ def write(path: Path, fitted: Fitted) -> None:
         "users": _pack_ids(known.users),
         "items": _pack_ids(known.items),
         "titles": _pack(dict(known.titles)),
-        "history.indptr": known.history.indptr,
-        "history.indices": known.history.indices,
-        "history.values": known.history.values,
+        **_pack_matrix("history", known.history),
+        **_pack_features("user_features", known.features[0]),
+        **_pack_features("item_features", known.features[1]),
         "item_counts": known.item_counts,
     } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
     stamp = json.dumps({"format": FORMAT, "crc32": _checksum(tensors)})
@@ -78,25 +81,24 @@ def damaged(path: Path, cause: object) -> ModelFileError:
 def _unpack_fitted(tensors: dict[str, Array]) -> Fitted:
     description = _unpack(tensors["description"])
     users, items = _unpack_ids(tensors["users"]), _unpack_ids(tensors["items"])
-    indptr, indices, values = (
-        tensors[f"history.{part}"] for part in ("indptr", "indices", "values")
-    )
-    history = Csr(indptr, indices, values, len(items))
+    history = _unpack_matrix(tensors, "history", (len(users), len(items)))
     scale = Scale(**{name: float(value) for name, value in dict(description["scale"]).items()})
     if not (
-        history.is_well_formed()
-        and history.shape[0] == len(users)
-        and tensors["item_counts"].shape == (len(items),)
+        tensors["item_counts"].shape == (len(items),)
         and np.isfinite(list(asdict(scale).values())).all()
         and scale.spread > 0
     ):
         raise ValueError("the parts do not fit together")
+    features = (
+        _unpack_features(tensors, "user_features"),
+        _unpack_features(tensors, "item_features"),
+    )
     titles = dict(_unpack(tensors["titles"]))
     return Fitted(
         model=str(description["model"]),
         given=dict(description["given"]),
         settings=dict(description["settings"]),
-        known=Known(users, items, history, tensors["item_counts"], scale, titles),
+        known=Known(users, items, history, tensors["item_counts"], scale, titles, features),
         arrays={
             name.removeprefix(_LEARNED): array
             for name, array in tensors.items()
@@ -106,6 +108,37 @@ def _unpack_fitted(tensors: dict[str, Array]) -> Fitted:
         validation_rmses=list(map(float, description["validation_rmses"])),
         best_epoch=int(description["best_epoch"]),
     )
+
+
+def _pack_matrix(name: str, matrix: Csr) -> dict[str, Array]:
+    return {f"{name}.{part}": getattr(matrix, part) for part in _CSR_PARTS}
+
+
+def _unpack_matrix(tensors: dict[str, Array], name: str, shape: tuple[int, int]) -> Csr:
+    indptr, indices, values = (tensors[f"{name}.{part}"] for part in _CSR_PARTS)
+    matrix = Csr(indptr, indices, values, shape[1])
+    if not (matrix.is_well_formed() and matrix.shape == shape and np.isfinite(values).all()):
+        raise ValueError(f"{name} is not a matrix of the right shape")
+    return matrix
+
+
+def _pack_features(name: str, features: Features | None) -> dict[str, Array]:
+    if features is None:
+        return {}
+    scales = None if features.scales is None else features.scales.tolist()
+    encoding = {"columns": list(map(asdict, features.columns)), "scales": scales}
+    parts = {f"{name}.ids": _pack_ids(features.ids), f"{name}.encoding": _pack(encoding)}
+    return parts | _pack_matrix(name, features.matrix)
+
+
+def _unpack_features(tensors: dict[str, Array], name: str) -> Features | None:
+    if f"{name}.ids" not in tensors:
+        return None
+    ids, encoding = _unpack_ids(tensors[f"{name}.ids"]), _unpack(tensors[f"{name}.encoding"])
+    columns = [Column(**column) for column in encoding["columns"]]
+    scales = None if columns else np.array(encoding["scales"], np.float32)
+    width = sum(column.width for column in columns) if scales is None else len(scales)
+    return Features(ids, _unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
 
 
 def _checksum(tensors: dict[str, Array]) -> int:

@@ -33,9 +33,11 @@ class Weights:
     dtype: DTypeLike
     rule: Rule
     seed: int
+    prefix: str = ""  # of the public names
     optimizer: Optimizer = field(init=False)
     parameters: list[Parameter] = field(default_factory=list)
     _public: dict[str, tuple[Parameter, Any]] = field(default_factory=dict)
+    _branches: list["Weights"] = field(default_factory=list)
     _stream: int = 0
 
     def plan(self, rates: Array, corrected: bool = True) -> None:
@@ -55,17 +57,20 @@ class Weights:
     def zeros(self, *shape: int) -> Array:
         return self.device.zeros(shape, self.dtype)
 
+    def branch(self, rule: Rule, prefix: str = "") -> "Weights":
+        """Further parameters of this fit, with their own rule, schedule and random draws."""
+        rule = Rule.RECORD if self.rule == Rule.RECORD else rule
+        seed = (self.seed + (len(self._branches) + 1) * 0x9E3779B97F4A7C15) % 2**63
+        self._branches.append(
+            Weights(self.device, self.dtype, rule, seed, prefix, _public=self._public)
+        )
+        return self._branches[-1]
+
     def add(
-        self,
-        rows: int,
-        width: int,
-        penalty: float | Array = 0.0,
-        pace: float | Array = 1.0,
-        rule: Rule | None = None,
+        self, rows: int, width: int, penalty: float | Array = 0.0, pace: float | Array = 1.0
     ) -> Parameter:
         """A new matrix of zeros. `penalty` and `pace` are numbers, or one for each column."""
-        rule = self.rule if rule is None else rule
-        value = self.zeros(rows, padded(width))
+        rule, value = self.rule, self.zeros(rows, padded(width))
         mean = self.zeros(0 if rule == Rule.SGD else rows, padded(width))
         variance = self.zeros(rows if rule == Rule.ADAM else 0, padded(width))
         lanes = (pad(np.broadcast_to(each, (1, width)), self.dtype) for each in (penalty, pace))
@@ -78,7 +83,7 @@ class Weights:
 
     def publish(self, name: str, parameter: Parameter, part: Any) -> None:
         """Give the index expression `part` of a padded matrix its public name."""
-        self._public[name] = parameter, part
+        self._public[self.prefix + name] = parameter, part
 
     def values(self) -> dict[str, Array]:
         return {name: self._copy(each.value[part]) for name, (each, part) in self._public.items()}
@@ -94,7 +99,7 @@ class Weights:
     def state(self) -> list[Array]:
         """The live arrays that training changes. With the epoch's number, they resume a fit."""
         moving = (array for each in self.parameters for array in each[:3])
-        return [self.optimizer.step, *moving]
+        return [self.optimizer.step, *moving, *(a for each in self._branches for a in each.state())]
 
     def penalty(self, parameter: Parameter, row_weights: float | Array = 1.0) -> float:
         """The L2 term of a matrix."""

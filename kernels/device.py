@@ -62,6 +62,9 @@ class Device(Protocol):
     def column_sums(self, matrix: Array, out: Array) -> None:
         """out[0] = matrix.sum(axis=0)"""
 
+    def add(self, left: Array, right: Array, out: Array) -> None:
+        """out = left + right"""
+
     def subtract(self, left: Array, right: Array, out: Array) -> None:
         """out = left - right"""
 
@@ -81,6 +84,22 @@ class Device(Protocol):
 
     def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
         """matrix[:, :units] = uniform draws between -bound and bound"""
+
+    def pull(
+        self,
+        rows: Array,
+        vectors: Array,
+        strength: Array,
+        nearness: Array,
+        mapped: Array,
+        priors: Array,
+        losses: Array,
+    ) -> None:
+        """The term Σ strength (mapped - vectors[rows])², and back again.
+
+        `losses[rows]` gets each row's, `priors[rows]` gets `nearness[rows] * mapped`, and `mapped`
+        becomes the term's gradient.
+        """
 
     def update(
         self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer

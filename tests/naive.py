@@ -37,6 +37,12 @@ def reconstruct(pattern, targets, codes, weights):
     return 2 * errors * slopes, gradient, np.bincount(rows, errors**2, len(codes))
 
 
+def pull(rows, vectors, strength, nearness, mapped):
+    gaps, priors, losses = mapped - vectors[rows], 0 * vectors, np.zeros(len(vectors))
+    priors[rows], losses[rows] = nearness[rows] * mapped, np.sum(strength * gaps**2, axis=1)
+    return 2 * strength * gaps, priors, losses
+
+
 def step(rule, value, mean, variance, gradient, rate, number):
     """Textbook SGD and Adam at step `number`, from 1. Returns value, mean and variance."""
     if rule == Rule.SGD:

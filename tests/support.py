@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+
+import fastrec
 
 ROOT = Path(__file__).parent.parent
 
@@ -53,3 +56,16 @@ def bias_rmse(train, test):
         guess = guess.clip(train.values.min(), train.values.max())
         rmses.append(np.sqrt(np.mean((guess - values) ** 2)))
     return min(rmses)
+
+
+def tasteful(users, items, count):
+    """Ratings that depend on each user's group and each item's genre, and those two tables."""
+    user, item, _ = triples(fastrec.synthetic_ratings(users, items, count))
+    rng = np.random.default_rng(0)
+    groups, genres = rng.integers(0, 4, users + 1), rng.integers(0, 5, items + 1)
+    liking = rng.normal(3, 1, (4, 5))[groups[user], genres[item]] + rng.normal(0, 0.5, count)
+    people = pd.DataFrame(
+        {"group": np.take(list("abcd"), groups), "age": rng.uniform(9, 90, users + 1)}
+    )
+    things = pd.DataFrame({"genres": [f"g{genre}|any" for genre in genres]})
+    return fastrec.as_ratings((user, item, liking)), people, things

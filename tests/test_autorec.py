@@ -23,7 +23,7 @@ def dense_rows(kind, data):
     """The ratings with a row for each thing that `kind` encodes, and NaN where there is none."""
     matrix = np.full(data.shape, np.nan)
     matrix[data.user_codes, data.item_codes] = data.values
-    return matrix.T if kind.encodes_items else matrix
+    return matrix.T if kind.side else matrix
 
 
 @BOTH
@@ -33,7 +33,7 @@ def test_documented_equations_give_the_predictions(kind, residual, split):
     model = kind(hidden=(24, 12), residual=residual, epochs=5).fit(train)
     ratings = dense_rows(kind, train)
     biases = model.user_biases_[:, None] + model.item_biases_
-    biases = residual * (biases.T if kind.encodes_items else biases)
+    biases = residual * (biases.T if kind.side else biases)
     inputs = ratings  # already 1 to 5
     if residual:
         counts = np.isfinite(ratings).sum(axis=1, keepdims=True)
@@ -47,7 +47,7 @@ def test_documented_equations_give_the_predictions(kind, residual, split):
     wanted = model.mean_ + biases + model.spread_ * network
     users, items = np.meshgrid(model.user_ids_, model.item_ids_, indexing="ij")
     got = model.predict(users.ravel(), items.ravel(), clip=False).reshape(train.shape)
-    np.testing.assert_allclose(got, wanted.T if kind.encodes_items else wanted, atol=1e-4)
+    np.testing.assert_allclose(got, wanted.T if kind.side else wanted, atol=1e-4)
 
 
 @BOTH

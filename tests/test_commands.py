@@ -9,7 +9,7 @@ import pytest
 import fastrec
 from fastrec.commands import main
 from fastrec.models.registry import MODELS
-from tests.support import python, triples
+from tests.support import python, tasteful, triples
 
 
 @pytest.fixture
@@ -100,6 +100,22 @@ def test_compare_prints_the_same_figures_in_every_form(run, split, tmp_path):
     assert f"{wanted['rmse']['mf']:.4f} +/- {wanted['rmse_std']['mf']:.4f}" in run(line).out
 
 
+def test_features_at_fit_and_at_predict(run, split, tmp_path):
+    _, users, items = tasteful(300, 200, 100)
+    users.to_csv("users.csv", index_label="user")
+    items.to_csv("items.csv", index_label="item")
+    later = items.loc[[0]].set_axis(["new"])
+    later.to_csv("later.csv", index_label="item")
+    (tmp_path / "pairs.csv").write_text("1,new\n")
+    files = "--user-features users.csv --item-features items.csv"
+    run(f"fit --model semi-ae-mf --data train.csv --core 30 {files} --out m")
+    output = run("predict m pairs.csv --item-features later.csv --unknown error").out
+    model = fastrec.SemiAEMF().fit(split[0].core(30), user_features=users, item_features=items)
+    wanted = model.predict(1, "new", item_features=later)[0]
+    assert float(output.split(",")[-1]) == pytest.approx(wanted, 1e-4)
+    assert json.loads(run("info m --json").out)["features"] == {"user": 6, "item": 6}
+
+
 def test_info_and_models(run, split):
     described = json.loads(run("info model --json").out)
     assert (described["model"], described["ratings"]) == ("i-autorec", len(split[0]))
@@ -124,6 +140,7 @@ def test_info_and_models(run, split):
         ("fit --model i-autorec --out .", 2, "is a folder"),
         ("fit --model baseline --factors 3", 1, "no setting 'factors'"),
         ("compare --models mf,pmf --hidden 3", 2, "--hidden"),
+        ("fit --model mf --user-features users.csv", 1, "takes no features"),
         ("predict train.csv test.csv", 1, "not a fastrec model"),
         ("predict model test.csv --out model", 2, "also an input"),
         ("evaluate absent test.csv", 1, "No such file"),

@@ -154,8 +154,24 @@ def test_randomize(cpu, close, dtype):
     close(matrix, pad(draws - 0.5, float))
 
 
-def test_subtract(cpu, draw):
+def test_pull(cpu, draw, close):
+    rows, vectors, nearness, mapped = (
+        np.array([4, 1], np.int32),
+        draw(6, 32),
+        draw(6, 32),
+        draw(2, 32),
+    )
+    strength, priors, losses = draw(1, 32), 0 * vectors, np.zeros(6)
+    wanted = naive.pull(rows, vectors, strength, nearness, mapped)
+    cpu.pull(rows, vectors, strength, nearness, mapped, priors, losses)
+    for got, want in zip((mapped, priors, losses), wanted, strict=True):
+        close(got, want)
+
+
+def test_add_and_subtract(cpu, draw):
     left, right, out = draw(3, 16), draw(3, 16), draw(3, 16)
+    cpu.add(left, right, out)
+    np.testing.assert_array_equal(out, left + right)
     cpu.subtract(left, right, out)
     np.testing.assert_array_equal(out, left - right)
 

@@ -60,7 +60,7 @@ def server(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", named.SETS)
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_a_set_is_downloaded_once(name, server, tmp_path, monkeypatch, capfd):
     checksum = hashlib.sha256(pack(tmp_path, name).read_bytes()).hexdigest()
     monkeypatch.setitem(named.SETS, name, dataclasses.replace(named.SETS[name], checksum=checksum))
@@ -70,7 +70,7 @@ def test_a_set_is_downloaded_once(name, server, tmp_path, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", named.SETS)
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_a_sets_zip_or_folder_is_read(name, tmp_path):
     with zipfile.ZipFile(pack(tmp_path, name)) as archive:
         archive.extractall(tmp_path / "unpacked")
@@ -90,6 +90,23 @@ def test_offline_the_error_says_what_to_fetch_and_how_to_pass_it(server):
     server.server_close()
     with pytest.raises(fastrec.DataError, match=r"fetch http.*/ml-1m\.zip .*--data ml-1m\.zip"):
         fastrec.load_dataset("ml-1m")
+
+
+def test_book_crossing_is_read_from_the_users_own_copy(tmp_path):
+    for name, text in {
+        "Book-Ratings": 'User-ID;ISBN;Book-Rating\n"1";"007";"0"\n"2";"\\"7";"8"\n',
+        "Users": 'User-ID;Location;Age\n"1";"a, b, spain";NULL\n"2";"c, \\"n/a\\", peru";"30"\n',
+        "Books": 'ISBN;Book-Title;Year-Of-Publication;Publisher\n"007";"A \\"Ñ\\"; B";"0";"P"\n',
+    }.items():
+        (tmp_path / f"BX-{name}.csv").write_bytes(text.replace("\n", "\r\n").encode("latin-1"))
+    data = fastrec.load_dataset(tmp_path)
+    assert rows(data) == [(1, "007", 0), (2, '"7', 8)]
+    assert rows(data.without_zeros()) == [(2, '"7', 8)]
+    assert data.titles == {"007": 'A "Ñ"; B'}
+    assert data.user_features.matrix.indices.tolist() == [8, 2, 7]  # spain; 25 to 34 and peru
+    assert data.item_features.matrix.indices.tolist() == [12]  # no year, and the publisher
+    with pytest.raises(fastrec.DataError, match="your own copy"):
+        fastrec.load_dataset("book-crossing")
 
 
 def test_an_unknown_name_lists_the_sets():

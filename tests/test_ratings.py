@@ -104,6 +104,18 @@ def test_other_things_are_refused(data):
         fastrec.as_ratings(data)
 
 
+@given(st.sets(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1), st.integers(1, 3))
+def test_core_equals_removing_one_rating_at_a_time(pairs, k):
+    data, left = fastrec.as_ratings(tuple(zip(*pairs, strict=True))), set(pairs)
+    while thin := [p for p in left if any(sum(p[s] == q[s] for q in left) < k for s in (0, 1))]:
+        left.remove(thin[0])
+    if left:
+        assert {row[:2] for row in rows(data.core(k))} == left
+    else:
+        with pytest.raises(fastrec.DataError, match="among themselves"):
+            data.core(k)
+
+
 def test_a_frames_time_column_is_not_taken_for_ratings():
     frame = pd.DataFrame({"a": [1, 2], "b": [3, 4], "c": pd.to_datetime(["1970-01-02"] * 2)})
     data = fastrec.as_ratings(frame)

@@ -1,8 +1,8 @@
 """Accuracy at default settings on the reference split, where the data is at hand."""
 
 import functools
-import zipfile
 
+import numpy as np
 import pytest
 
 import fastrec
@@ -15,12 +15,12 @@ def reference_split(path):
 
 
 @pytest.fixture(scope="module")
-def explicit_books(real_file, tmp_path_factory):
-    with zipfile.ZipFile(real_file("BX-CSV-Dump.zip")) as archive:
-        path = archive.extract("BX-Book-Ratings.csv", tmp_path_factory.mktemp("books"))
-    data = fastrec.read_ratings(path, encoding="latin-1")
-    assert (len(data), len(data.users)) == (1_149_780, 105_283)
-    return data.take(data.values > 0).split(0.1, 0)
+def books(real_file):
+    return fastrec.load_dataset(real_file("BX-CSV-Dump.zip"))
+
+
+def rmse(name, train, test):
+    return fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,8 @@ def explicit_books(real_file, tmp_path_factory):
         ("ml-1m.zip", "svd++", {}, 0.842),
         ("ml-1m.zip", "mf", {}, 0.850),
         ("ml-1m.zip", "pmf", {}, 0.850),
+        ("ml-100k.zip", "semi-ae-mf", {}, 0.887),
+        ("ml-1m.zip", "semi-ae-mf", {}, 0.835),
     ],
     ids=str,
 )
@@ -47,8 +49,41 @@ def test_movielens(real_file, file, name, settings, most):
     assert model.titles_["1"] == "Toy Story (1995)"
 
 
-@pytest.mark.parametrize("name", ["i-autorec", "u-autorec", "baseline", "biased-svd", "svd++"])
-def test_no_worse_than_biases_on_book_crossing(explicit_books, name):
-    train, test = explicit_books
-    rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
-    assert rmse <= bias_rmse(train, test)
+@pytest.mark.parametrize("file", ["ml-100k.zip", "ml-1m.zip"])
+def test_movielens_features_have_the_papers_sizes(real_file, file):
+    train, _ = reference_split(real_file(file))
+    assert (train.user_features.width, train.item_features.width) == (30, 39)
+
+
+def test_dcf_is_no_worse_than_pmf(real_file):
+    split = reference_split(real_file("ml-100k.zip"))
+    assert rmse("dcf", *split) <= rmse("pmf", *split)
+
+
+@pytest.mark.parametrize("name", ["semi-ae-mf", "semi-ae", "dcf"])
+def test_items_removed_from_training_beat_the_baseline(real_file, name):
+    data = fastrec.load_dataset(real_file("ml-100k.zip"))
+    removed = np.random.default_rng(0).permutation(len(data.items))[: len(data.items) // 10]
+    cold = np.isin(data.item_codes, removed)
+    split = data.take(~cold), data.take(cold)
+    assert rmse(name, *split) <= rmse("baseline", *split) - 0.02
+
+
+def test_book_crossing_has_its_published_sizes(books):
+    assert (len(books), *books.shape) == (1_149_780, 105_283, 340_556)
+    assert (books.user_features.width, books.item_features.width) == (10, 32)
+    explicit = books.without_zeros()
+    assert (len(explicit), len(books.core(5)), len(explicit.core(5))) == (433_671, 585_579, 118_668)
+
+
+@pytest.mark.parametrize("name", ["i-autorec", "u-autorec", "biased-svd", "svd++"])
+def test_no_worse_than_biases_on_book_crossings_explicit_ratings(books, name):
+    split = books.without_zeros().split(0.1, 0)
+    got = rmse(name, *split)
+    assert got <= bias_rmse(*split)
+    assert got <= rmse("baseline", *split) + 1e-4
+
+
+def test_semi_ae_mf_is_no_worse_than_the_baseline_on_all_of_book_crossing(books):
+    split = books.split(0.1, 0)
+    assert rmse("semi-ae-mf", *split) <= rmse("baseline", *split)

@@ -60,6 +60,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 @options.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--out", metavar="FILE", type=Path, help="Write CSV to a file too.")
+@options.selection_options
 @options.setting_options()
 @options.file_options()
 def command(
@@ -78,7 +79,7 @@ def command(
         raise click.UsageError("choose one of --json and --csv")
     reading, settings = options.split_options(others)
     models = _models(names, settings)
-    options.check_output(out, data)
+    options.check_output(out, data, *options.feature_files(reading))
     with announcing_compilation():
         splits = make_splits(
             options.read_data(data, reading), folds, test, split, settings.get("seed", 0)

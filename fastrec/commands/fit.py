@@ -10,7 +10,6 @@ import click
 from fastrec.commands import options
 from fastrec.commands.terminal import announcing_compilation, note, report
 from fastrec.data.ratings import Ratings
-from fastrec.data.readers import load_dataset
 from fastrec.evaluation import evaluate
 from fastrec.models.registry import MODELS, create
 from fastrec.settings import FRACTION
@@ -24,7 +23,7 @@ def _fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -
     try:
         fraction = float(text)
     except ValueError:
-        return load_dataset(text, **reading)
+        return options.read_ratings(text, reading)
     FRACTION.check(flag, fraction)
     return fraction
 
@@ -37,6 +36,7 @@ def _fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -
 @click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @options.json_option
+@options.selection_options
 @options.setting_options()
 @options.file_options()
 def command(
@@ -52,7 +52,9 @@ def command(
     """Trains on every row unless --test or --validation holds out a fraction."""
     reading, settings = options.split_options(others)
     model = create(name, **settings)
-    options.check_output(out, data, test, validation)
+    if options.feature_files(reading):
+        model.require_features()
+    options.check_output(out, data, test, validation, *options.feature_files(reading))
 
     with announcing_compilation():
         held_out = _fraction_or_ratings("--test", test, reading)

@@ -10,6 +10,7 @@ from fastrec import __version__
 from fastrec.commands import options
 from fastrec.commands.terminal import report
 from fastrec.devices import usable_cores
+from fastrec.fitted import SIDES
 from fastrec.models.registry import load
 
 
@@ -30,6 +31,10 @@ def _model(path: str) -> dict[str, Any]:
         "ratings": len(known.history.values),
         "scale": {"low": known.scale.low, "high": known.scale.high, "mean": known.scale.mean},
         "titles": len(known.titles),
+        "features": {
+            side: each.width if each else 0
+            for side, each in zip(SIDES, known.features, strict=True)
+        },
         "best_epoch": fitted.best_epoch,
     }
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "predict": "Predict ratings for pairs of a user and an item.",
     "evaluate": "Measure a saved model's error on held-out ratings.",
     "compare": "Measure several models on the same splits.",
+    "reproduce": "Run the experiments of a paper.",
     "info": "Describe a saved model, or this installation.",
     "models": "List the models and their settings.",
 }

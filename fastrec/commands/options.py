@@ -9,9 +9,11 @@ from typing import Any
 import click
 
 from fastrec.commands.terminal import note
+from fastrec.data.features import Features, as_features
 from fastrec.data.ratings import SPLIT_KINDS, Ratings
 from fastrec.data.readers import load_dataset
 from fastrec.data.synthetic import synthetic_ratings
+from fastrec.fitted import SIDES
 from fastrec.models.base import Model
 from fastrec.models.registry import MODELS, load
 from fastrec.settings import Kind
@@ -30,6 +32,7 @@ _FILE_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "separator": ("--separator", {"metavar": "TEXT", "help": "What stands between cells."}),
     "header": ("--header/--no-header", {"help": "Whether the first row names the columns."}),
 }
+_FEATURE_OPTIONS = ("user_features", "item_features")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 model_file = click.argument("model_file", metavar="MODEL")
@@ -63,9 +66,13 @@ def file_options(*without: str) -> Decorator:
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The file options and the model settings that the user gave."""
+    """The options for reading data, and the model settings, that the user gave."""
     given = {name: value for name, value in options.items() if value is not None}
-    reading = {name: given.pop(name) for name in _FILE_OPTIONS if name in given}
+    reading = {
+        name: given.pop(name)
+        for name in (*_FILE_OPTIONS, *_FEATURE_OPTIONS, "drop_zeros", "core")
+        if name in given
+    }
     return reading, given
 
 
@@ -90,7 +97,7 @@ def setting_options(*only: str) -> Decorator:
     """A flag for each setting of any model."""
     fields = {
         field.name: field.metadata
-        for model in reversed(MODELS.values())
+        for model in MODELS.values()
         for field in dataclasses.fields(model)
         if field.name in only or not only
     }
@@ -100,12 +107,48 @@ def setting_options(*only: str) -> Decorator:
     )
 
 
+selection_options = _together(
+    [
+        click.option("--drop-zeros", is_flag=True, default=None, help="A 0 means not rated."),
+        click.option("--core", type=int, metavar="K", help="Keep users and items with K ratings."),
+        *(
+            click.option(
+                f"--{role}-features", metavar="FILE", help="Or none, to ignore a set's own."
+            )
+            for role in SIDES
+        ),
+    ]
+)
+
+
+def _only(reading: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: reading[name] for name in names if name in reading}
+
+
+def read_ratings(source: str, reading: dict[str, Any]) -> Ratings:
+    ratings = load_dataset(source, **_only(reading, _FILE_OPTIONS))
+    return ratings.without_zeros() if reading.get("drop_zeros") else ratings
+
+
+def read_features(role: str, reading: dict[str, Any], like: Features | None = None) -> Any:
+    """As `Ratings.with_features` takes them."""
+    if (path := reading.get(f"{role}_features")) in (None, "none"):
+        return path and False
+    return as_features(path, role, like, **_only(reading, ["encoding"]))
+
+
 def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
     if source is None:
         note("no --data was given: using the synthetic demo set")
-    ratings = synthetic_ratings() if source is None else load_dataset(source, **reading)
+    ratings = synthetic_ratings() if source is None else read_ratings(source, reading)
+    if "core" in reading:
+        ratings = ratings.core(reading["core"])
     note(f"read {ratings}")
-    return ratings
+    return ratings.with_features(*(read_features(role, reading) for role in SIDES))
+
+
+def feature_files(reading: dict[str, Any]) -> list[str]:
+    return [path for path in _only(reading, _FEATURE_OPTIONS).values() if path != "none"]
 
 
 def open_model(path: str, settings: dict[str, Any]) -> Model:

@@ -9,6 +9,7 @@ from fastrec.commands import options
 from fastrec.commands.output import write_csv
 from fastrec.commands.terminal import announcing_compilation
 from fastrec.data.readers import read_pairs
+from fastrec.fitted import SIDES
 
 
 @click.command("predict")
@@ -21,14 +22,20 @@ from fastrec.data.readers import read_pairs
     default="fallback",
     help="What a pair with an unseen id gets.",
 )
+@click.option("--user-features", metavar="FILE", help="For users that were not in training.")
+@click.option("--item-features", metavar="FILE", help="For items that were not in training.")
 @options.setting_options("threads", "device")
 @options.file_options("rating", "time", "date_format")
 def command(model_file: str, pairs: str, out: Path | None, unknown: str, **others: Any) -> None:
     """Writes CSV with the columns user, item and prediction, one row for each row of PAIRS."""
     reading, settings = options.split_options(others)
-    options.check_output(out, model_file, pairs)
+    options.check_output(out, model_file, pairs, *options.feature_files(reading))
     model = options.open_model(model_file, settings)
-    users, items = read_pairs(pairs, **reading)
     with announcing_compilation():
-        predictions = model.predict(users, items, unknown=unknown)
+        features: dict[str, Any] = {
+            f"{role}_features": options.read_features(role, reading, like) or None
+            for role, like in zip(SIDES, model.fitted.known.features, strict=True)
+        }
+        users, items = read_pairs(pairs, **{k: v for k, v in reading.items() if k not in features})
+        predictions = model.predict(users, items, unknown=unknown, **features)
     write_csv({"user": users, "item": items, "prediction": predictions}, out)

@@ -46,35 +46,35 @@ def _floats(column: Any) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False))
 
 
-def read_numbers(table: Table, index: int) -> Array:
-    """A column of ratings as float32, with NaN for the blank cells."""
+def read_numbers(table: Table, index: int, noun: str = "rating") -> Array:
+    """A column as float32, with NaN for the blank cells."""
     column = table.columns[index]
     if not (isinstance(column, np.ndarray) and column.dtype.kind in "fiu"):
         column = as_arrow(column)
         try:
             column = _floats(column)
         except pa.ArrowInvalid:
-            column = _spelled_numbers(table, _without_blanks(column))
+            column = _spelled_numbers(table, _without_blanks(column), noun)
         except pa.ArrowNotImplementedError:
-            raise DataError(f"{table.source}: ratings must be numbers, not {column.type}") from None
+            raise DataError(f"{table.source}: {noun}s must be numbers, not {column.type}") from None
     with np.errstate(over="ignore"):
         numbers = np.array(column, np.float32)
     if np.isinf(numbers).any():
         row = int(np.isinf(numbers).argmax())
-        raise table.error(row, f"the rating {column[row]} is infinite or too large")
+        raise table.error(row, f"the {noun} {column[row]} is infinite or too large")
     return numbers
 
 
-def _spelled_numbers(table: Table, text: Any) -> Array:
+def _spelled_numbers(table: Table, text: Any, noun: str) -> Array:
     valid = pc.match_substring_regex(text, f"^{_NUMBER}$", ignore_case=True)
     if (row := pc.index(valid, False).as_py()) >= 0:
-        raise table.error(row, f"the rating {text[row].as_py()!r} is not a number")
+        raise table.error(row, f"the {noun} {text[row].as_py()!r} is not a number")
     # 4,5 shows that commas are decimal. With only the likes of 1,250, nothing does.
     with_comma = pc.match_substring(text, ",")
     grouped = pc.match_substring_regex(text, _THOUSANDS)
     if (row := pc.index(grouped, True).as_py()) >= 0 and with_comma.equals(grouped):
         problem = "may have a decimal comma or a thousands separator; write it without the comma"
-        raise table.error(row, f"the rating {text[row].as_py()!r} {problem}")
+        raise table.error(row, f"the {noun} {text[row].as_py()!r} {problem}")
     return _floats(pc.replace_substring(text, ",", "."))
 
 

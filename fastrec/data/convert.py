@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastrec.data.cells import read_numbers, read_times
-from fastrec.data.ids import BadIdError, Vocabulary
 from fastrec.data.ratings import Ratings
 from fastrec.data.roles import Choice, find_roles
-from fastrec.data.table import Table
+from fastrec.data.table import Table, read_ids
 from fastrec.devices import side_by_side
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Array
@@ -65,25 +64,6 @@ def _table_of(data: Any) -> Table:
 def _is_column(column: Any) -> bool:
     flat = getattr(column, "ndim", 1) == 1
     return flat and hasattr(column, "__len__") and not isinstance(column, str | bytes | set | dict)
-
-
-def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
-    try:
-        ids, codes = Vocabulary.encode(table.columns[index])
-    except BadIdError as error:
-        raise table.error(error.row, f"the {role} id {error.problem}") from None
-    if not table.is_text:
-        return ids, codes
-    if integers := ids.as_integers():
-        return integers, codes
-    if integers := ids.as_integers(".0"):  # as tools write integers that passed through floats
-        warn(f"{table.source}: every {role} id ends in .0, so they are read as whole numbers")
-        return integers, codes
-    for code, label in enumerate(ids.labels):
-        if "\n" in label or "\r" in label:
-            row = int(np.argmax(codes == code))
-            raise table.error(row, f"a quote in the {role} id is not closed on its line")
-    return ids, codes
 
 
 def ratings_from(

@@ -1,7 +1,8 @@
 """A CSR matrix that keeps zeros and never sums repeated entries, unlike SciPy's."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,6 +77,32 @@ class Csr:
         indptr = _offsets(counts)
         entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
         return type(self)(indptr, self.indices[entries], entries, self.columns)
+
+    def rows_or_empty(self, rows: Array) -> Self:
+        """The given rows with their values, where -1 stands for an empty one."""
+        extended = replace(self, indptr=np.append(self.indptr, self.indptr[-1]))
+        part = extended.take_rows(np.where(rows < 0, self.shape[0], rows))
+        return part.with_values(self.values[part.values])
+
+    def row_range(self, first: int, stop: int) -> Self:
+        offsets = self.indptr[first : stop + 1]
+        part = slice(offsets[0], offsets[-1])
+        return type(self)(offsets - offsets[0], self.indices[part], self.values[part], self.columns)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Csr"]) -> Self:
+        counts, indices, values = zip(
+            *((p.row_counts(), p.indices, p.values) for p in parts), strict=True
+        )
+        indptr = _offsets(np.concatenate(counts))
+        return cls(indptr, np.concatenate(indices), np.concatenate(values), parts[0].columns)
+
+    def to_scipy(self) -> Any:
+        """In float64."""
+        import scipy.sparse
+
+        parts = self.values.astype(np.float64), self.indices, self.indptr
+        return scipy.sparse.csr_array(parts, self.shape)
 
     def without(self, entries: Array) -> Self:
         """The matrix less the entries at these distinct, rising positions."""

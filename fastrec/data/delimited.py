@@ -28,14 +28,14 @@ def parse(
     encoding: str | None,
     separator: str | None,
     header: bool | None,
-    is_name: Callable[[str], bool],
+    is_header: Callable[[list[str]], bool],
 ) -> Table:
     content = _as_utf8(content, source, encoding)
     try:
-        layout = find_layout(_head(content), separator, header, is_name)
+        layout = find_layout(_head(content), separator, header, is_header)
         if layout is None:
             raise DataError(
-                f"{source} has no rows with a user and an item; "
+                f"{source} has no rows of two or more cells; "
                 "if its separator is unusual, give it with --separator (separator=)"
             )
         try:

@@ -13,7 +13,7 @@ from typing import IO
 import pyarrow as pa
 
 from fastrec.data import delimited
-from fastrec.data.roles import Choice, is_column_name
+from fastrec.data.roles import Choice, is_header
 from fastrec.data.table import Table
 from fastrec.errors import DataError
 
@@ -61,7 +61,9 @@ def read_table(
     encoding: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
+    keyed: bool = False,
 ) -> Table:
+    """A `keyed` table has one column of ids, and the other columns may have any names."""
     source = "standard input" if str(path) == "-" else str(path)
     with reading(source):
         content = read_bytes(path)
@@ -80,5 +82,5 @@ def read_table(
         encoding=encoding,
         separator=separator,
         header=header,
-        is_name=lambda cell: is_column_name(cell, choices),
+        is_header=lambda cells: is_header(cells, choices, keyed),
     )

@@ -79,7 +79,7 @@ def _names_its_columns(first: list[str], rest: list[list[str]]) -> bool:
 
 
 def find_layout(
-    text: str, separator: str | None, header: bool | None, is_name: Callable[[str], bool]
+    text: str, separator: str | None, header: bool | None, is_header: Callable[[list[str]], bool]
 ) -> Layout | None:
     """The layout of a file that starts with `text`, or None if it has no rows of several cells."""
     separator = separator or _find_separator(text)
@@ -93,7 +93,7 @@ def find_layout(
         for _, last, cells in rows[:_MOST_TITLE_ROWS]:
             if len(cells) == width and any(map(is_number, cells)):
                 break
-            if len(cells) == width and sum(map(is_name, cells)) >= 2:
+            if len(cells) == width and is_header(cells):
                 return Layout(separator, width, last, cells)
 
     def is_title(row: tuple[int, int, list[str]]) -> bool:

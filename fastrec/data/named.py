@@ -1,14 +1,15 @@
-"""The MovieLens data sets of GroupLens: where they are, and how they are laid out."""
+"""The named data sets: where they come from, and how to know their files."""
 
 import logging
 import os
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastrec.data.convert import ratings_from
-from fastrec.data.files import AnyPath, read_bytes, read_table, reading
-from fastrec.data.layout import records
+from fastrec.data import movielens
+from fastrec.data.book_crossing import read_book_crossing
+from fastrec.data.files import AnyPath, reading
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DataError
 
@@ -17,39 +18,38 @@ HOME = "https://files.grouplens.org/datasets/movielens/"
 
 @dataclass(frozen=True)
 class NamedSet:
-    checksum: str
-    files: tuple[str, ...]  # ratings, titles, and any that tell it from a similar set
-    title_separator: str
-    encoding: str
+    checksum: str | None  # of the download, if there is one
+    files: tuple[str, ...]  # enough to tell it from the sets after it
+    read: Callable[[movielens.Files], Ratings]
 
 
 SETS = {
     "ml-100k": NamedSet(
         "sha256:50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229",
         ("u.data", "u.item"),
-        "|",
-        "latin-1",
+        movielens.read_100k,
     ),
     "ml-1m": NamedSet(
         "sha256:a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
         ("ratings.dat", "movies.dat", "users.dat"),
-        "::",
-        "latin-1",
+        movielens.read_1m,
     ),
     "ml-10m": NamedSet(
-        "md5:ce571fd55effeba0271552578f2648bd", ("ratings.dat", "movies.dat"), "::", "utf-8"
+        "md5:ce571fd55effeba0271552578f2648bd", ("ratings.dat", "movies.dat"), movielens.read_10m
     ),
     "ml-latest-small": NamedSet(
         "sha256:696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436",
         ("ratings.csv", "movies.csv", "links.csv"),
-        ",",
-        "utf-8",
+        movielens.read_latest,
     ),
+    "book-crossing": NamedSet(None, ("BX-Book-Ratings.csv",), read_book_crossing),
 }
 
 
 def download(name: str) -> Path:
     """The set's zip in the cache, fetched first if it is not there."""
+    if SETS[name].checksum is None:
+        raise DataError(f"{name} has no official download; pass your own copy's zip or folder")
     import pooch
 
     def is_problem(record: logging.LogRecord) -> bool:
@@ -89,22 +89,9 @@ def _visible(folder: AnyPath) -> list[AnyPath]:
     return [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
 
 
-def read_named_set(files: dict[str, AnyPath]) -> Ratings | None:
-    """The ratings and titles, if these are the files of a known set."""
-    for known in SETS.values():
+def read_named_set(files: movielens.Files) -> Ratings | None:
+    """The ratings, titles and features, if these are the files of a known set."""
+    for name, known in SETS.items():
         if files.keys() >= set(known.files):
-            ratings, titles = (files[name] for name in known.files[:2])
-            columns = {"user": 1, "item": 2, "rating": 3, "time": 4}
-            data = ratings_from(read_table(ratings, columns), columns, None)
-            return data.with_titles(_read_titles(titles, known))
+            return known.read(files).amended(name=name)
     return None
-
-
-def _read_titles(path: AnyPath, known: NamedSet) -> dict[str, str]:
-    with reading(path):
-        text = read_bytes(path).decode(known.encoding, errors="replace")
-    if known.title_separator == ",":
-        rows = [cells for *_, cells in records(text, ",")]
-    else:  # these files do not quote: a title may start with a quotation mark
-        rows = [line.split(known.title_separator) for line in text.split("\n")]
-    return {row[0]: row[1] for row in rows if len(row) > 1}

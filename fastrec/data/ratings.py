@@ -12,10 +12,11 @@ import numpy as np
 
 from fastrec.data import splits
 from fastrec.data.csr import Csr, positions
+from fastrec.data.features import Features, as_features
 from fastrec.data.ids import Vocabulary
 from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels.layout import Array
-from fastrec.settings import FRACTION, SEED, one_of, whole
+from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +45,9 @@ class Ratings:
     timestamps: Array | None = None  # float64; dates are seconds since 1970
     time_problem: str | None = None  # why the source's times could not be read
     titles: Mapping[str, str] = field(default_factory=dict)  # by the item id's spelling
+    user_features: Features | None = None
+    item_features: Features | None = None
+    name: str = ""  # of the named set that these come from
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
 
@@ -91,11 +95,42 @@ class Ratings:
     def _row_numbers(self) -> Csr:
         return Csr.sorted(self.user_codes, self.item_codes, positions(len(self)), self.shape)
 
+    def amended(self, **changes: Any) -> Self:
+        """With other titles, features or name. Unlike `replace`, this keeps `by_user`."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
     def with_titles(self, titles: Mapping[Any, str]) -> Self:
         """With a title for some or all item ids. A model keeps them."""
-        titled = copy.copy(self)  # unlike `replace`, this keeps `by_user`
-        vars(titled)["titles"] = {str(item): str(title) for item, title in titles.items()}
-        return titled
+        return self.amended(titles={str(item): str(title) for item, title in titles.items()})
+
+    def with_features(self, users: Any = None, items: Any = None) -> Self:
+        """With features for the models that take them. None keeps a side's; False removes them."""
+        changes = {
+            f"{role}_features": None if data is False else as_features(data, role)
+            for role, data in (("user", users), ("item", items))
+            if data is not None
+        }
+        return self.amended(**changes)
+
+    def without_zeros(self) -> Self:
+        """For data in which 0 means "not rated", such as Book-Crossing."""
+        if not self.values.any():
+            raise DataError("every rating is 0")
+        return self.take(self.values != 0)
+
+    def core(self, k: int) -> Self:
+        """The largest part in which every user and every item has at least `k` ratings."""
+        COUNT.check("the least count of ratings", k)
+        rows, users, items = np.arange(len(self)), self.user_codes, self.item_codes
+        while not (
+            kept := np.minimum(np.bincount(users)[users], np.bincount(items)[items]) >= k
+        ).all():
+            rows, users, items = rows[kept], users[kept], items[kept]
+        if not len(rows):
+            raise DataError(f"no users and items of {self} have {k} ratings among themselves")
+        return self.take(rows)
 
     def split(self, test: float = 0.1, seed: int = 0, *, by: str = "random") -> tuple[Self, Self]:
         """Training and test ratings, with the fraction `test` held out.

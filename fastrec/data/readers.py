@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from fastrec.data import named
-from fastrec.data.convert import ratings_from, read_ids
+from fastrec.data.convert import ratings_from
 from fastrec.data.files import read_table
 from fastrec.data.ratings import Ratings
 from fastrec.data.roles import Choice, find_roles
+from fastrec.data.table import read_ids
 from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 

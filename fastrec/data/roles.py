@@ -23,7 +23,7 @@ _ITEMS = (
     "item iid movie film product book isbn asin sku song track artist article game business "
     "anime joke title movietitle booktitle"
 )
-# In order of preference, as `_plain` spells them.
+# In order of preference, as `plain_name` spells them.
 _USUAL_NAMES = {
     "user": _names(_USERS, "id", "", "name"),
     "item": _names(_ITEMS, "id", "", "name"),
@@ -32,13 +32,23 @@ _USUAL_NAMES = {
 }
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def is_column_name(cell: str, choices: Mapping[str, Choice]) -> bool:
-    chosen = [choice for choice in choices.values() if isinstance(choice, str)]
-    return cell in chosen or any(_plain(cell) in names for names in _USUAL_NAMES.values())
+def is_header(cells: Sequence[str], choices: Mapping[str, Choice], keyed: bool) -> bool:
+    """Whether a row has the usual or the chosen names of the columns that a table needs."""
+    if keyed:
+        return any(find_id_column(cells, role) is not None for role in ("user", "item"))
+    usual = {name for names in _USUAL_NAMES.values() for name in names}
+    return sum(cell in choices.values() or plain_name(cell) in usual for cell in cells) >= 2
+
+
+def find_id_column(names: Sequence[str], role: str) -> int | None:
+    """The column of a feature table that is named for the id. Names and titles are not ids."""
+    plain = [plain_name(name) for name in names]
+    usual = [name for name in _USUAL_NAMES[role] if not name.endswith(("name", "title"))]
+    return next((plain.index(name) for name in (*usual, "id") if name in plain), None)
 
 
 def find_roles(table: Table, choices: Mapping[str, Choice]) -> dict[str, int]:
@@ -51,7 +61,7 @@ def find_roles(table: Table, choices: Mapping[str, Choice]) -> dict[str, int]:
     if len(set(roles.values())) < len(roles):
         raise DataError(f"{table.source}: one column was chosen for two purposes")
     wanted = [role for role in _USUAL_NAMES if choices.get(role) is None]
-    names = [_plain(name) for name in table.names or []]
+    names = [plain_name(name) for name in table.names or []]
     for role in wanted:
         for name in _USUAL_NAMES[role]:
             if name in names and names.index(name) not in roles.values():
@@ -63,7 +73,7 @@ def find_roles(table: Table, choices: Mapping[str, Choice]) -> dict[str, int]:
 
 def _chosen(table: Table, role: str, choice: str | int) -> int:
     names = list(table.names or [])
-    for spell in (str, _plain):
+    for spell in (str, plain_name):
         spelled = [spell(name) for name in names]
         if isinstance(choice, str) and spell(choice) in spelled:
             return spelled.index(spell(choice))
@@ -76,7 +86,7 @@ def _chosen(table: Table, role: str, choice: str | int) -> int:
 def _fill_by_position(table: Table, roles: dict[str, int], wanted: Sequence[str]) -> None:
     free = [index for index in range(len(table.columns)) if index not in roles.values()]
     by_name = bool(roles) and table.names is not None
-    if table.names and len(free) > 1 and _plain(table.names[0]) in ("", "unnamed0", "index"):
+    if table.names and len(free) > 1 and plain_name(table.names[0]) in ("", "unnamed0", "index"):
         _refuse_wide_sheet(table, wanted)
         free = [index for index in free if index]  # the row numbers that pandas and R write
     elif "item" in wanted:

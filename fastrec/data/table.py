@@ -1,12 +1,15 @@
-"""A table from any source, before its columns have a meaning."""
+"""A table from any source, before its columns have a meaning, and its columns of ids."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from fastrec.errors import DataError
+from fastrec.data.ids import BadIdError, Vocabulary
+from fastrec.errors import DataError, warn
+from fastrec.kernels.layout import Array
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,22 @@ def as_arrow(column: Any) -> Any:
         except (pa.ArrowException, OverflowError, TypeError):
             column = pa.array([None if cell is None else str(cell) for cell in column], pa.string())
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
+    try:
+        ids, codes = Vocabulary.encode(table.columns[index])
+    except BadIdError as error:
+        raise table.error(error.row, f"the {role} id {error.problem}") from None
+    if not table.is_text:
+        return ids, codes
+    if integers := ids.as_integers():
+        return integers, codes
+    if integers := ids.as_integers(".0"):  # as tools write integers that passed through floats
+        warn(f"{table.source}: every {role} id ends in .0, so they are read as whole numbers")
+        return integers, codes
+    for code, label in enumerate(ids.labels):
+        if "\n" in label or "\r" in label:
+            row = int(np.argmax(codes == code))
+            raise table.error(row, f"a quote in the {role} id is not closed on its line")
+    return ids, codes

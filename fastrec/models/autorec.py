@@ -1,13 +1,15 @@
 """AutoRec (Sedhain, Menon, Sanner and Xie, WWW 2015)."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from fastrec.fitted import Known
-from fastrec.kernels.layout import LANES, Activation
+from fastrec.kernels.layout import LANES, Activation, Link
+from fastrec.models.autoencoder import Design
 from fastrec.models.autorec_learner import AutoRecLearner
 from fastrec.models.gradient import GradientLearner, GradientModel
 from fastrec.scoring import Scorer
@@ -19,6 +21,36 @@ _ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
 _MEMORY = 2 << 30  # bytes that the default `hidden` may ask for
 _SPARE_LANES = 5  # for biases, in a padded row
 _MOST_BATCH_RATINGS = 2_000_000  # keeps a step short enough for Ctrl-C
+
+
+def _rows_and_columns(known: Known, side: int) -> tuple[int, int]:
+    return len(known.vocabularies[side]), len(known.vocabularies[1 - side])
+
+
+def affordable_units(known: Known, side: int, usual: int) -> int:
+    """`usual`, or fewer if the ratings or the memory cannot support so many."""
+    rows, columns = _rows_and_columns(known, side)
+    # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
+    most = int(min(10 * len(known.history.values) / columns, _MEMORY / (24 * columns + 16 * rows)))
+    return usual if most >= usual else max(most // LANES, 2) * LANES - _SPARE_LANES
+
+
+def batch_size_for(known: Known, side: int) -> int:
+    batches = max(12, len(known.history.values) / _MOST_BATCH_RATINGS)
+    return math.ceil(len(known.vocabularies[side]) / batches)
+
+
+def network_shapes(known: Known, side: int, sizes: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    _, columns = _rows_and_columns(known, side)
+    shapes: dict[str, tuple[int, ...]] = {
+        "decoder": (columns, sizes[-1]),
+        "decoder_bias": (columns,),
+    }
+    for number, layer in enumerate(zip((columns, *sizes), sizes, strict=False), 1):
+        shapes |= {f"weights{number}": layer, f"bias{number}": layer[1:]}
+    if features := known.features[side]:
+        shapes["feature_weights"] = features.width, sizes[0]
+    return shapes
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -42,8 +74,6 @@ class AutoRec(GradientModel):
     f(0) = 0 and f'(0) = 1. A pair with an unknown id gets f of the other id's bias.
     """
 
-    encodes_items: ClassVar[bool]
-
     hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
     batch_size: int = setting(None, COUNT, "Rows (users or items) in a step.")
     activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
@@ -52,25 +82,25 @@ class AutoRec(GradientModel):
     residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
 
     @property
+    @abstractmethod
+    def side(self) -> int:
+        """0 if a row is a user, and 1 if it is an item."""
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
 
-    def _rows_and_columns(self, known: Known) -> tuple[int, int]:
-        users, items = known.history.shape
-        return (items, users) if self.encodes_items else (users, items)
+    def _feature_reg(self) -> float:
+        return 0.0
 
     def _defaults(self, known: Known) -> dict[str, Any]:
-        rows, columns = self._rows_and_columns(known)
-        count = len(known.history.values)
-        per_column = count / columns
-
-        # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
-        affordable = int(min(10 * per_column, _MEMORY / (24 * columns + 16 * rows)))
-        hidden = 500 if affordable >= 500 else max(affordable // LANES, 2) * LANES - _SPARE_LANES
+        rows, columns = _rows_and_columns(known, self.side)
+        per_column = len(known.history.values) / columns
+        hidden = affordable_units(known, self.side, 500)
         sizes = self.sizes if self.hidden else (hidden,)
         deep = len(sizes) > 1
 
-        batch_size = self.batch_size or math.ceil(rows / max(12, count / _MOST_BATCH_RATINGS))
+        batch_size = self.batch_size or batch_size_for(known, self.side)
         batches = math.ceil(rows / batch_size)
         usual_steps = (192 if deep else 96) * (1 if self.residual else 2.5)
         epochs = self.epochs or max(8, math.ceil(usual_steps / batches))
@@ -92,25 +122,30 @@ class AutoRec(GradientModel):
         }
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return AutoRecLearner(self, known, weights)
+        design = Design(
+            sizes=self.sizes,
+            activation=Activation[self.activation.upper()],
+            link=self._link(known),
+            noise=self.noise,
+            reg=self.reg,
+            feature_reg=self._feature_reg(),
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            epochs=self.epochs,
+        )
+        return AutoRecLearner(known, weights, design, self.side, self.residual, self.calibrate)
+
+    def _link(self, known: Known) -> Link:
+        return known.scale.link(Activation[self.output_activation.upper()])
 
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        rows, columns = self._rows_and_columns(known)
-        shapes: dict[str, tuple[int, ...]] = {}
-        for number, layer in enumerate(zip((columns, *self.sizes), self.sizes, strict=False), 1):
-            shapes |= {f"weights{number}": layer, f"bias{number}": layer[1:]}
-        return shapes | {
-            "decoder": (columns, self.sizes[-1]),
-            "decoder_bias": (columns,),
-            "codes": (rows, self.sizes[-1]),
-            "trust": (),
-            **known.bias_shapes(),
-        }
+        codes = len(known.vocabularies[self.side]), self.sizes[-1]
+        shapes = network_shapes(known, self.side, self.sizes) | known.bias_shapes()
+        return shapes | {"codes": codes, "trust": ()}
 
     def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        link = known.scale.link(Activation[self.output_activation.upper()])
         users, items = known.standard_biases(arrays)
-        rows, columns = (items, users) if self.encodes_items else (users, items)
+        rows, columns = (items, users) if self.side else (users, items)
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
             (arrays["trust"] * arrays["codes"], arrays["decoder"]),
@@ -118,19 +153,19 @@ class AutoRec(GradientModel):
         ]
         if not self.residual:  # the biases serve unknown ids only, and cancel for a known pair
             terms += [(-rows[:, None], known_columns), (known_rows, -columns[:, None])]
-        scorer = Scorer.of(link, (rows, columns), *terms)
-        return scorer.transposed() if self.encodes_items else scorer
+        scorer = Scorer.of(self._link(known), (rows, columns), *terms)
+        return scorer.transposed() if self.side else scorer
 
 
 class IAutoRec(AutoRec):
     """An autoencoder of each item's ratings by all users."""
 
     name = "i-autorec"
-    encodes_items = True
+    side = 1
 
 
 class UAutoRec(AutoRec):
     """An autoencoder of each user's ratings of all items."""
 
     name = "u-autorec"
-    encodes_items = False
+    side = 0

@@ -18,9 +18,10 @@ from fastrec.data.ratings import Ratings
 from fastrec.devices import open_device, side_by_side
 from fastrec.errors import DataError, NotFittedError, SettingError, UnknownIdError, counted, warn
 from fastrec.evaluation import HeldOut
-from fastrec.fitted import Fitted, Known
+from fastrec.fitted import SIDES, Fitted, Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
+from fastrec.predictor import UNKNOWN, Ids, Predictor, paired
 from fastrec.scoring import Scorer
 from fastrec.settings import COUNT, SEED, one_of, plain, setting, whole
 from fastrec.training import Arrays, Epoch, Learner, Trainer, TrainingState
@@ -35,6 +36,7 @@ class Model(ABC):
     """
 
     name: ClassVar[str]
+    takes_features: ClassVar[bool] = False
 
     epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
     patience: int = setting(5, COUNT, "Epochs without a better validation RMSE before stopping.")
@@ -91,17 +93,20 @@ class Model(ABC):
         self,
         data: Any,
         *,
+        user_features: Any = None,
+        item_features: Any = None,
         validation: Any = None,
         callback: Callable[[Epoch], object] | None = None,
         progress: bool = False,
     ) -> Self:
         """Learn from a `Ratings`, a DataFrame, a sparse matrix or `(users, items, ratings)`.
 
+        Features are a DataFrame indexed by id, a matrix or a file; False ignores a set's own.
         `validation` is more such data, or a fraction to hold out: the best epoch on it is kept.
         `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
         """
         self.check_settings()
-        ratings = as_ratings(data, threads=self.threads)
+        ratings = self._ratings(data, user_features, item_features)
         if isinstance(validation, int | float | np.floating):
             ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)
         known = self._know(ratings)
@@ -118,8 +123,21 @@ class Model(ABC):
         given = _plain(self.get_params())
         return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))
 
+    def settings_for(self, data: Any) -> dict[str, Any]:
+        """The settings that a fit on `data` would use."""
+        return self._resolved(self._know(as_ratings(data))).get_params()
+
+    def require_features(self) -> None:
+        if not self.takes_features:
+            raise SettingError(f"{self.name} takes no features; semi-ae-mf, semi-ae and dcf do")
+
+    def _ratings(self, data: Any, user_features: Any, item_features: Any) -> Ratings:
+        if any(each is not None and each is not False for each in (user_features, item_features)):
+            self.require_features()
+        return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
+
     def _know(self, ratings: Ratings) -> Known:
-        known = Known.of(ratings)
+        known = Known.of(ratings, self.takes_features)
         if known.scale.low == known.scale.high == 1:
             raise DataError(
                 f"{self.name} needs ratings, and this data has no rating column or only 1s; "
@@ -140,9 +158,9 @@ class Model(ABC):
         rows = HeldOut.of(validation, known)
 
         def rmse(arrays: Arrays) -> float:
-            scorer = self._scorer(known, arrays)
-            scores = scorer.score(self._open_device(), rows.user_codes, rows.item_codes)
-            return rows.measure(known.scale.restore(scores))["rmse"]
+            predictor = Predictor(known, self._scorer(known, arrays))
+            predictions = predictor.predict(self._open_device(), rows.users, rows.items)
+            return rows.measure(predictions)["rmse"]
 
         return rmse
 
@@ -184,48 +202,49 @@ class Model(ABC):
         return self._require_trained().fitted
 
     def predict(
-        self, users: Any, items: Any, *, unknown: str = "fallback", clip: bool = True
+        self,
+        users: Any,
+        items: Any,
+        *,
+        user_features: Any = None,
+        item_features: Any = None,
+        unknown: str = "fallback",
+        clip: bool = True,
     ) -> Array:
         """The rating of each user for the item beside it. A single id goes with every other one.
 
-        `unknown` says what a pair with an unseen id gets: "fallback" (the mean plus the bias of
-        the id that is known, and one warning), "nan" or "error". `clip` keeps to the scale.
+        An id without ratings is scored from its features, given here or to `fit`. `unknown` says
+        what a pair gets if it has neither: "fallback" (from the other id alone, with one warning),
+        "nan" or "error". `clip` keeps to the rating scale.
         """
         one_of("fallback", "nan", "error").check("unknown", unknown)
         trained = self._require_trained()
-        known = trained.fitted.known
-        users, items = as_id_column(users), as_id_column(items)
-        user_codes, item_codes = side_by_side(
+        known, columns = trained.fitted.known, (as_id_column(users), as_id_column(items))
+        sides = side_by_side(
             self.threads,
-            len(users),
-            lambda: known.users.lookup(users),
-            lambda: known.items.lookup(items),
+            len(columns[0]),
+            lambda: Ids.given(columns[0], known, 0, user_features),
+            lambda: Ids.given(columns[1], known, 1, item_features),
         )
-        if len(users) != len(items):
-            if 1 not in (len(users), len(items)):
-                raise DataError(f"got {counted(len(users), 'user')} but {len(items):,} items")
-            user_codes, item_codes = map(np.array, np.broadcast_arrays(user_codes, item_codes))
-        predictions = trained.predict(self._open_device(), user_codes, item_codes, clip)
-        unseen = (user_codes | item_codes) < 0
+        user_ids, item_ids = paired(*sides)
+        predictions = trained.predictor.predict(self._open_device(), user_ids, item_ids, clip)
+        unseen = (user_ids.codes == UNKNOWN) | (item_ids.codes == UNKNOWN)
         if count := int(np.count_nonzero(unseen)):
             problem = f"{count:,} of {counted(len(unseen), 'pair')} had an id unseen in training"
             if unknown == "error":
                 row = int(unseen.argmax())
-                role, ids = ("user", users) if user_codes[row] < 0 else ("item", items)
-                first = np.asarray(ids, object)[row % len(ids)]
-                raise UnknownIdError(f"{problem}, the first being {role} {first!r}")
+                side = int(user_ids.codes[row] != UNKNOWN)
+                first = np.asarray(columns[side], object)[row % len(columns[side])]
+                raise UnknownIdError(f"{problem}, the first being {SIDES[side]} {first!r}")
             if unknown == "nan":
                 predictions[unseen] = np.nan
             else:
                 warn(f"{problem}, and got a fallback prediction")
         return predictions
 
-    def predict_codes(self, user_codes: Array, item_codes: Array) -> Array:
-        """`predict` for positions in `user_ids_` and `item_ids_`; any other number is unknown."""
-        user_codes, item_codes = (np.asarray(each, np.int32) for each in (user_codes, item_codes))
-        if user_codes.shape != item_codes.shape or user_codes.ndim != 1:
-            raise DataError("codes must be two flat arrays of one length")
-        return self._require_trained().predict(self._open_device(), user_codes, item_codes, True)
+    def predict_ids(self, users: Ids, items: Ids) -> Array:
+        """`predict`, silently, for ids that have been looked up already."""
+        return self._require_trained().predictor.predict(self._open_device(), *paired(users, items))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
@@ -255,15 +274,12 @@ class _Trained:
     fitted: Fitted
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return self.plan._scorer(self.fitted.known, self.fitted.arrays)
+    def predictor(self) -> Predictor:
+        known = self.fitted.known
+        return Predictor(known, self.plan._scorer(known, self.fitted.arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Trained, (self.plan, self.fitted)  # without the scorer, which is a second copy
-
-    def predict(self, device: Device, user_codes: Array, item_codes: Array, clip: bool) -> Array:
-        scores = self.scorer.score(device, user_codes, item_codes)
-        return self.fitted.known.scale.restore(scores, clip)
+        return _Trained, (self.plan, self.fitted)  # without the predictor, which is a second copy
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

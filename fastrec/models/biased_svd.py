@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.fitted import Known
+from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Array, Link
 from fastrec.models.biases import Side
 from fastrec.models.factorisation import (
-    SIDES,
     Anchor,
     Factorisation,
     FactorLearner,

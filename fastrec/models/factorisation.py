@@ -8,15 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastrec.fitted import Known
-from fastrec.kernels.layout import LANES, Array, Factors, Link, Rule
+from fastrec.kernels.layout import Array, Factors, Link, Rule, padded
 from fastrec.models.biases import Side, fit_biases
 from fastrec.models.gradient import OPTIMIZERS, GradientModel
 from fastrec.models.probe import Probe
 from fastrec.settings import NON_NEGATIVE, SIZE, setting
 from fastrec.training import Arrays
 from fastrec.weights import Weights, decay
-
-SIDES = ("user", "item")
 
 
 def vector_reg_setting() -> Any:
@@ -32,6 +30,8 @@ class Factorisation(GradientModel):
     """
 
     usual_rate: ClassVar[float] = 0.07
+    # Factors grow from near 0 by each rating's step, so few ratings need more epochs.
+    usual_visits: ClassVar[int] = 1_000_000
     deviation: ClassVar[float] = 0.01  # of 20 factors at the start
 
     factors: int = setting(20, SIZE, "The length of each user's and item's vector.")
@@ -50,8 +50,7 @@ class Factorisation(GradientModel):
     def _defaults(self, known: Known) -> dict[str, Any]:
         usual = self._usual_penalties(known)
         given = {name: value for name in usual if (value := getattr(self, name)) is not None}
-        # Factors grow from near 0 by each rating's step, so few ratings need more epochs.
-        usual_epochs = min(max(1_000_000 // len(known.history.values), 12), 40)
+        usual_epochs = min(max(self.usual_visits // len(known.history.values), 12), 40)
         epochs = self.epochs or usual_epochs
         rate = self.usual_rate * math.sqrt(usual_epochs / epochs) / slope_at_mean(self.link(known))
         if self.optimizer == "adam":
@@ -60,11 +59,14 @@ class Factorisation(GradientModel):
             rate = min(rate, self.unfitted(**usual | given)._safe_rate(known))
         return usual | {"epochs": epochs, "learning_rate": float(f"{rate:.3g}")}
 
+    def _stiffest_penalty(self) -> float:
+        return sum(self.penalties())
+
     def _safe_rate(self, known: Known) -> float:
         """SGD must not overshoot on a far rating, a steep link, or a lone rating's penalty."""
         scale, link = known.scale, self.link(known)
         farthest = max(scale.ceiling - scale.mean, scale.mean - scale.floor) / scale.spread
-        return 1 / max(2 * farthest, link.gain**2 / 4, sum(self.penalties()), 2)
+        return 1 / max(2 * farthest, link.gain**2 / 4, self._stiffest_penalty(), 2)
 
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
         users, items = known.history.shape
@@ -114,7 +116,8 @@ class FactorLearner(ABC):
         self._factors = [self._add_side(number, side) for number, side in enumerate(self._sides)]
         # By custom, the rate of SGD is that for half the squared error.
         rate = model.learning_rate / (2 if weights.rule == Rule.SGD else 1)
-        weights.plan(decay(rate, model.epochs), corrected=False)
+        self._rates = decay(rate, model.epochs)
+        weights.plan(self._rates, corrected=False)
 
     @abstractmethod
     def _anchor(self, number: int, side: Side) -> Anchor: ...
@@ -130,12 +133,18 @@ class FactorLearner(ABC):
     def _vector_penalty(self, number: int) -> float:
         return self._model.penalties()[1]
 
+    def _further_pull(self, number: int) -> Array:
+        """Each column's weight in any further term that `_priors` stand for."""
+        return np.zeros(padded(self._width))
+
     def _add_side(self, number: int, side: Side) -> Factors:
         weights, anchor = self._weights, self._anchor(number, side)
-        leading, lanes = len(anchor.pace), max(self._width, LANES)
+        leading, lanes = len(anchor.pace), padded(self._width)
         penalty, pace = np.full(lanes, 2.0 * self._vector_penalty(number)), np.ones(lanes)
         penalty[:leading], pace[:leading] = 2 * np.array(anchor.penalty), anchor.pace
-        parameter = weights.add(len(side.counts), lanes, penalty, pace)
+        parameter = weights.add(
+            len(side.counts), lanes, penalty + 2 * self._further_pull(number), pace
+        )
         deviation = (
             self._model.deviation * (20 / self._width) ** 0.25 / slope_at_mean(self._link) ** 0.5
         )
@@ -162,14 +171,18 @@ class FactorLearner(ABC):
         self._weights.device.advance(self._weights.optimizer)
         return float(self._weights.device.get(self._losses).sum()) / len(self._training.values)
 
+    def _penalty(self, number: int, prior: Array | None) -> float:
+        """The L2 terms of one side."""
+        get, factors = self._weights.device.get, self._factors[number]
+        parameter = factors.parameter
+        value = get(parameter.value) - (0 if prior is None else get(prior))
+        penalty = get(parameter.penalty) - 2 * self._further_pull(number)
+        penalty = penalty + factors.each * self._sides[number].counts[:, None]
+        return float(np.sum(penalty * value**2, where=get(parameter.pace) > 0)) / 2
+
     def loss(self) -> float:
-        loss, get = self.run_epoch(0) * len(self._training.values), self._weights.device.get
-        for number, (factors, side) in enumerate(zip(self._factors, self._sides, strict=True)):
-            parameter = factors.parameter
-            value = get(parameter.value) - (get(self._priors[number]) if self._priors else 0)
-            penalty = get(parameter.penalty) + factors.each * side.counts[:, None]
-            loss += float(np.sum(penalty * value**2, where=get(parameter.pace) > 0)) / 2
-        return loss
+        error = self.run_epoch(0) * len(self._training.values)
+        return error + sum(map(self._penalty, (0, 1), self._priors or (None, None)))
 
     def _measure_trust(self) -> float:
         device, probe = self._weights.device, self._probe

@@ -65,7 +65,8 @@ class GradientModel(Model):
     ) -> tuple[float, Arrays]:
         """The training loss on all of `data`, and its gradient for each parameter.
 
-        `parameters` are like `initial_parameters(data)`, which is the default. The loss is on the
+        Features come with `data`, by `Ratings.with_features`. `parameters` are like
+        `initial_parameters(data)`, which is the default. The loss is on the
         standardised scale. The code is that of `fit`, and the model is not changed.
         """
         learner, weights = self._recorder(data, dtype)

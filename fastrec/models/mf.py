@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.fitted import Known
+from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Activation, Array, Link, pad
 from fastrec.models.biases import Side
 from fastrec.models.factorisation import (
-    SIDES,
     Anchor,
     Factorisation,
     FactorLearner,
@@ -30,11 +29,11 @@ class _Unbiased(Factorisation):
         return 1.0
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return _Learner(self, known, weights)
+        return UnbiasedLearner(self, known, weights)
 
     def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
         factors = arrays["user_factors"] / self.unit(known), arrays["item_factors"]
-        counts = known.history.row_counts(), known.item_counts
+        counts = known.counts(0), known.counts(1)
         return Scorer.averaging(self.link(known), factors, counts)
 
 
@@ -95,7 +94,7 @@ class PMF(_Unbiased):
         return {"reg": float(f"{reg:.3g}")}
 
 
-class _Learner(FactorLearner):
+class UnbiasedLearner(FactorLearner):
     """Around a prior of a and b, (a + x)(b + y) has b x and a y in the part of biases.
 
     That needs a mean score ab well away from 0. Otherwise each side gets its own factor for it.
@@ -134,4 +133,4 @@ class _Learner(FactorLearner):
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
         is_free = np.arange(self._width) >= self._centres.shape[1]
         scales = np.sqrt(self._unit * np.where(is_free, trust, 1)).astype(np.float32)
-        return {name: array * scales for name, array in values.items()}
+        return values | {f"{side}_factors": values[f"{side}_factors"] * scales for side in SIDES}

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fastrec.models.blocks import Block
 from fastrec.weights import Weights
 
 FIRST_PACE, DENSE_PACE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate
+FEATURE_PACE = 10.0  # a row has far fewer features than ratings
 _DENSE_REG = 0.03
 _SPARSE_DEVIATION = 0.009
 
@@ -33,23 +35,37 @@ def _wrapped_identity(inputs: int, units: int) -> Array:
     return matrix
 
 
+class Input(NamedTuple):
+    block: Block
+    values: Array
+
+
 class Encoder:
-    """h = g(... g(x V + a₁) ... U + aₙ) for sparse rows x."""
+    """h = g(... g(x V + y F + a₁) ... U + aₙ) for sparse rows of ratings x and any features y."""
 
     def __init__(
         self,
         weights: Weights,
         columns: int,
+        features: tuple[int, float] | None,
         hidden: Sequence[int],
         activation: Activation,
         reg: float,
         capacity: tuple[int, int],
     ) -> None:
-        """`capacity` is the most rows and the most entries that a batch has."""
+        """`columns` is the width of x. `features` is the width of y, and the penalty on F.
+
+        `capacity` is the most rows and the most entries that a batch has.
+        """
         self._weights, self._activation = weights, activation
         self._layers: list[_Layer] = []
         for inputs, units in zip((columns, *hidden), hidden, strict=False):
             self._add_layer(inputs, units, reg, capacity[0])
+        self._sparse = [self._layers[0].matrix]
+        if features:
+            width, penalty = features
+            self._sparse.append(weights.add(width, hidden[0] + 1, penalty, FEATURE_PACE))
+            weights.publish("feature_weights", self._sparse[-1], np.s_[:, : hidden[0]])
         self._initialise()
         self._bias_gradients = [weights.zeros(*each.bias.value.shape) for each in self._layers]
         self._matrix_gradients = [
@@ -89,14 +105,17 @@ class Encoder:
             layer.bias.value[0, : layer.units] = resting_input - drive
             resting_output = sigmoid / (1 + math.exp(-resting_input))
 
-    def forward(self, pattern: Pattern, inputs: Array) -> Array:
+    def forward(self, inputs: Sequence[tuple[Pattern, Array]]) -> Array:
         """The codes of a batch. They stay valid until the next call."""
-        device, rows = self._weights.device, len(pattern.indptr) - 1
+        device, rows = self._weights.device, len(inputs[0][0].indptr) - 1
         below = None
         for layer in self._layers:
-            output = layer.output[:rows]
+            output, spare = layer.output[:rows], layer.gradient[:rows]
             if below is None:
-                device.spmm(pattern, inputs, layer.matrix.value, output)
+                device.spmm(*inputs[0], layer.matrix.value, output)
+                for source, matrix in zip(inputs[1:], self._sparse[1:], strict=True):
+                    device.spmm(*source, matrix.value, spare)
+                    device.add(output, spare, output)
             else:
                 device.matmul(below, layer.matrix.value, output)
             device.activate(self._activation, output, layer.bias.value, layer.units)
@@ -107,9 +126,9 @@ class Encoder:
         """Where `backward` expects the gradient for the codes."""
         return self._layers[-1].gradient[:rows]
 
-    def backward(self, block: Block, inputs: Array, share: float) -> None:
+    def backward(self, inputs: Sequence[Input], share: float) -> None:
         """Step every layer. `share` is this batch's part of the dense layers' penalty."""
-        weights, rows = self._weights, block.rows
+        weights, rows = self._weights, inputs[0].block.rows
         device, optimizer = weights.device, weights.optimizer
         for depth, layer in reversed(list(enumerate(self._layers))):
             gradient = layer.gradient[:rows]
@@ -117,7 +136,8 @@ class Encoder:
             device.column_sums(gradient, self._bias_gradients[depth])
             device.update(self._bias_gradients[depth], 0.0, layer.bias, optimizer)
             if depth == 0:
-                block.update(layer.matrix, inputs, gradient, self._scratch, weights)
+                for (block, values), matrix in zip(inputs, self._sparse, strict=True):
+                    block.update(matrix, values, gradient, self._scratch, weights)
                 continue
             below, matrix_gradient = self._layers[depth - 1], self._matrix_gradients[depth - 1]
             device.matmul(gradient, layer.matrix.value.T, below.gradient[:rows])
@@ -127,9 +147,9 @@ class Encoder:
             )
             device.update(matrix_gradient, share, layer.matrix, optimizer)
 
-    def penalty(self, column_weights: Array) -> float:
-        first, *rest = (layer.matrix for layer in self._layers)
-        return self._weights.penalty(first, column_weights) + sum(map(self._weights.penalty, rest))
+    def penalty(self, row_weights: Sequence[Array]) -> float:
+        dense = sum(self._weights.penalty(layer.matrix) for layer in self._layers[1:])
+        return dense + sum(map(self._weights.penalty, self._sparse, row_weights))
 
 
 class Decoder:

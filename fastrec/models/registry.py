@@ -10,7 +10,10 @@ from fastrec.models.autorec import IAutoRec, UAutoRec
 from fastrec.models.base import Model
 from fastrec.models.baseline import Baseline
 from fastrec.models.biased_svd import BiasedSVD
+from fastrec.models.dcf import DCF
 from fastrec.models.mf import MF, PMF
+from fastrec.models.semi_ae import SemiAE
+from fastrec.models.semi_ae_mf import SemiAEMF
 from fastrec.models.svdpp import SVDPlusPlus
 
 _CLASSES: list[type[Model]] = [
@@ -21,6 +24,9 @@ _CLASSES: list[type[Model]] = [
     BiasedSVD,
     PMF,
     SVDPlusPlus,
+    SemiAE,
+    SemiAEMF,
+    DCF,
 ]
 MODELS = {model.name: model for model in _CLASSES}
 

@@ -68,10 +68,10 @@ class _Learner(BiasedLearner):
         self._all_items = put(np.arange(items, dtype=np.int32)), weights.put(np.ones(items))
 
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
-        rule = Rule.RECORD if weights.rule == Rule.RECORD else Rule.ADAM
-        self._optimizer = weights.optimizer._replace(rule=int(rule))
+        self._adam = weights.branch(Rule.ADAM)
+        self._adam.plan(self._rates, corrected=False)
         pace = _IMPLICIT_PACE * (np.arange(self._width) >= BIAS_COLUMNS)
-        self._implicit = weights.add(items, self._width, 2 * model.implicit_reg, pace, rule)
+        self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, pace)
         weights.publish("implicit_factors", self._implicit, self._free)
 
     def _normalised(self, matrix: Csr) -> tuple[Pattern, Array]:
@@ -88,8 +88,9 @@ class _Learner(BiasedLearner):
         super()._step()
         device.subtract(self._sums, self._factors[0].parameter.value, self._gaps)
         device.spmm_update(
-            *self._raters, self._gaps, *self._all_items, self._implicit, self._optimizer
+            *self._raters, self._gaps, *self._all_items, self._implicit, self._adam.optimizer
         )
+        device.advance(self._adam.optimizer)
 
     def loss(self) -> float:
         return super().loss() + self._weights.penalty(self._implicit)

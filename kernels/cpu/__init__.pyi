@@ -1,3 +1,4 @@
 from . import biases as biases
+from . import blas as blas
 from . import device as device
 from . import grouping as grouping

@@ -5,7 +5,7 @@ import numpy as np
 from fastrec.kernels.cpu.jit import kernel
 from fastrec.kernels.cpu.rows import clear, update_tile
 from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
-from fastrec.kernels.cpu.simd import load, narrow, store
+from fastrec.kernels.cpu.simd import load, narrow, store, total
 from fastrec.kernels.cpu.threads import claimed, share_of
 from fastrec.kernels.layout import LANES, Array, Optimizer, Parameter
 
@@ -74,3 +74,27 @@ def column_sums(matrix: Array, out: Array) -> None:
         for start in range(0, matrix.shape[1], LANES):
             tile = load(matrix, row, start, narrow(out))
             store(out, 0, start, load(out, 0, start, tile) + tile)
+
+
+@kernel
+def pull(
+    queue: Array,
+    rows: Array,
+    vectors: Array,
+    strength: Array,
+    nearness: Array,
+    mapped: Array,
+    priors: Array,
+    losses: Array,
+) -> None:
+    for task in claimed(queue):
+        for at in share_of(queue, task, len(rows)):
+            row, loss = rows[at], narrow(mapped)
+            for start in range(0, mapped.shape[1], LANES):
+                target = load(mapped, at, start, loss)
+                gap = target - load(vectors, row, start, loss)
+                weighted = gap * load(strength, 0, start, loss)
+                loss += weighted * gap
+                store(priors, row, start, target * load(nearness, row, start, loss))
+                store(mapped, at, start, weighted + weighted)
+            losses[row] = total(loss)

@@ -80,6 +80,9 @@ class Cpu:
     def column_sums(self, matrix: Array, out: Array) -> None:
         dense.column_sums(matrix, out)
 
+    def add(self, left: Array, right: Array, out: Array) -> None:
+        np.add(left, right, out=out)
+
     def subtract(self, left: Array, right: Array, out: Array) -> None:
         np.subtract(left, right, out=out)
 
@@ -100,6 +103,19 @@ class Cpu:
     def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
         operands = matrix, units, float(bound), seed, stream
         self._run(matrix.size * _ELEMENT_WORK, dense.randomize, *operands)
+
+    def pull(
+        self,
+        rows: Array,
+        vectors: Array,
+        strength: Array,
+        nearness: Array,
+        mapped: Array,
+        priors: Array,
+        losses: Array,
+    ) -> None:
+        operands = rows, vectors, strength, nearness, mapped, priors, losses
+        self._run(mapped.size * _ELEMENT_WORK, dense.pull, *operands)
 
     def update(
         self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer

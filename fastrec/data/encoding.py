@@ -1,0 +1,144 @@
+"""Turns columns of categories, lists and numbers into sparse vectors, the same way every time."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastrec.data.cells import is_blank, is_number, read_numbers, read_times
+from fastrec.data.table import Table, as_arrow
+from fastrec.kernels.layout import Array
+
+MOST_CATEGORIES = 10_000  # for one column; the rarest beyond that are ignored
+Entries = tuple[Array, Array, Array]  # rows, columns and values
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column is encoded.
+
+    "categories" has a slot for each of `values`; a cell is split at `separator`, if there is one.
+    "bands" has a slot below, between and above the edges in `values`.
+    "number" has (x - values[0]) / values[1], within ±4, and then a slot for a missing value.
+    """
+
+    name: str
+    kind: str
+    values: Sequence[Any]
+    separator: str = ""
+
+    @property
+    def width(self) -> int:
+        return {"categories": len(self.values), "bands": len(self.values) + 1, "number": 2}[
+            self.kind
+        ]
+
+    def encode(self, table: Table, index: int) -> Entries:
+        if self.kind == "categories":
+            rows, slots = self._slots(_as_text(table.columns[index]))
+            return rows, slots, np.ones(len(rows))
+        numbers = _as_numbers(table, index)
+        missing = np.isnan(numbers)
+        if self.kind == "bands":
+            rows = np.flatnonzero(~missing)
+            return rows, np.searchsorted(self.values, numbers[rows], "right"), np.ones(len(rows))
+        scaled = np.where(missing, 1, np.clip((numbers - self.values[0]) / self.values[1], -4, 4))
+        rows = np.flatnonzero(scaled)
+        return rows, missing[rows].astype(np.int64), scaled[rows]
+
+    def _slots(self, text: Any) -> tuple[Array, Array]:
+        distinct, slot_of = text.unique(), {word: slot for slot, word in enumerate(self.values)}
+        slots = [
+            sorted({slot_of[word] for word in _words(cell, self.separator) if word in slot_of})
+            for cell in distinct.to_pylist()
+        ]
+        lists = pa.array(slots, pa.list_(pa.int32())).take(pc.index_in(text, distinct))
+        return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
+
+
+def _as_text(column: Any) -> Any:
+    """A list becomes its parts joined by `|`, and a missing cell becomes empty."""
+    column = as_arrow(column)
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+    text = column.cast(pa.string()).fill_null("")
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _as_numbers(table: Table, index: int) -> Array:
+    column = as_arrow(table.columns[index])
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return read_times(table, index, None)
+    return read_numbers(table, index, "feature").astype(np.float64)
+
+
+def _words(cell: str, separator: str) -> list[str]:
+    words = (word.strip().casefold() for word in (cell.split(separator) if separator else [cell]))
+    return [word for word in words if word]  # `none` and `NA` may well be categories
+
+
+def _counted_words(cells: dict[str, int], separator: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cell, count in cells.items():
+        for word in _words(cell, separator):
+            counts[word] += count
+    return counts
+
+
+def _counted_cells(column: Any) -> dict[str, int]:
+    counted = _as_text(column).value_counts()
+    pairs = zip(
+        counted.field("values").to_pylist(), counted.field("counts").to_pylist(), strict=True
+    )
+    return {cell: count for cell, count in pairs if cell.strip()}
+
+
+def commonest(name: str, column: Any, most: int, separator: str = "") -> Column:
+    """Categories for the `most` frequent words of a column."""
+    counts = _counted_words(_counted_cells(column), separator)
+    kept = sorted(counts, key=lambda word: (-counts[word], word))[:most]
+    return Column(name, "categories", sorted(kept), separator)
+
+
+def fit_column(table: Table, index: int, name: str) -> Column | None:
+    """An encoding that suits the column's content, or None if it tells no rows apart or all."""
+    column = as_arrow(table.columns[index])
+    cells = _counted_cells(column)
+    declared = str(getattr(table.columns[index], "dtype", "")) == "category"
+    is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    filled = [cell.strip() for cell in cells if not is_blank(cell.strip())]
+    if not filled:
+        return None
+    if is_date or (not declared and all(map(is_number, filled))):
+        return _fit_number(name, _as_numbers(table, index))
+    # A comma or a semicolon separates only if there are no more parts than whole cells.
+    if any("|" in cell for cell in cells):
+        separator = "|"
+    else:
+        marks = [mark for mark in ",;" if any(mark in cell for cell in cells)]
+        separator = min([*marks, ""], key=lambda mark: len(_counted_words(cells, mark)))
+    counts = _counted_words(cells, separator)
+    if sum(count for count in counts.values() if count > 1) <= 0.1 * counts.total():
+        return None
+    return commonest(name, column, MOST_CATEGORIES, separator)
+
+
+def _fit_number(name: str, numbers: Array) -> Column | None:
+    present = numbers[~np.isnan(numbers)]
+    if len(present) > 2 and len(np.unique(present)) == len(present) and not np.any(present % 1):
+        counts_rows = np.ptp(present) == len(present) - 1
+        if counts_rows or re.search(r"(?:^|[\W_])(?i:id)$|I[dD]$", name):
+            return None
+    if np.ptp(present) == 0 and len(present) == len(numbers):
+        return None
+    if np.count_nonzero(present) * 2 <= len(present):  # mostly zeros: keep them zeros
+        size = np.abs(present).sum() / max(np.count_nonzero(present), 1)
+        return Column(name, "number", [0.0, float(size) or 1.0])
+    # The median and quantiles, so that one wild value does not flatten the others.
+    low, centre, high = np.quantile(present, [0.1, 0.5, 0.9])
+    return Column(name, "number", [float(centre), float((high - low) / 2 or np.ptp(present) or 1)])

@@ -1,0 +1,43 @@
+"""An experiment's results as Markdown tables and plots."""
+
+from pathlib import Path
+
+import numpy as np
+
+Table = dict[str, dict[str, list[float]]]  # each run's RMSE, by row and column
+
+
+def _spread(values: list[float]) -> float:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
+def _cell(values: list[float]) -> str:
+    if not np.isfinite(values).all():
+        return "diverged"
+    return f"{np.mean(values):.4f}" + (f" +/- {_spread(values):.4f}" if len(values) > 1 else "")
+
+
+def markdown(name: str, table: Table) -> str:
+    lines = [[name, *next(iter(table.values()))]]
+    lines += [[row, *map(_cell, cells.values())] for row, cells in table.items()]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def plot(name: str, table: Table, path: Path) -> None:
+    """Mean RMSE against the columns, which are numbers."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.3), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel=name, ylabel="test RMSE, mean of the runs")
+    for (row, cells), marker in zip(table.items(), "osD^vP", strict=False):
+        axes.plot(
+            list(map(float, cells)), list(map(np.mean, cells.values())), marker=marker, label=row
+        )
+    axes.set_xticks(list(map(float, cells)), list(cells))
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=100)

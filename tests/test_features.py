@@ -1,0 +1,100 @@
+"""Reading and encoding side information."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import fastrec
+from fastrec.data import features as features_module
+
+FILE = (
+    "Item ID,title,genres,shelf,year,sale\n"
+    "007,Up,Action|Comedy,a,1990,0\n"
+    "7,Heat,comedy,A,2000,0\n"
+    "x,Jaws,,none,,0\n"
+    "y,Alien,Drama | Action,none,2010,30\n"
+)
+#          action comedy drama  a none  year missing  sale missing
+WANTED = [
+    [1, 1, 0, 1, 0, -1.25, 0, 0, 0],
+    [0, 1, 0, 1, 0, 0, 0, 0, 0],
+    [0, 0, 0, 0, 1, 0, 1, 0, 0],
+    [1, 0, 1, 0, 1, 1.25, 0, 1, 0],
+]
+IDS = ["007", "7", "x", "y"]
+
+
+def encoded(features, ids):
+    return features.for_ids(np.array(ids, object)).to_scipy().toarray().tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FILE,
+        "Catalogue\n\n" + FILE.replace(",", ";").replace("\n", "\r\n"),
+        FILE.replace("Item ID", "code"),
+        FILE.replace("Action|Comedy", '"Action, Comedy"').replace(
+            "Drama | Action", '"Drama,Action"'
+        ),
+    ],
+)
+def test_a_file_becomes_multi_hot_and_scaled_vectors(text, tmp_path):
+    (tmp_path / "items.csv").write_bytes(text.encode())
+    with pytest.warns(fastrec.FastrecWarning, match="left out 'title'"):
+        features = fastrec.as_features(tmp_path / "items.csv", "item")
+    assert encoded(features, [*IDS, "absent"]) == [*WANTED, [0] * 9]
+
+
+def test_a_frame_encodes_like_the_file():
+    columns = {
+        "genres": [["Action", "Comedy"], ["comedy"], None, ["Drama", "Action"]],
+        "shelf": pd.Categorical(["a", "A", "none", "none"]),
+        "year": [1990, 2000, None, 2010],
+        "sale": [0, 0, 0, 30],
+    }
+    for frame in (pd.DataFrame(columns, IDS), pd.DataFrame(columns | {"movieId": IDS})):
+        assert encoded(fastrec.as_features(frame, "item"), IDS) == WANTED
+
+
+def test_row_numbers_other_ids_and_constants_are_left_out():
+    columns = {"row": [1, 2, 3], "imdbId": [90, 7, 55], "same": [4, 4, 4], "price": [90, 7, 55]}
+    with pytest.warns(fastrec.FastrecWarning, match="left out 'row', 'imdbId', 'same', as"):
+        features = fastrec.as_features(pd.DataFrame(columns), "item")
+    assert [column.name for column in features.columns] == ["price"]
+
+
+def test_later_rows_use_the_fitted_encoding():
+    fitted = fastrec.as_features(pd.DataFrame({"kind": list("aab"), "size": [1, 3, 3.5]}), "user")
+    later = pd.DataFrame({"SIZE": [1e9], "extra": [1], "kind": ["unseen"]}, ["new"])
+    assert encoded(fastrec.as_features(later, "user", fitted), ["new"]) == [[0, 0, 4, 0]]
+    with pytest.raises(fastrec.DataError, match="lacks the column 'size'"):
+        fastrec.as_features(later[["kind"]], "user", fitted)
+    with pytest.raises(fastrec.DataError, match="the feature 'big' is not a number"):
+        fastrec.as_features(later.assign(SIZE="big"), "user", fitted)
+
+
+def test_a_matrix_is_scaled_by_column_and_not_changed():
+    matrix = np.array([[100, 0, np.nan], [300, 0, 1]])
+    for data in (matrix, scipy.sparse.coo_array(matrix)):
+        assert encoded(fastrec.as_features(data, "user"), [0, 1]) == [[0.5, 0, 0], [1.5, 0, 1]]
+    assert np.isnan(matrix[0, 2])
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pd.DataFrame({"kind": list("aab")}, list("xyx")), "row 2 .*'x' has a second row"),
+        (pd.DataFrame({"name": list("abc")}), "no column whose values"),
+        (pd.DataFrame({"size": [1, np.inf]}), "infinite"),
+        (np.array([[np.inf]]), "infinite"),
+        (np.ones((2, 11)), "11 features are past the limit of 10"),
+        ({"a": 1}, "must be a file, a DataFrame or a matrix"),
+        ("absent.csv", "No such file"),
+    ],
+)
+def test_bad_features_get_a_message_that_names_the_cause(data, cause, monkeypatch):
+    monkeypatch.setattr(features_module, "MOST_FEATURES", 10)
+    with pytest.raises(fastrec.DataError, match=cause):
+        fastrec.as_features(data, "user")
