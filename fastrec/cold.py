@@ -25,8 +25,8 @@ class ColdStart:
     intercept: Array
 
     @classmethod
-    def of(cls, features: Csr, vectors: Array, counts: Array) -> Self:
-        """Rows with more ratings weigh more: they are better known, and hold more ratings."""
+    def of(cls, features: Csr, vectors: Array, counts: Array, fallback: Array) -> Self:
+        """Rows with more ratings weigh more. Average features get the `fallback` row."""
         matrix = features.to_scipy()
         weights = np.sqrt(counts)
         weights /= weights.mean()
@@ -41,9 +41,7 @@ class ColdStart:
             return result
 
         slopes = _solve(product, moments, gram.diagonal()[:, None] + _PRIOR_ROWS)
-        shares = counts / counts.sum()
-        offset = np.einsum("i,ij", matrix.T @ shares, slopes)
-        return cls(slopes, np.einsum("i,ij", shares, vectors) - offset)
+        return cls(slopes, fallback - np.einsum("i,ij", mean, slopes))
 
     def vectors(self, features: Csr) -> Array:
         vectors: Array = features.to_scipy() @ self.slopes + self.intercept

@@ -86,12 +86,14 @@ class Predictor:
         if features:
             cold = distinct < UNKNOWN
             wanted = features.rows_or_empty(-2 - distinct[cold])
-            vectors[cold] = self._cold_start(side, matrix[:-1]).vectors(wanted)
+            vectors[cold] = self._cold_start(side, matrix).vectors(wanted)
         return pad(vectors, np.float32), places
 
-    def _cold_start(self, side: int, vectors: Array) -> ColdStart:
+    def _cold_start(self, side: int, matrix: Array) -> ColdStart:
         if side not in self._cold_starts:
             features = self.known.feature_rows(side)
             assert features
-            self._cold_starts[side] = ColdStart.of(features, vectors, self.known.counts(side))
+            self._cold_starts[side] = ColdStart.of(
+                features, matrix[:-1], self.known.counts(side), matrix[-1]
+            )
         return self._cold_starts[side]

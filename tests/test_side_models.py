@@ -183,11 +183,11 @@ def test_cold_start_is_a_weighted_ridge_regression():
     rng = np.random.default_rng(0)
     x, vectors, counts = rng.random((50, 4)), rng.normal(size=(50, 3)), rng.integers(1, 99, 50)
     matrix = Csr(np.arange(51) * 4, np.tile(np.arange(4, dtype=np.int32), 50), x.ravel(), 4)
-    fitted = ColdStart.of(matrix, vectors, counts)
+    fitted = ColdStart.of(matrix, vectors, counts, np.ones(3))
     weights = np.sqrt(counts) / np.sqrt(counts).mean()
     centred = x - np.average(x, 0, weights)
     wanted = np.linalg.solve(
         centred.T * weights @ centred + 25 * np.eye(4), centred.T * weights @ vectors
     )
     np.testing.assert_allclose(fitted.slopes, wanted, atol=1e-9)
-    np.testing.assert_allclose(counts @ fitted.vectors(matrix), counts @ vectors)
+    np.testing.assert_allclose(np.average(fitted.vectors(matrix), 0, weights), 1)

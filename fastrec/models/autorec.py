@@ -108,7 +108,7 @@ class AutoRec(GradientModel):
         # The short distance travelled regularises, so a longer fit takes smaller steps.
         brevity = usual_steps / (epochs * batches)
         rate = 0.0033 * (500 / sizes[0]) ** 0.4 * min(brevity, math.sqrt(brevity))
-        reg = (1.8 if self.residual else 4.5) * (4 if deep else 1) * per_column**0.75
+        reg = ((7.2 if deep else 1.8) if self.residual else (9 if deep else 3)) * per_column**0.75
         if self.activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
         if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch

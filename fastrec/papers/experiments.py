@@ -25,7 +25,7 @@ def autorec() -> Iterator[Cell]:
         "U-AutoRec": Entry("u-autorec", {"hidden": 500}),
         "I-AutoRec 500-250-500": Entry("i-autorec", {"hidden": (500, 250, 500)}),
     }.items():
-        as_published = entry.changed(residual=False)
+        as_published = entry.changed(residual=False, noise=0)
         yield Cell(
             "models", row, "the paper's model", 0.9, partial(Run.default_rmse, entry=as_published)
         )
