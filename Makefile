@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/installed
 	$(BIN)/python cli.py fit --model i-autorec
@@ -16,6 +16,15 @@ test: .venv/installed-dev
 # Some machines set these two for old BLAS builds; they would slow the peers down.
 bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.report
+
+# Needs an NVIDIA GPU, and a Python with the dev and cuda extras and a CUDA build of PyTorch.
+GPU_TESTS := $(addprefix tests/test_,kernels.py cuda.py gradients.py contract.py side_models.py)
+gpu: export FASTREC_TEST_DATA = $(DATA)
+gpu:
+	$(PYTHON) -m pytest -q --gpu $(GPU_TESTS)
+	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
+		$(PYTHON) -m pytest -q --gpu tests/test_kernels.py -k cuda || exit 1; done
+	$(PYTHON) -m bench.report bench/test_gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

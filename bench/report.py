@@ -50,17 +50,25 @@ def table_of(results):
 
 
 def main():
-    report = run(sys.argv[1:] or ["bench"])
+    report = run(sys.argv[1:] or ["bench", "--ignore=bench/test_gpu.py"])
     tables = defaultdict(list)
     for benchmark in report["benchmarks"]:
         result = {"seconds": benchmark["stats"]["median"]} | benchmark["extra_info"]
         tables[result["table"]].append(result)
     if curves := tables.pop("curves", None):
         draw_curves(curves, PAGE.with_name("rmse-seconds.png"))
-    cpu = report["machine_info"]["cpu"]
-    vectors = "AVX-512" if "avx512f" in cpu.get("flags", []) else cpu["arch"]
     blocks = {name: table_of(results) for name, results in tables.items()}
-    blocks["machine"] = f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
+    if any(name.startswith("gpu") for name in tables):
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        blocks["card"] = (
+            f"Measured on an {subprocess.check_output(query, text=True).splitlines()[0]}."
+        )
+    else:
+        cpu = report["machine_info"]["cpu"]
+        vectors = "AVX-512" if "avx512f" in cpu.get("flags", []) else cpu["arch"]
+        blocks["machine"] = (
+            f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
+        )
     page = PAGE.read_text(encoding="utf-8")
     for name, block in blocks.items():
         page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)

@@ -3,7 +3,7 @@
 import pytest
 
 import fastrec
-from bench.data import THREADS, ratings, rmse
+from bench.data import THREADS, ratings
 
 SETS = pytest.mark.parametrize("data", ["ml-100k", "ml-1m"])
 
@@ -24,19 +24,9 @@ def test_pytorch(measure, data, precision):
     pytest.importorskip("torch").set_num_threads(THREADS)
     from bench.peers import torch_semi_ae_mf
 
-    train, test = ratings(data).split(0.1, 0)
-    model = fastrec.SemiAEMF().fit(train)
-    features = [model.fitted.known.feature_rows(side).to_scipy().toarray() for side in (0, 1)]
-
-    def fit():
-        triples, epochs = (
-            (train.user_codes, train.item_codes, train.values),
-            model.settings_["epochs"],
-        )
-        return torch_semi_ae_mf.fit(*triples, features, model, epochs, precision == "bfloat16")
-
-    rounds = 3 if data == "ml-100k" else 1
-    predict = measure("side", f"semi-ae-mf, {data}", f"PyTorch {precision}", fit, rounds, 0)
-    users = train.users.lookup(test.users.labels)[test.user_codes]
-    items = train.items.lookup(test.items.labels)[test.item_codes]
-    measure.notes["rmse"] = rmse(predict(users, items), (users, items, test.values))
+    fit, score = torch_semi_ae_mf.prepare(*ratings(data).split(0.1, 0), precision == "bfloat16")
+    cell, rounds = (
+        ("side", f"semi-ae-mf, {data}", f"PyTorch {precision}"),
+        3 if data == "ml-100k" else 1,
+    )
+    measure.notes["rmse"] = score(measure(*cell, fit, rounds, 0))

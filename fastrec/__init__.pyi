@@ -7,6 +7,7 @@ from .data.readers import load_dataset as load_dataset
 from .data.readers import read_ratings as read_ratings
 from .data.synthetic import synthetic_ratings as synthetic_ratings
 from .errors import DataError as DataError
+from .errors import DeviceError as DeviceError
 from .errors import DivergenceError as DivergenceError
 from .errors import FastrecError as FastrecError
 from .errors import FastrecWarning as FastrecWarning

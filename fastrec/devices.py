@@ -7,8 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastrec.kernels import cpu
+from fastrec.kernels.cuda.device import Cuda
 from fastrec.kernels.device import Device
+from fastrec.settings import one_of
 
+DEVICES = one_of("cpu", "cuda")
 _WORTH_A_THREAD = 200_000
 
 
@@ -19,7 +22,8 @@ def usable_cores() -> int:
 
 
 def open_device(name: str, threads: int | None) -> Device:
-    return {"cpu": cpu.device.Cpu}[name](int(threads or usable_cores()))
+    DEVICES.check("device", name)
+    return Cuda() if name == "cuda" else cpu.device.Cpu(int(threads or usable_cores()))
 
 
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:

@@ -28,6 +28,10 @@ class DivergenceError(FastrecError, ArithmeticError):
     """Training made the loss grow out of bounds."""
 
 
+class DeviceError(FastrecError):
+    """The device that was asked for cannot be used."""
+
+
 class ModelFileError(FastrecError):
     """A model file cannot be read or written."""
 

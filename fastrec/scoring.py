@@ -1,6 +1,6 @@
 """The form that every fitted model scores in: one dot product for each user and item."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,7 @@ class Scorer:
     users: Array
     items: Array
     link: Link
+    _resident: dict[type, tuple[Array, Array]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
@@ -56,7 +57,9 @@ class Scorer:
         return type(self)(self.items, self.users, self.link)
 
     def score(self, device: Device, user_codes: Array, item_codes: Array) -> Array:
-        users, items = device.put(self.users), device.put(self.items)
+        if type(device) not in self._resident:
+            self._resident[type(device)] = device.put(self.users), device.put(self.items)
+        users, items = self._resident[type(device)]
         scores = device.zeros(user_codes.shape, np.float32)
         for start in range(0, len(scores), _CHUNK):
             part = slice(start, start + _CHUNK)

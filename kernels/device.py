@@ -1,6 +1,6 @@
 """The operations that a device provides, against which every model is written once."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
@@ -8,17 +8,20 @@ from fastrec.kernels.layout import (
     Activation,
     Array,
     Factors,
-    Grid,
     Link,
     Optimizer,
     Parameter,
     Pattern,
+    Replay,
+    SparseRows,
     Targets,
 )
 
 
 class Device(Protocol):
     """Operands are the device's own arrays. Dense ones are C-ordered with padded rows.
+
+    Beyond these operations, a model may only slice an array and assign to a slice.
 
     Results go into arrays that the caller owns, and depend on the operands alone.
     S stands for the sparse matrix made of `pattern` and `values`.
@@ -31,6 +34,12 @@ class Device(Protocol):
         """A device array on the host. The two may share memory."""
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+
+    def replayer(self) -> Replay:
+        """Runs steps, and makes it cheap to repeat the step with a given number.
+
+        A step may only call operations, and always on the same operands.
+        """
 
     def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
         """out = S @ dense"""
@@ -118,12 +127,15 @@ class Device(Protocol):
     ) -> None:
         """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
 
-    def grid(self, pattern: Pattern, values: Array, column_counts: Array) -> Grid:
-        """Host ratings on the device, in blocks that depend on the data alone."""
+    def arrange(self, ratings: SparseRows, column_counts: Array) -> Any:
+        """Host ratings in the device's own order for `step_ratings`, which the data decides.
+
+        The result has `parts`, the length that `losses` must have.
+        """
 
     def step_ratings(
         self,
-        grid: Grid,
+        ratings: Any,
         users: Factors,
         items: Factors,
         priors: tuple[Array, Array] | None,
@@ -132,10 +144,10 @@ class Device(Protocol):
         seed: int,
         losses: Array,
     ) -> None:
-        """For each rating r in turn, step p and q by the gradient of (link(p @ q) - r)² plus L2.
+        """Step p and q once for each rating r, by the gradient of (link(p @ q) - r)² plus L2.
 
         The L2 terms pull towards `priors`, which have a row for each vector or one for all, or
-        else towards zero. `losses` gets each block's squared error.
+        else towards zero. `losses` gets the squared error, in parts.
         """
 
     def advance(self, optimizer: Optimizer) -> None:

@@ -1,13 +1,15 @@
 """How operands are laid out in memory, on every device."""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+Replay = Callable[[int, Callable[[], None]], None]
 
 LANES = 16  # dense rows are padded with zeros to a multiple of this
 _CACHE_LINE = 64
@@ -47,6 +49,22 @@ class Pattern(NamedTuple):
     indices: Array  # int32 (entries,)
 
 
+class SparseRows(Protocol):
+    """A CSR matrix on the host."""
+
+    @property
+    def pattern(self) -> Pattern: ...
+
+    @property
+    def values(self) -> Array: ...
+
+    def entry_rows(self) -> Array: ...
+
+    def grouped(
+        self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]
+    ) -> "SparseRows": ...
+
+
 class Targets(NamedTuple):
     """Sparse ratings to reproduce, and the fixed part of each one's score."""
 
@@ -81,6 +99,7 @@ class Grid(NamedTuple):
     users: Array
     items: Array
     values: Array
+    parts: int  # size²
 
 
 class Optimizer(NamedTuple):
@@ -109,3 +128,9 @@ def pad(matrix: Array, dtype: DTypeLike, width: int | None = None) -> Array:
     result = aligned_zeros((rows, padded(width or columns)), dtype)
     result[:, :columns] = matrix
     return result
+
+
+def balanced_ranges(counts: Array, size: int) -> Array:
+    """Each id's range, of `size` with equal shares of the ratings, to suit long-tailed data."""
+    ranges: Array = np.minimum((np.cumsum(counts) - counts) * size // counts.sum(), size - 1)
+    return ranges.astype(np.int32)

@@ -1,13 +1,45 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import fastrec
+from fastrec.devices import open_device
+from fastrec.models import base
+from tests.emulation import cupy as emulation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Run every model and kernel on a real GPU.")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def every_model_on_the_gpu(request):
+    """With --gpu. The tests of the CUDA path choose their devices themselves."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("gpu") and request.path.name != "test_cuda.py":
+            patch.setattr(base, "open_device", lambda _, threads: open_device("cuda", threads))
+        yield
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    if sys.platform != "linux" or not shutil.which("c++"):
+        pytest.skip("emulating CUDA needs Linux and a C++ compiler")
+    monkeypatch.setitem(sys.modules, "cupy", emulation)
+
+
+@pytest.fixture
+def gpu(request):
+    """The device "cuda" works: for real with --gpu, and otherwise by emulation."""
+    if not request.config.getoption("gpu"):
+        request.getfixturevalue("emulated")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """A slow and obvious NumPy twin of each kernel."""
 
+import itertools
+
 import numpy as np
 
 from fastrec.kernels.layout import Activation, Rule
@@ -73,33 +75,40 @@ def bias_sweep(pattern, values, penalty, column_biases):
     return row_biases, np.bincount(pattern.indices, left, len(column_biases)), np.sum(left**2)
 
 
-def block_order(grid, seed, step):
-    """The ratings' positions: round by round, and within a block in four parts that take turns."""
+def block_order(grid, draw):
+    """The CPU's: round by round, and within a block in four parts that take turns."""
     size = len(grid.starts)
-    shift = int(uniform(seed, step, 0) * size)
+    for turn, row in np.ndindex(size, size):
+        column = row ^ turn ^ int(draw * size)
+        block = range(*grid.starts[row, column : column + 2])
+        stride = len(block) // 4 + 1
+        for at in (at for first in range(stride) for at in block[first::stride]):
+            yield [(grid.users[at], grid.items[at], grid.values[at])]
+
+
+def turn_order(matrix, size, draw):
+    """The GPU's: a whole round of the grid at once."""
+    ids = matrix.entry_rows(), matrix.indices
+    users, items = (np.searchsorted(np.sort(side), side) * size // len(side) for side in ids)
     for turn in range(size):
-        for row in range(size):
-            column = row ^ turn ^ shift
-            block = range(*grid.starts[row, column : column + 2])
-            stride = len(block) // 4 + 1
-            for first in range(stride):
-                yield from block[first::stride]
+        wanted = users ^ items == turn ^ int(draw * size)
+        yield list(zip(ids[0][wanted], ids[1][wanted], matrix.values[wanted], strict=True))
 
 
-def step_ratings(grid, sides, priors, link, rule, rate, seed, number):
-    """Changes the parameters of `sides` in place, and returns the squared error."""
+def step_ratings(groups, sides, priors, link, rule, rate):
+    """Through a group of ratings, each side steps against the other as it was before the group."""
     loss = 0.0
-    for entry in block_order(grid, seed, number):
-        rows = grid.users[entry], grid.items[entry]
-        vectors = [side.parameter.value[row].copy() for side, row in zip(sides, rows, strict=True)]
-        prediction, slope = linked(link, vectors[0] @ vectors[1])
-        error = prediction - grid.values[entry]
-        loss += error**2
-        for own, (side, row) in enumerate(zip(sides, rows, strict=True)):
+    for group in groups:
+        before = [side.parameter.value.copy() for side in sides]
+        for own, (*rows, rating) in itertools.product((0, 1), group):
+            side, row, other = sides[own], rows[own], before[1 - own][rows[1 - own]]
+            prediction, slope = linked(link, side.parameter.value[row] @ other)
+            error = prediction - rating
+            loss += error**2 * (own == 0)
             value, mean, variance, penalty, pace = side.parameter
             prior = 0 if priors is None else priors[own][row % len(priors[own])]
-            gradient = 2 * error * slope * vectors[1 - own]
-            gradient += (penalty[0] * side.shares[row] + side.each) * (vectors[own] - prior)
+            gradient = 2 * error * slope * other
+            gradient += (penalty[0] * side.shares[row] + side.each) * (value[row] - prior)
             if rule == Rule.SGD:
                 value[row] -= rate * pace[0] * gradient
             else:  # at an infinite step number, Adam has no bias corrections

@@ -132,7 +132,7 @@ def test_info_and_models(run, split):
         ("fit --model nope", 1, "i-autorec, u-autorec"),
         ("fit --model i-autorec --hidden many", 2, "500,250,500"),
         ("fit --model i-autorec --hidden 0", 1, "hidden must be"),
-        ("fit --model i-autorec --device cuda", 1, "device must be cpu"),
+        ("fit --model i-autorec --device tpu", 1, "device must be cpu or cuda"),
         ("fit --model i-autorec --test 10", 1, "--test must be a fraction"),
         ("fit --model i-autorec --data absent.csv", 1, "no file 'absent.csv'"),
         ("fit --model i-autorec --data train.csv --out ./train.csv", 2, "also an input"),

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.kernels.cpu import biases, device, rows
+from fastrec.kernels.cpu import biases, rows
+from fastrec.kernels.cpu import device as cpu
+from fastrec.kernels.cuda import device as cuda
 from fastrec.kernels.layout import Activation, Factors, Link, Pattern, Rule, Targets, pad
 from fastrec.weights import Weights, decay
 from tests import naive
@@ -24,10 +26,44 @@ def dtype(request):
     return request.param
 
 
-@pytest.fixture
-def cpu(monkeypatch):
-    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 64)  # so that small operands are shared out too
-    return device.Cpu(3)
+class FromHost:
+    """Lets a device's operations take NumPy arrays, by copying them there and back."""
+
+    def __init__(self, device):
+        self.device = device
+
+    put = get = staticmethod(lambda array: array)
+    zeros = staticmethod(np.zeros)
+
+    def __getattr__(self, name):
+        copies = []
+
+        def moved(operand):
+            if isinstance(operand, tuple):
+                return getattr(operand, "_make", tuple)(map(moved, operand))
+            if not isinstance(operand, np.ndarray):
+                return operand
+            flipped = not operand.flags.c_contiguous
+            copies.append(
+                (operand, self.device.put(operand.T).T if flipped else self.device.put(operand))
+            )
+            return copies[-1][1]
+
+        def call(*operands):
+            getattr(self.device, name)(*moved(operands))
+            for operand, copied in copies:
+                operand[...] = self.device.get(copied)
+
+        return call
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+        return FromHost(cuda.Cuda())
+    monkeypatch.setattr(cpu, "_LEAST_TASK_WORK", 64)  # so that small operands are shared out too
+    return cpu.Cpu(3)
 
 
 @pytest.fixture
@@ -52,20 +88,20 @@ def pattern():
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_spmm(cpu, draw, close, pattern, width):
+def test_spmm(device, draw, close, pattern, width):
     values, dense, out = draw(len(pattern.indices)), draw(50, width), draw(30, width)
-    cpu.spmm(pattern, values, dense, out)
+    device.spmm(pattern, values, dense, out)
     close(out, naive.dense(pattern, values, 50) @ dense)
 
 
 @pytest.mark.parametrize("kind", Activation)
 @pytest.mark.parametrize("width", WIDTHS)
-def test_reconstruct(cpu, draw, close, pattern, width, kind):
+def test_reconstruct(device, draw, close, pattern, width, kind):
     entries = len(pattern.indices)
     targets = Targets(draw(entries), draw(30), draw(50), Link(kind.value, -0.5, 1.5, 0.2, 0.7))
     codes, weights = draw(30, width), draw(50, width)
     results = draw(entries), draw(30, width), np.ones(30)
-    cpu.reconstruct(pattern, targets, codes, weights, *results)
+    device.reconstruct(pattern, targets, codes, weights, *results)
     for got, wanted in zip(
         results, naive.reconstruct(pattern, targets, codes, weights), strict=True
     ):
@@ -73,18 +109,18 @@ def test_reconstruct(cpu, draw, close, pattern, width, kind):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-def test_score_pairs(cpu, draw, close, pattern, width):
+def test_score_pairs(device, draw, close, pattern, width):
     left, right, out = draw(30, width), draw(50, width), draw(len(pattern.indices))
     pairs, link = naive.entry_rows(pattern).astype(np.int32), Link(1, -2.0, 4.0, 0.1, 0.9)
-    cpu.score_pairs(link, left, pairs, right, pattern.indices, out)
+    device.score_pairs(link, left, pairs, right, pattern.indices, out)
     close(out, naive.linked(link, (left @ right.T)[pairs, pattern.indices])[0])
 
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("rule", Rule)
 @pytest.mark.parametrize("width", [16, 144])
-def test_updates(cpu, draw, close, dtype, pattern, width, rule, fused):
-    weights = Weights(cpu, dtype, rule, 0)
+def test_updates(device, draw, close, dtype, pattern, width, rule, fused):
+    weights = Weights(device, dtype, rule, 0)
     penalty, pace = abs(draw(width)), abs(draw(width))
     parameter = weights.add(40, width, penalty, pace)
     weights.plan(decay(0.1, steps=2))
@@ -94,12 +130,14 @@ def test_updates(cpu, draw, close, dtype, pattern, width, rule, fused):
     for number, rate in ((1, 0.1), (2, 0.05)):
         if fused:
             values, dense, shares = draw(len(pattern.indices)), draw(50, width), abs(draw(30))
-            cpu.spmm_update(pattern, values, dense, touched, shares, parameter, weights.optimizer)
+            device.spmm_update(
+                pattern, values, dense, touched, shares, parameter, weights.optimizer
+            )
             gradient, shares = naive.dense(pattern, values, 50) @ dense, shares[:, None]
         else:
             gradient, shares = draw(40, width), 0.25
-            cpu.update(gradient, shares, parameter, weights.optimizer)
-        cpu.advance(weights.optimizer)
+            device.update(gradient, shares, parameter, weights.optimizer)
+        device.advance(weights.optimizer)
         gradient = gradient + shares * penalty * state[0, touched]
         state[:, touched] = naive.step(rule, *state[:, touched], gradient, rate * pace, number)
     for got, wanted in zip(parameter[:3], state, strict=True):
@@ -107,54 +145,54 @@ def test_updates(cpu, draw, close, dtype, pattern, width, rule, fused):
 
 
 @pytest.mark.parametrize("kind", Activation)
-def test_activate_and_back(cpu, draw, close, kind):
+def test_activate_and_back(device, draw, close, kind):
     function, slope = naive.FUNCTIONS[kind]
     layer, bias, gradient = 20 * draw(9, 32), draw(1, 32), draw(9, 32)
     inner, incoming = (layer + bias).astype(float)[:, :20], gradient.copy()
-    cpu.activate(kind, layer, bias, 20)
-    cpu.activate_backward(kind, layer, gradient, 20)
+    device.activate(kind, layer, bias, 20)
+    device.activate_backward(kind, layer, gradient, 20)
     close(layer, pad(np.column_stack([function(inner), np.ones(9)]), float))
     close(gradient, pad(incoming[:, :20] * slope(inner), float))
 
 
 @pytest.mark.parametrize("kind", [Activation.SIGMOID, Activation.TANH])
-def test_bounded_activations_saturate_and_keep_nan(cpu, close, dtype, kind):
+def test_bounded_activations_saturate_and_keep_nan(device, close, dtype, kind):
     inputs = np.array([[1e30, -1e30, np.inf, -np.inf, 90, -90, np.nan]])
     layer = pad(inputs, dtype)
-    cpu.activate(kind, layer, np.zeros_like(layer), 7)
+    device.activate(kind, layer, np.zeros_like(layer), 7)
     close(layer[:, :7], naive.FUNCTIONS[kind][0](inputs))
 
 
-def test_matmul_and_column_sums(cpu, draw, close):
+def test_matmul_and_column_sums(device, draw, close):
     left, right, out, sums = draw(32, 300), draw(48, 32), draw(300, 48), draw(1, 48)
-    cpu.matmul(left.T, right.T, out)
-    cpu.column_sums(out, sums)
+    device.matmul(left.T, right.T, out)
+    device.column_sums(out, sums)
     close(out, left.T @ right.T)
     close(sums[0], out.sum(axis=0, dtype=float))
 
 
-def test_take(cpu, draw):
+def test_take(device, draw):
     values, out, order = draw(20), draw(20), np.arange(20, dtype=np.int32) * 7 % 20
-    cpu.take(values, order, out)
+    device.take(values, order, out)
     np.testing.assert_array_equal(out, values[order])
 
 
-def test_mask_rescales_what_it_keeps(cpu, draw, close):
+def test_mask_rescales_what_it_keeps(device, draw, close):
     values, out = draw(5000), draw(5000)
-    cpu.mask(values, 0.25, 7, np.array([3]), out)
+    device.mask(values, 0.25, 7, np.array([3]), out)
     kept = np.array([naive.uniform(7, 3, entry) >= 0.25 for entry in range(5000)])
     close(out, kept * values / 0.75)
     assert kept.mean() == pytest.approx(0.75, abs=0.02)
 
 
-def test_randomize(cpu, close, dtype):
-    matrix = cpu.zeros((7, 16), dtype)
-    cpu.randomize(matrix, 5, 0.5, 2**63 - 1, -2)
+def test_randomize(device, close, dtype):
+    matrix = device.zeros((7, 16), dtype)
+    device.randomize(matrix, 5, 0.5, 2**63 - 1, -2)
     draws = np.reshape([naive.uniform(2**63 - 1, -2, at) for at in range(35)], (7, 5))
     close(matrix, pad(draws - 0.5, float))
 
 
-def test_pull(cpu, draw, close):
+def test_pull(device, draw, close):
     rows, vectors, nearness, mapped = (
         np.array([4, 1], np.int32),
         draw(6, 32),
@@ -163,41 +201,46 @@ def test_pull(cpu, draw, close):
     )
     strength, priors, losses = draw(1, 32), 0 * vectors, np.zeros(6)
     wanted = naive.pull(rows, vectors, strength, nearness, mapped)
-    cpu.pull(rows, vectors, strength, nearness, mapped, priors, losses)
+    device.pull(rows, vectors, strength, nearness, mapped, priors, losses)
     for got, want in zip((mapped, priors, losses), wanted, strict=True):
         close(got, want)
 
 
-def test_add_and_subtract(cpu, draw):
+def test_add_and_subtract(device, draw):
     left, right, out = draw(3, 16), draw(3, 16), draw(3, 16)
-    cpu.add(left, right, out)
+    device.add(left, right, out)
     np.testing.assert_array_equal(out, left + right)
-    cpu.subtract(left, right, out)
+    device.subtract(left, right, out)
     np.testing.assert_array_equal(out, left - right)
 
 
 @pytest.mark.parametrize("curved", [False, True])
 @pytest.mark.parametrize("rule", [Rule.SGD, Rule.ADAM])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_step_ratings(draw, dtype, pattern, monkeypatch, threads, rule, curved):
-    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 64)
-    monkeypatch.setattr(device, "_MOST_CALL_WORK", 4000 if threads > 1 else 10**9)
-    monkeypatch.setattr(device, "_BLOCK_RATINGS", 1.5)
-    cpu = device.Cpu(threads)
-    grid = cpu.grid(pattern, draw(len(pattern.indices)), np.bincount(pattern.indices))
-    weights, sides = Weights(cpu, dtype, rule, 0), []
+@pytest.mark.parametrize("call_work", [4000, 10**9])
+def test_step_ratings(device, draw, dtype, pattern, monkeypatch, call_work, rule, curved):
+    monkeypatch.setattr(cpu, "_MOST_CALL_WORK", call_work)
+    monkeypatch.setattr(cpu, "_BLOCK_RATINGS", 1.5)
+    monkeypatch.setattr(cuda, "_TURNS", turns := 2 if call_work > 4000 else 32)
+    matrix = Csr(*pattern, draw(len(pattern.indices)), 50)
+    ratings = getattr(device, "device", device).arrange(matrix, matrix.column_counts())
+    weights, sides = Weights(device, dtype, rule, 0), []
     for count in (30, 50):
         parameter = weights.add(count, 48, np.r_[3, 0, [0.5] * 46], np.r_[0.3, 0, [1] * 46])
         parameter.value[:] = draw(count, 48)
         sides.append(Factors(parameter, abs(draw(count)), dtype(0.1)))
     weights.plan(np.array([0.02, 0.01]), corrected=False)
-    twins, losses = copy.deepcopy(sides), np.zeros((16, 16))
+    twins, losses = copy.deepcopy(sides), np.ones(ratings.parts)
     priors = (draw(30, 48), draw(1, 48)) if curved else None
     link = Link(1, -1.0, 2.0) if curved else Link()
     for number, rate in enumerate((0.02, 0.01)):
-        cpu.step_ratings(grid, *sides, priors, link, weights.optimizer, 5, losses)
-        cpu.advance(weights.optimizer)
-        loss = naive.step_ratings(grid, twins, priors, link, rule, rate, 5, number)
+        device.step_ratings(ratings, *sides, priors, link, weights.optimizer, 5, losses)
+        device.advance(weights.optimizer)
+        draw_of_step = naive.uniform(5, number, 0)
+        if isinstance(device, cpu.Cpu):
+            order = naive.block_order(ratings, draw_of_step)
+        else:
+            order = naive.turn_order(matrix, turns, draw_of_step)
+        loss = naive.step_ratings(order, twins, priors, link, rule, rate)
         assert losses.sum() == pytest.approx(loss, 1e-4)
     for side, twin in zip(sides, twins, strict=True):
         tolerance = 1e-4 if dtype == np.float32 else 1e-10
@@ -206,7 +249,7 @@ def test_step_ratings(draw, dtype, pattern, monkeypatch, threads, rule, curved):
 
 def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
     matrix = fastrec.synthetic_ratings(6000, 4000, 1_100_000).by_user
-    grid = device.Cpu(2).grid(matrix.pattern, matrix.values, matrix.column_counts())
+    grid = cpu.Cpu(2).arrange(matrix, matrix.column_counts())
     again = Csr.sorted(grid.users, grid.items, grid.values, matrix.shape)
     for part in ("indptr", "indices", "values"):
         np.testing.assert_array_equal(getattr(again, part), getattr(matrix, part))

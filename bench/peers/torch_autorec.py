@@ -10,6 +10,11 @@ import numpy as np
 import torch
 
 
+def tensor(array):
+    """On PyTorch's default device."""
+    return torch.as_tensor(np.asarray(array, np.float32))
+
+
 def fit_biases(rows, columns, values, shape):
     counts = [
         np.bincount(ids, minlength=size) for ids, size in zip((rows, columns), shape, strict=True)
@@ -46,13 +51,14 @@ def fit(rows, columns, ratings, settings, bfloat16=False):
     row_biases, column_biases, row_counts, column_counts = fit_biases(rows, columns, values, shape)
     left = values - row_biases[rows] - column_biases[columns]
     gains = 2 * np.sqrt(row_counts[row_counts > 0].mean() / row_counts[rows])
+    cells = torch.as_tensor(rows), torch.as_tensor(columns)
     inputs, targets, observed = torch.zeros((3, *shape))
     for matrix, entries in (
         (inputs, (left.clip(-3, 3) + 0.9) * gains),
         (targets, left),
         (observed, 1),
     ):
-        matrix.numpy()[rows, columns] = entries
+        matrix[cells] = tensor(entries)
 
     first, inner, last = layers_for(shape[1], np.atleast_1d(settings["hidden"]).tolist())
     hidden = [module for layer in (first, *inner) for module in (layer, torch.nn.Sigmoid())]
@@ -70,8 +76,8 @@ def fit(rows, columns, ratings, settings, bfloat16=False):
         optimizer,
         lambda step: min((step + 1) / (0.27 * steps), (steps - step) / (0.73 * steps + 1)),
     )
-    penalty = decay * torch.from_numpy(np.sqrt(column_counts / column_counts.mean())).float()
-    keep, present = 1 - settings["noise"], torch.from_numpy(np.flatnonzero(row_counts))
+    penalty = decay * tensor(np.sqrt(column_counts / column_counts.mean()))
+    keep, present = 1 - settings["noise"], torch.as_tensor(np.flatnonzero(row_counts))
     for _ in range(settings["epochs"]):
         for batch in present[torch.randperm(len(present))].tensor_split(int(batches)):
             noisy = inputs[batch].mul_(torch.rand(len(batch), shape[1]).lt_(keep)).div_(keep)
@@ -84,7 +90,9 @@ def fit(rows, columns, ratings, settings, bfloat16=False):
             optimizer.step()
             schedule.step()
     with torch.no_grad():
-        codes, decoder, bias = network[:-1](inputs).numpy(), last.weight.numpy(), last.bias.numpy()
+        codes, decoder, bias = (
+            each.cpu().numpy() for each in (network[:-1](inputs), last.weight.data, last.bias.data)
+        )
 
     def predict(rows, columns):
         seen = (rows < shape[0]) & (columns < shape[1])

@@ -7,14 +7,11 @@ Adam's steps on the ratings of both batches.
 import numpy as np
 import torch
 
-from bench.peers.torch_autorec import fit_biases, layers_for
+import fastrec
+from bench.peers.torch_autorec import fit_biases, layers_for, tensor
 from fastrec.models.semi_ae_mf import BIAS_STRENGTH, MAPPING_REG
 
 BATCHES, VECTOR_RATE = 12, 0.02
-
-
-def tensor(array):
-    return torch.from_numpy(np.ascontiguousarray(array, np.float32))
 
 
 class Side(torch.nn.Module):
@@ -54,16 +51,17 @@ class Side(torch.nn.Module):
         return rated + lengths + 3 * own[:, 0].square().sum() + settings["beta"] * rebuilt + mapped
 
 
-def fit(users, items, ratings, features, model, epochs, bfloat16=False):
+def fit(users, items, ratings, features, model, bfloat16):
     """Takes the codes, the feature rows and the settings of a fitted fastrec `model`."""
     torch.manual_seed(0)
+    epochs = model.settings_["epochs"]
     settings, known = model.settings_, model.fitted.known
     shape, mean, spread = known.history.shape, ratings.mean(), ratings.std()
     values = (ratings - mean) / spread
     *biases, _, _ = fit_biases(users, items, values, shape)
     left, observed = torch.zeros((2, *shape))
-    left.numpy()[users, items] = values - biases[0][users] - biases[1][items]
-    observed.numpy()[users, items] = 1
+    cells = torch.as_tensor(users).long(), torch.as_tensor(items).long()
+    left[cells], observed[cells] = tensor(values - biases[0][users] - biases[1][items]), 1
     plan, beta = type(model)(**settings), settings["beta"]
     sides = [
         Side(*matrices, features[side], biases[side], plan.design(known, side), settings["factors"])
@@ -106,7 +104,9 @@ def fit(users, items, ratings, features, model, epochs, bfloat16=False):
                 )
             optimizer.step()
             schedule.step()
-    vectors = [np.vstack([side.vectors.detach(), np.zeros(len(strength))]) for side in sides]
+    vectors = [
+        np.vstack([side.vectors.detach().cpu().numpy(), np.zeros(len(strength))]) for side in sides
+    ]
 
     def predict(users, items):
         p, q = vectors[0][users], vectors[1][items]
@@ -114,3 +114,15 @@ def fit(users, items, ratings, features, model, epochs, bfloat16=False):
         return (mean + spread * scores).clip(ratings.min(), ratings.max())
 
     return predict
+
+
+def prepare(train, test, bfloat16=False):
+    """The call to time, and a function from its result to the test RMSE."""
+    model = fastrec.SemiAEMF().fit(train)
+    features = [model.fitted.known.feature_rows(side).to_scipy().toarray() for side in (0, 1)]
+    users = train.users.lookup(test.users.labels)[test.user_codes]
+    items = train.items.lookup(test.items.labels)[test.item_codes]
+    return (
+        lambda: fit(train.user_codes, train.item_codes, train.values, features, model, bfloat16),
+        lambda predict: float(np.sqrt(np.mean((predict(users, items) - test.values) ** 2))),
+    )

@@ -56,6 +56,8 @@ def command(
         model.require_features()
     options.check_output(out, data, test, validation, *options.feature_files(reading))
 
+    model.check_device()
+
     with announcing_compilation():
         held_out = _fraction_or_ratings("--test", test, reading)
         checks = _fraction_or_ratings("--validation", validation, reading)

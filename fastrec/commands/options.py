@@ -153,8 +153,8 @@ def feature_files(reading: dict[str, Any]) -> list[str]:
 
 def open_model(path: str, settings: dict[str, Any]) -> Model:
     """A saved model, to run on this machine's cores and not on those that it was fitted on."""
-    model = load(path).set_params(**{"threads": None, "device": "cpu"} | settings)
-    model.check_settings()
+    model = load(path).set_params(**{"threads": None} | settings)
+    model.check_device()
     return model
 
 

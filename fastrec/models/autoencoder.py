@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -98,6 +99,7 @@ class Autoencoder:
             weights, columns, extra, design.sizes, design.activation, reg, capacity
         )
         self.decoder = Decoder(weights, columns, design.sizes[-1], reg, entries)
+        self._replay = weights.device.replayer()
         self._masked = weights.zeros(entries)
         weights.plan(decay(design.learning_rate, design.epochs * len(row_sets), _WARM_UP))
 
@@ -115,7 +117,7 @@ class Autoencoder:
             if self._features and per_feature is not None:
                 own = self._features.rows_or_empty(rows)
                 features = Input(Block.of(own, per_feature, weights), put(own.values))
-            values = put(view.matrix.values[part.values]) * root
+            values = put(view.matrix.values[part.values] * np.float64(root))
             yield Batch(
                 weights.device.put(rows.astype(np.int32)),
                 Input(Block.of(part, per_rating, weights), put(view.inputs[part.values])),
@@ -146,7 +148,7 @@ class Autoencoder:
         """Step on every batch, and return the weighted sum of squared errors."""
         rng = np.random.default_rng([self._weights.seed, epoch, 1])
         for number in rng.permutation(len(self._batches)):
-            self._step(self._batches[number], further)
+            self._replay(int(number), partial(self._step, self._batches[number], further))
         return float(self._weights.device.get(self._losses).sum())
 
     def penalty(self) -> float:

@@ -15,7 +15,7 @@ from fastrec import storage
 from fastrec.data.convert import as_ratings
 from fastrec.data.ids import as_id_column
 from fastrec.data.ratings import Ratings
-from fastrec.devices import open_device, side_by_side
+from fastrec.devices import DEVICES, open_device, side_by_side
 from fastrec.errors import DataError, NotFittedError, SettingError, UnknownIdError, counted, warn
 from fastrec.evaluation import HeldOut
 from fastrec.fitted import SIDES, Fitted, Known
@@ -42,7 +42,7 @@ class Model(ABC):
     patience: int = setting(5, COUNT, "Epochs without a better validation RMSE before stopping.")
     seed: int = setting(0, SEED, "Decides every random draw.")
     threads: int | None = setting(None, whole(1, 1024), "CPU threads; by default, all cores.")
-    device: str = setting("cpu", one_of("cpu"), "Where to compute.")
+    device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
 
     @abstractmethod
     def _defaults(self, known: Known) -> dict[str, Any]:
@@ -89,6 +89,11 @@ class Model(ABC):
             if (value := getattr(self, field.name)) is not None or field.default is not None:
                 field.metadata["kind"].check(field.name, value)
 
+    def check_device(self) -> None:
+        """Refuse bad settings, and a device that cannot be used, before any work is done."""
+        self.check_settings()
+        self._open_device()
+
     def fit(
         self,
         data: Any,
@@ -105,7 +110,7 @@ class Model(ABC):
         `validation` is more such data, or a fraction to hold out: the best epoch on it is kept.
         `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
         """
-        self.check_settings()
+        self.check_device()
         ratings = self._ratings(data, user_features, item_features)
         if isinstance(validation, int | float | np.floating):
             ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)

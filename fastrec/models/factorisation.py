@@ -111,8 +111,11 @@ class FactorLearner(ABC):
         self._training = matrix.without(self._probe.entries)
         self._sides = self._probe.hidden_from(self._baseline)
         values = self._training.values.astype(weights.dtype, copy=False)
-        self._grid = weights.device.grid(self._training.pattern, values, self._sides[1].counts)
-        self._losses = weights.device.zeros((len(self._grid.starts),) * 2, np.float64)
+        self._ratings = weights.device.arrange(
+            self._training.with_values(values), self._sides[1].counts
+        )
+        self._losses = weights.device.zeros((self._ratings.parts,), np.float64)
+        self._replay = weights.device.replayer()
         self._factors = [self._add_side(number, side) for number, side in enumerate(self._sides)]
         # By custom, the rate of SGD is that for half the squared error.
         rate = model.learning_rate / (2 if weights.rule == Rule.SGD else 1)
@@ -156,7 +159,7 @@ class FactorLearner(ABC):
     def _step(self) -> None:
         (users, items), weights = self._factors, self._weights
         weights.device.step_ratings(
-            self._grid,
+            self._ratings,
             users,
             items,
             self._priors,
@@ -165,10 +168,10 @@ class FactorLearner(ABC):
             self._model.seed,
             self._losses,
         )
+        weights.device.advance(weights.optimizer)
 
     def run_epoch(self, epoch: int) -> float:
-        self._step()
-        self._weights.device.advance(self._weights.optimizer)
+        self._replay(0, self._step)
         return float(self._weights.device.get(self._losses).sum()) / len(self._training.values)
 
     def _penalty(self, number: int, prior: Array | None) -> float:
@@ -190,7 +193,9 @@ class FactorLearner(ABC):
         rows, columns = device.put(probe.rows), device.put(probe.columns)
         full = self._weights.zeros(len(rows))
         device.score_pairs(Link(), users, rows, items, columns, full)
-        plain = self._plain_scores(device.get(users[rows, :2]), device.get(items[columns, :2]))
+        plain = self._plain_scores(
+            device.get(users[:, :2])[probe.rows], device.get(items[:, :2])[probe.columns]
+        )
         return probe.trust(device, self._link, plain, device.get(full))
 
     def learned(self) -> Arrays:

@@ -99,10 +99,11 @@ class Encoder:
             weights.randomize(
                 layer.matrix.value[: below.units], layer.units, 0.36 / below.units**0.5
             )
-            layer.matrix.value[part] += weights.put(_wrapped_identity(below.units, layer.units))
-            layer.matrix.value[part] *= gain
-            drive = resting_output * layer.matrix.value[part].sum(axis=0)
-            layer.bias.value[0, : layer.units] = resting_input - drive
+            start = weights.device.get(layer.matrix.value[part])
+            start = gain * (start + _wrapped_identity(below.units, layer.units))
+            layer.matrix.value[part] = weights.put(start)
+            bias = resting_input - resting_output * start.sum(axis=0)
+            layer.bias.value[0, : layer.units] = weights.put(bias)
             resting_output = sigmoid / (1 + math.exp(-resting_input))
 
     def forward(self, inputs: Sequence[tuple[Pattern, Array]]) -> Array:

@@ -40,13 +40,13 @@ def create(name: str, **settings: Any) -> Model:
     return created
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """The model that `save` wrote. Loading runs no code from the file."""
+def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
+    """The model that `save` wrote on any device, to run on `device`. It runs no code from it."""
     file = Path(path).expanduser()
     fitted = storage.read(file)
     if fitted.model not in MODELS:
         raise ModelFileError(f"{file} holds an unknown model, {fitted.model!r}; upgrade fastrec")
     try:
-        return MODELS[fitted.model].restore(fitted)
+        return MODELS[fitted.model].restore(fitted).set_params(device=device)
     except (DataError, SettingError) as error:
         raise storage.damaged(file, error) from None

@@ -19,9 +19,12 @@ from fastrec.kernels.layout import (
     Optimizer,
     Parameter,
     Pattern,
+    Replay,
     Rule,
+    SparseRows,
     Targets,
     aligned_zeros,
+    balanced_ranges,
 )
 
 _LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
@@ -51,6 +54,9 @@ class Cpu:
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return aligned_zeros(shape, dtype)
+
+    def replayer(self) -> Replay:
+        return lambda _, step: step()
 
     def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
         self._run(len(values) * dense.shape[1], sparse.spmm, pattern, values, dense, out)
@@ -137,19 +143,22 @@ class Cpu:
         operands = pattern, values, dense, rows, shares, parameter, optimizer
         self._run(work, sparse.spmm_update, *operands)
 
-    def grid(self, pattern: Pattern, values: Array, column_counts: Array) -> Grid:
+    def arrange(self, ratings: SparseRows, column_counts: Array) -> Grid:
+        pattern, values = ratings.pattern, ratings.values
         size = min(_power_of_two_up_to(math.sqrt(len(values) / _BLOCK_RATINGS)), _FINEST_GRID)
-        # Ranges have equal shares of the ratings, not of the ids, to suit long-tailed data.
-        first_users = np.searchsorted(pattern.indptr, np.arange(size + 1) * len(values) // size)
-        ranges = ((np.cumsum(column_counts) - column_counts) * size // len(values)).astype(np.int32)
+        user_ranges = balanced_ranges(np.diff(pattern.indptr), size)
+        first_users = np.searchsorted(user_ranges, np.arange(size + 1))
+        ranges = balanced_ranges(column_counts, size)
         users, items = np.empty_like(pattern.indices), np.empty_like(pattern.indices)
-        grid = Grid(np.zeros((size, size + 1), np.int64), users, items, np.empty_like(values))
+        grid = Grid(
+            np.zeros((size, size + 1), np.int64), users, items, np.empty_like(values), size**2
+        )
         run_tasks(self.threads, size, factors.fill_grid, pattern, values, first_users, ranges, grid)
         return grid
 
     def step_ratings(
         self,
-        grid: Grid,
+        ratings: Grid,
         users: Factors,
         items: Factors,
         priors: tuple[Array, Array] | None,
@@ -158,17 +167,17 @@ class Cpu:
         seed: int,
         losses: Array,
     ) -> None:
-        work = len(grid.values) * users.parameter.value.shape[1]
+        work = len(ratings.values) * users.parameter.value.shape[1]
         threads = max(1, min(self.threads, work // _LEAST_TASK_WORK))
         # The coarse level changes no bit: it only has to feed the threads and keep calls short.
         wanted = max(2 * threads - 1, work / (threads * _MOST_CALL_WORK))
-        coarse = min(_power_of_two_up_to(wanted) * 2, len(grid.starts))
+        coarse = min(_power_of_two_up_to(wanted) * 2, len(ratings.starts))
         rounds = max(1, coarse * threads * _MOST_CALL_WORK // work)
         # None compiles a kernel without the case that is not needed.
         curve = None if link == Link() else link
         plain = True if optimizer.rule == Rule.SGD else None
         operands = (
-            grid,
+            ratings,
             users,
             items,
             *(priors or (None, None)),

@@ -182,6 +182,6 @@ def step_blocks(
                 entry += stride
                 if entry >= stop:
                     entry = wraps = wraps + 1
-            losses[row, column] = loss
+            losses[row * size + column] = loss
         finish(progress, 0, coarse_users)
         finish(progress, 1, coarse_items)

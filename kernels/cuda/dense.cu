@@ -1,0 +1,98 @@
+// Element-wise kernels and small dense products. `count` is the number of elements.
+
+KERNEL add_scaled(whole count, const real *left, double scale, const real *right, real *out) {
+    whole at = thread_number();
+    if (at < count) out[at] = left[at] + (real)scale * right[at];
+}
+
+KERNEL take(whole count, const real *values, const int *positions, real *out) {
+    whole at = thread_number();
+    if (at < count) out[at] = values[positions[at]];
+}
+
+KERNEL mask(whole count, const real *values, double noise, whole seed, const whole *step,
+            real *out) {
+    whole at = thread_number();
+    if (at >= count) return;
+    bool kept = uniform(seed, *step, at) >= (float)noise;
+    out[at] = kept ? values[at] * (real)(1 / (1 - noise)) : 0;
+}
+
+KERNEL randomize(whole count, real *matrix, whole width, whole units, double bound, whole seed,
+                 whole stream) {
+    whole at = thread_number();
+    if (at < count)
+        matrix[at / units * width + at % units] =
+            (uniform(seed, stream, at) - 0.5f) * (float)(2 * bound);
+}
+
+KERNEL activate(whole count, whole kind, real *layer, const real *bias, whole width, whole units) {
+    whole at = thread_number(), unit = at % width;
+    if (at < count)
+        layer[at] = unit < units ? activation(kind, layer[at] + bias[unit]) : unit == units;
+}
+
+KERNEL activate_backward(whole count, whole kind, const real *layer, real *gradient, whole width,
+                         whole units) {
+    whole at = thread_number();
+    if (at < count) gradient[at] = at % width < units ? gradient[at] * slope(kind, layer[at]) : 0;
+}
+
+KERNEL update(whole count, const real *gradient, whole width, double share, PARAMETER, OPTIMIZER) {
+    whole at = thread_number();
+    if (at < count)
+        update_entry(value, mean, variance, penalty, pace, rule, rates, step, at, at % width,
+                     gradient[at], (real)share);
+}
+
+KERNEL advance(whole count, whole *step) {
+    if (thread_number() < count) ++*step;
+}
+
+// A warp for each row.
+KERNEL pull(const int *rows, const real *vectors, const real *strength, const real *nearness,
+            real *mapped, real *priors, double *losses, whole width) {
+    whole row = rows[blockIdx.x];
+    real loss = 0;
+    for (whole column = threadIdx.x; column < width; column += 32) {
+        whole own = blockIdx.x * width + column, at = row * width + column;
+        real gap = mapped[own] - vectors[at];
+        loss += strength[column] * gap * gap;
+        priors[at] = nearness[at] * mapped[own];
+        mapped[own] = 2 * strength[column] * gap;
+    }
+    loss = lane_sum(loss, 32);
+    if (threadIdx.x == 0) losses[row] = loss;
+}
+
+// A block of LANES by LANES threads for each LANES columns.
+KERNEL column_sums(const real *matrix, whole rows, whole width, real *out) {
+    __shared__ real parts[LANES][LANES];
+    whole column = thread_number();
+    real sum = 0;
+    for (whole row = threadIdx.y; row < rows; row += LANES) sum += matrix[row * width + column];
+    parts[threadIdx.y][threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.y != 0) return;
+    for (int y = 1; y < LANES; ++y) sum += parts[y][threadIdx.x];
+    out[column] = sum;
+}
+
+// A block of LANES by LANES threads for each tile of the result. The operands come with their
+// strides, so either may be transposed. CuPy cannot record cuBLAS in a graph.
+KERNEL matmul(const real *left, whole left_down, whole left_across, const real *right,
+              whole right_down, whole right_across, whole rows, whole depth, whole width,
+              real *out) {
+    __shared__ real a[LANES][LANES + 1], b[LANES][LANES + 1];
+    int x = threadIdx.x, y = threadIdx.y;
+    whole row = (whole)blockIdx.x * LANES + y, column = (whole)blockIdx.y * LANES + x;
+    real sum = 0;
+    for (whole first = 0; first < depth; first += LANES) {
+        a[y][x] = row < rows && first + x < depth ? left[row * left_down + (first + x) * left_across] : 0;
+        b[y][x] = first + y < depth ? right[(first + y) * right_down + column * right_across] : 0;
+        __syncthreads();
+        for (int k = 0; k < LANES; ++k) sum += a[y][k] * b[k][x];
+        __syncthreads();
+    }
+    if (row < rows) out[row * width + column] = sum;
+}

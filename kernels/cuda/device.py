@@ -1,0 +1,198 @@
+"""`Device` on an NVIDIA GPU: each operation is one or more launches, and their shapes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastrec.errors import DeviceError
+from fastrec.kernels.cuda.runtime import Runtime
+from fastrec.kernels.cuda.sources import MOST_THREADS, TEAM
+from fastrec.kernels.layout import (
+    LANES,
+    Activation,
+    Array,
+    Factors,
+    Link,
+    Optimizer,
+    Parameter,
+    Pattern,
+    SparseRows,
+    Targets,
+    balanced_ranges,
+)
+
+_WARP, _BLOCK = 32, 128
+_ENTRIES_PER_THREAD = 8  # of a sparse row of average length
+_TURNS = 32  # in a factorisation's epoch; a power of two
+
+
+def _blocks(threads: int, size: int = _BLOCK) -> int:
+    return -(-threads // size)
+
+
+@dataclass
+class Turns:
+    """Ratings by turn and user, and by turn and item: row r in turn t is row t * rows + r."""
+
+    sides: list[tuple[Pattern, Array]]
+    parts: int
+    earlier_items: Array | None = None
+
+
+class Cuda(Runtime):
+    def _each(self, name: str, like: Array, count: int, *operands: Any) -> None:
+        """A thread for each of `count` elements."""
+        self._launch(f"dense.{name}", like, (_blocks(count),), (_BLOCK,), count, *operands)
+
+    def _gather(self, name: str, pattern: Pattern, values: Array, dense: Array, *rest: Any) -> None:
+        rows, width = len(pattern.indptr) - 1, dense.shape[1]
+        across = min(width // 4, _WARP)
+        wanted = len(values) // (max(rows, 1) * _ENTRIES_PER_THREAD)
+        down = min(max(wanted, _blocks(2 * _WARP, across)), MOST_THREADS // across)
+        shape = (rows, _blocks(width // 4, across)), (across, down)
+        self._launch(f"sparse.{name}", dense, *shape, pattern, values, dense, width, *rest)
+
+    def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+        self._gather("spmm", pattern, values, dense, out)
+
+    def spmm_update(
+        self,
+        pattern: Pattern,
+        values: Array,
+        dense: Array,
+        rows: Array,
+        shares: Array,
+        parameter: Parameter,
+        optimizer: Optimizer,
+    ) -> None:
+        self._gather("spmm_update", pattern, values, dense, rows, shares, parameter, optimizer)
+
+    def reconstruct(
+        self,
+        pattern: Pattern,
+        targets: Targets,
+        codes: Array,
+        weights: Array,
+        errors: Array,
+        gradient: Array,
+        losses: Array,
+    ) -> None:
+        rows, width = codes.shape
+        teams = (_blocks(len(errors) * TEAM),), (_BLOCK,)
+        self._launch(
+            "sparse.sample_scores", codes, *teams, pattern, rows, codes, weights, width, errors
+        )
+        self._launch(
+            "sparse.squared_errors", codes, (rows,), (_WARP,), pattern, targets, errors, losses
+        )
+        self.spmm(pattern, errors, weights, gradient)
+
+    def score_pairs(
+        self, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+    ) -> None:
+        operands = link, left, rows, right, columns, left.shape[1], len(out), out
+        self._launch("sparse.score_pairs", left, (_blocks(len(out) * TEAM),), (_BLOCK,), *operands)
+
+    def matmul(self, left: Array, right: Array, out: Array) -> None:
+        strided = [
+            (each, *(step // each.itemsize for step in each.strides)) for each in (left, right)
+        ]
+        shape = (_blocks(len(out), LANES), out.shape[1] // LANES), (LANES, LANES)
+        self._launch("dense.matmul", out, *shape, *strided, left.shape, out.shape[1], out)
+
+    def column_sums(self, matrix: Array, out: Array) -> None:
+        shape = (matrix.shape[1] // LANES,), (LANES, LANES)
+        self._launch("dense.column_sums", out, *shape, matrix, matrix.shape, out)
+
+    def add(self, left: Array, right: Array, out: Array) -> None:
+        self._each("add_scaled", out, out.size, left, 1.0, right, out)
+
+    def subtract(self, left: Array, right: Array, out: Array) -> None:
+        self._each("add_scaled", out, out.size, left, -1.0, right, out)
+
+    def take(self, values: Array, positions: Array, out: Array) -> None:
+        self._each("take", out, out.size, values, positions, out)
+
+    def mask(self, values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
+        self._each("mask", out, out.size, values, float(noise), seed, step, out)
+
+    def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
+        self._each("activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)
+
+    def activate_backward(
+        self, kind: Activation, layer: Array, gradient: Array, units: int
+    ) -> None:
+        operands = kind, layer, gradient, layer.shape[1], units
+        self._each("activate_backward", layer, layer.size, *operands)
+
+    def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
+        operands = matrix, matrix.shape[1], units, float(bound), seed, stream
+        self._each("randomize", matrix, len(matrix) * units, *operands)
+
+    def pull(
+        self,
+        rows: Array,
+        vectors: Array,
+        strength: Array,
+        nearness: Array,
+        mapped: Array,
+        priors: Array,
+        losses: Array,
+    ) -> None:
+        operands = rows, vectors, strength, nearness, mapped, priors, losses, mapped.shape[1]
+        self._launch("dense.pull", mapped, (len(rows),), (_WARP,), *operands)
+
+    def update(
+        self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
+        operands = gradient, gradient.shape[1], float(share), parameter, optimizer
+        self._each("update", gradient, gradient.size, *operands)
+
+    def advance(self, optimizer: Optimizer) -> None:
+        self._each("advance", optimizer.rates, 1, optimizer.step)
+
+    def arrange(self, ratings: SparseRows, column_counts: Array) -> Turns:
+        counts = np.diff(ratings.pattern.indptr), column_counts
+        ids = ratings.entry_rows(), ratings.pattern.indices
+        turns = (
+            balanced_ranges(counts[0], _TURNS)[ids[0]] ^ balanced_ranges(counts[1], _TURNS)[ids[1]]
+        )
+        sides = []
+        for side in (0, 1):
+            rows, columns = len(counts[side]), len(counts[1 - side])
+            if rows * _TURNS >= 2**31:
+                raise DeviceError(f"the GPU takes fewer than {2**31 // _TURNS:,} users or items")
+            keys, shape = turns * np.int32(rows) + ids[side], (_TURNS * rows, columns)
+            matrix = ratings.grouped(keys, ids[1 - side], ratings.values, shape)
+            sides.append((Pattern(*map(self.put, matrix.pattern)), self.put(matrix.values)))
+        return Turns(sides, len(counts[0]))
+
+    def step_ratings(
+        self,
+        ratings: Turns,
+        users: Factors,
+        items: Factors,
+        priors: tuple[Array, Array] | None,
+        link: Link,
+        optimizer: Optimizer,
+        seed: int,
+        losses: Array,
+    ) -> None:
+        live = items.parameter.value
+        if ratings.earlier_items is None:
+            ratings.earlier_items = self.zeros(live.shape, live.dtype)
+        earlier = ratings.earlier_items
+
+        def step(side: int, own: Factors, others: Array, turn: int) -> None:
+            rows, width = own.parameter.value.shape
+            prior = (priors[side], len(priors[side])) if priors else (others, 0)
+            operands = ratings.sides[side], rows, others, width, own, prior, link, optimizer
+            schedule = seed, turn, _TURNS, losses, int(side == 0)
+            shape, held = ((_blocks(rows * _WARP),), (_BLOCK,)), _blocks(width, _WARP)
+            self._launch("factors.step_side", others, *shape, *operands, *schedule, held=held)
+
+        for turn in range(_TURNS):
+            self._each("add_scaled", live, live.size, live, 0.0, live, earlier)
+            step(1, items, users.parameter.value, turn)
+            step(0, users, earlier, turn)

@@ -1,0 +1,29 @@
+"""The full text of each kernel file."""
+
+import functools
+from pathlib import Path
+
+from fastrec.kernels.layout import ADAM_BETA1, ADAM_BETA2, LANES, Activation, Rule
+
+FOLDER = Path(__file__).parent
+MOST_THREADS = 512  # in a block that sums a sparse row
+TEAM = 8  # lanes that share a dot product
+
+_DEFINITIONS = {
+    **{member.name: member.value for member in (*Activation, *Rule)},
+    "ADAM_BETA1": ADAM_BETA1,
+    "ADAM_BETA2": ADAM_BETA2,
+    "LANES": LANES,
+    "MOST_THREADS": MOST_THREADS,
+    "TEAM": TEAM,
+}
+
+
+@functools.cache
+def source(file: str, precision: str, held: int = 1) -> str:
+    """One self-contained text, so that CuPy's cache of compiled kernels sees every change."""
+    definitions = {**_DEFINITIONS, "HELD": held}
+    lines = [f"#define {name} {value}" for name, value in definitions.items()]
+    lines.append(f"typedef {'double' if precision == 'float64' else 'float'} real;")
+    lines += [(FOLDER / name).read_text(encoding="utf-8") for name in ("common.cuh", f"{file}.cu")]
+    return "\n".join(lines)
