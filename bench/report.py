@@ -25,6 +25,8 @@ def run(arguments):
 
 
 def duration(seconds):
+    if seconds < 0.001:
+        return f"{seconds * 1e6:.3g} µs"
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 

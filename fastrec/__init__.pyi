@@ -22,6 +22,7 @@ from .models.base import Model as Model
 from .models.baseline import Baseline as Baseline
 from .models.biased_svd import BiasedSVD as BiasedSVD
 from .models.dcf import DCF as DCF
+from .models.ease import EASE as EASE
 from .models.mf import MF as MF
 from .models.mf import PMF as PMF
 from .models.registry import create as create

@@ -14,6 +14,7 @@ from fastrec.data.convert import as_ratings
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError
 from fastrec.evaluation import evaluate
+from fastrec.metrics import NAMES
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import SEED, whole
@@ -21,7 +22,7 @@ from fastrec.settings import SEED, whole
 if TYPE_CHECKING:
     import pandas as pd
 
-MEASURES = ("rmse", "mae", "fit_seconds")
+MEASURES = ("rmse", "mae", *NAMES, "fit_seconds")
 Split = tuple[Ratings, Ratings]
 Runs = list[dict[str, float]]
 
@@ -37,7 +38,7 @@ def make_splits(
     return (ratings.split(test, seed + repeat, by=by) for repeat in range(repeats))
 
 
-def run_all(models: Mapping[str, Model], splits: Iterable[Split]) -> dict[str, Runs]:
+def run_all(models: Mapping[str, Model], splits: Iterable[Split], k: int | None) -> dict[str, Runs]:
     runs: dict[str, Runs] = defaultdict(list)
     for train, test in splits:
         train.by_user  # noqa: B018  # sorted now, so that the first model is not charged for it
@@ -48,7 +49,7 @@ def run_all(models: Mapping[str, Model], splits: Iterable[Split]) -> dict[str, R
             start = time.perf_counter()
             twin.fit(train)
             seconds = time.perf_counter() - start
-            runs[label].append(evaluate(twin, test) | {"fit_seconds": seconds})
+            runs[label].append(evaluate(twin, test, k=k) | {"fit_seconds": seconds})
     return runs
 
 
@@ -60,15 +61,26 @@ def _compile(model: Model) -> None:
 
 
 def summarise(runs: Mapping[str, Runs]) -> list[dict[str, Any]]:
-    """Each measure's mean and standard deviation over the splits, the best RMSE first."""
+    """Each measure's mean and standard deviation over the splits, by RMSE and then by nDCG."""
+    runs, first = dict(runs), next(iter(runs.values()))
+    if all("ndcg" in result for result in first):
+        runs["popularity"] = [
+            {name: each[f"popularity_{name}"] for name in NAMES} for each in first
+        ]
+    measures = [name for name in MEASURES if any(name in results[0] for results in runs.values())]
     rows: list[dict[str, Any]] = []
     for label, results in runs.items():
         rows.append({"model": label})
-        for measure in MEASURES:
-            values = [result[measure] for result in results]
+        for measure in measures:
+            values = [result[measure] for result in results if measure in result]
             spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
-            rows[-1] |= {measure: float(np.mean(values)), f"{measure}_std": spread}
-    return sorted(rows, key=lambda row: row["rmse"])
+            rows[-1] |= {
+                measure: float(np.mean(values)) if values else None,
+                f"{measure}_std": spread,
+            }
+    return sorted(
+        rows, key=lambda row: (row.get("rmse") is None, row.get("rmse") or -(row.get("ndcg") or 0))
+    )
 
 
 def _labelled(models: Iterable[Model | str] | Mapping[str, Model]) -> dict[str, Model]:
@@ -91,16 +103,17 @@ def cross_validate(
     test: float | None = None,
     by: str = "random",
     seed: int = 0,
+    k: int | None = None,
 ) -> pd.DataFrame:
     """A row for each split, with the results of `evaluate` and `fit_seconds`.
 
     The splits are `data.folds(folds, seed, by=by)`. With a fraction `test` they are
-    `data.split(test, seed + k, by=by)` for k below `folds`. `model` itself is not fitted.
+    `data.split(test, seed + r, by=by)` for r below `folds`. `model` itself is not fitted.
     """
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    [runs] = run_all(_labelled([model]), splits).values()
+    [runs] = run_all(_labelled([model]), splits, k).values()
     return pd.DataFrame(runs).rename_axis("split")
 
 
@@ -112,9 +125,14 @@ def compare(
     test: float | None = None,
     by: str = "random",
     seed: int = 0,
+    k: int | None = None,
 ) -> pd.DataFrame:
     """A row for each model: the mean and spread of its results on `cross_validate`'s splits."""
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    return pd.DataFrame(summarise(run_all(_labelled(models), splits))).set_index("model")
+    return (
+        pd.DataFrame(summarise(run_all(_labelled(models), splits, k)))
+        .set_index("model")
+        .astype(float)
+    )

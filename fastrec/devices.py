@@ -22,8 +22,10 @@ def usable_cores() -> int:
 
 
 def open_device(name: str, threads: int | None) -> Device:
+    if name == "cpu":
+        return cpu.device.Cpu(int(threads or usable_cores()))
     DEVICES.check("device", name)
-    return Cuda() if name == "cuda" else cpu.device.Cpu(int(threads or usable_cores()))
+    return Cuda()
 
 
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:

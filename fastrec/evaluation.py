@@ -1,62 +1,138 @@
-"""How well a model predicts ratings that it has not seen."""
+"""How well a model predicts, and ranks, ratings that it has not seen."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastrec.data.convert import as_ratings
+from fastrec.data.ids import distinct_integers
+from fastrec.data.ratings import Ratings
 from fastrec.errors import DataError
 from fastrec.fitted import Known
-from fastrec.kernels.layout import Array
-from fastrec.predictor import UNKNOWN, Ids
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array, Link
+from fastrec.metrics import list_metrics
+from fastrec.predictor import UNKNOWN, Ids, Predictor
+from fastrec.ranking import Choice, Ranker
+from fastrec.scoring import Scorer
+from fastrec.settings import COUNT, real
 
 if TYPE_CHECKING:
-    from fastrec.models.base import Model
+    from fastrec.models.serving import Serving
+
+_MOST_UNASKED_CELLS = 2e10  # test users × items that a rating model ranks without being asked
+_ANY_NUMBER = real("a number", lambda value: bool(np.isfinite(value)))
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Ratings in the codes of a model's training data."""
+    """Ratings, and their distinct ids in the codes of a model."""
 
+    ratings: Ratings
     users: Ids
     items: Ids
-    values: Array
 
     @classmethod
     def of(cls, data: Any, known: Known) -> Self:
         ratings = as_ratings(data)
-        if ratings.implicit:
-            raise DataError("the held-out data has no ratings to compare with: all values are 1")
-        users = Ids.of(ratings.users, ratings.user_codes, known, 0)
-        items = Ids.of(ratings.items, ratings.item_codes, known, 1)
+        users, items = (
+            Ids.of(ids, np.arange(len(ids)), known, side)
+            for side, ids in enumerate((ratings.users, ratings.items))
+        )
         if np.all(users.codes == UNKNOWN) and np.all(items.codes == UNKNOWN):
             raise DataError(
                 "no user and no item of the held-out ratings is in the training data; "
                 "check that both spell their ids alike and have their columns in the same order"
             )
-        return cls(users, items, ratings.values)
+        return cls(ratings, users, items)
 
-    def measure(self, predictions: Array) -> dict[str, float]:
-        errors = predictions - self.values
-        users, items = self.users.codes < 0, self.items.codes < 0
+    def counts(self) -> dict[str, float]:
+        users = (self.users.codes < 0)[self.ratings.user_codes]
+        items = (self.items.codes < 0)[self.ratings.item_codes]
         return {
-            "rmse": float(np.sqrt(np.mean(errors**2))),
-            "mae": float(np.mean(np.abs(errors))),
-            "rows": len(errors),
+            "rows": len(users),
             "unseen": int(np.count_nonzero(users | items)),
             "unseen_users": int(np.count_nonzero(users)),
             "unseen_items": int(np.count_nonzero(items)),
         }
 
+    def errors(self, predictor: Predictor, device: Device) -> dict[str, float]:
+        ratings = self.ratings
+        pairs = self.users.take(ratings.user_codes), self.items.take(ratings.item_codes)
+        errors = predictor.predict(device, *pairs) - ratings.values
+        return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
 
-def evaluate(model: Model, test: Any) -> dict[str, float]:
-    """`rmse` and `mae` over all `rows` of `test`, which may be anything that `fit` takes.
+    def lists(
+        self, predictor: Predictor, device: Device, choice: Choice, relevant: float
+    ) -> dict[str, float]:
+        """Empty if no rating is `relevant`."""
+        ratings = self.ratings
+        rows = np.flatnonzero(ratings.implicit | (ratings.values >= np.float32(relevant)))
+        if not len(rows):
+            return {}
+        distinct, users = distinct_integers(ratings.user_codes[rows])
+        lists, _ = Ranker(predictor).lists(device, self.users.take(distinct), choice)
+        items = self.items.codes[ratings.item_codes[rows]]
+        return list_metrics(lists, users, items, len(predictor.known.items), choice.n)
 
-    `unseen` counts the rows whose user or item was not in training, and `unseen_users` and
-    `unseen_items` each kind. They are scored by their features or the fallback, and count too.
+    def validation_error(self, predictor: Predictor, device: Device) -> float:
+        """The RMSE, or under the ranking objective 1 - nDCG@10."""
+        if not predictor.ranks:
+            return self.errors(predictor, device)["rmse"]
+        if measures := self.lists(predictor, device, Choice(10, 0.0), predictor.known.scale.liked):
+            return 1 - measures["ndcg"]
+        raise DataError("no validation rating is high enough to count as liked")
+
+
+def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
+    """Ranks by each item's count of relevant training ratings."""
+    known = predictor.known
+    history = predictor.history.rows(np.arange(len(known.users), dtype=np.int32))
+    liked = history.indices[known.implicit | (history.values >= np.float32(relevant))]
+    counts: Array = np.bincount(liked, minlength=len(known.items))
+    scorer = Scorer.of(Link(), (np.zeros(len(known.users)), counts))
+    return Predictor(known, known, scorer, True, predictor.history)
+
+
+def evaluate(
+    model: Serving,
+    test: Any,
+    *,
+    k: int | None = None,
+    relevant: float | None = None,
+    popularity: float | None = None,
+) -> dict[str, float]:
+    """Measures of `model` on `test`, which may be anything that `fit` takes.
+
+    `rmse` and `mae` are over all `rows`; there are none under the ranking objective. `unseen`
+    counts the rows whose user or item was not in training, and `unseen_users` and `unseen_items`
+    each kind. They are scored by their features or the fallback, and count too.
+
+    `precision`, `recall`, `ndcg`, `map` and `coverage` are of each user's top `k` (10; 0 for none)
+    among all unrated items. Ratings from `relevant` up count: by default the top quarter of the
+    scale. Those that start with `popularity_` are the same for the items most often liked.
     """
-    held_out = HeldOut.of(test, model.fitted.known)
-    return held_out.measure(model.predict_ids(held_out.users, held_out.items))
+    predictor, device = model.predictor, model.open_device()
+    held_out, known = HeldOut.of(test, predictor.known), predictor.known
+    result: dict[str, float] = {}
+    if not predictor.ranks and not held_out.ratings.implicit:
+        result = held_out.errors(predictor, device)
+    if k is None:
+        is_affordable = len(held_out.users.codes) * len(known.items) <= _MOST_UNASKED_CELLS
+        k = 10 if is_affordable or not result else 0
+    if k != 0:
+        COUNT.check("k", k)
+        relevant = known.scale.liked if relevant is None else relevant
+        _ANY_NUMBER.check("relevant", relevant)
+        if lists := held_out.lists(predictor, device, model.choice(k, popularity), relevant):
+            plain = _by_popularity(predictor, relevant)
+            floor = replace(held_out, users=Ids(held_out.users.codes)).lists(
+                plain, device, Choice(k, 0.0), relevant
+            )
+            result |= {"k": k, **lists, **{f"popularity_{name}": floor[name] for name in floor}}
+    if not result:
+        raise DataError("there is nothing to measure: no held-out rating is relevant, or k is 0")
+    return result | held_out.counts()

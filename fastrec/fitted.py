@@ -49,6 +49,10 @@ class Known:
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         return self.users, self.items
 
+    @property
+    def implicit(self) -> bool:
+        return self.scale.low == self.scale.high == 1
+
     def counts(self, side: int) -> Array:
         return self.item_counts if side else self.history.row_counts()
 
@@ -68,6 +72,18 @@ class Known:
 
 
 @dataclass(frozen=True, eq=False)
+class Updates:
+    """What `update` has changed since the fit."""
+
+    users: Vocabulary  # the fitted ids, and then the new ones
+    items: Vocabulary
+    user_codes: Array  # of the users who gave ratings
+    history: Csr  # all ratings of those users
+    user_vectors: Array  # their scoring rows
+    item_vectors: Array  # the scoring rows of the new items
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     model: str
     given: dict[str, Any]  # the settings as the user gave them
@@ -75,5 +91,6 @@ class Fitted:
     known: Known
     arrays: dict[str, Array]
     losses: list[float] = field(default_factory=list)
-    validation_rmses: list[float] = field(default_factory=list)
+    validation_errors: list[float] = field(default_factory=list)
     best_epoch: int = 0
+    updates: Updates | None = None

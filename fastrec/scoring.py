@@ -1,12 +1,13 @@
-"""The form that every fitted model scores in: one dot product for each user and item."""
+"""The forms that fitted models score in. All but one take a dot product for each pair."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link, aligned_zeros, pad, padded
+from fastrec.kernels.layout import Array, Link, Pattern, aligned_zeros, catalogue_width, pad, padded
 
 _CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
 
@@ -21,7 +22,7 @@ class Scorer:
     users: Array
     items: Array
     link: Link
-    _resident: dict[type, tuple[Array, Array]] = field(default_factory=dict)
+    _resident: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
@@ -53,6 +54,29 @@ class Scorer:
         )
         return cls(users, items, link)
 
+    @property
+    def width(self) -> int:
+        return int(self.users.shape[1])
+
+    def with_room(self, users: int, items: int) -> Self:
+        """For so many ids. Spare rows are copies of the unknown id's; growth is by doubling."""
+        sides = [
+            matrix
+            if count < len(matrix)
+            else pad(matrix[np.minimum(np.arange(2 * count), len(matrix) - 1)], np.float32)
+            for matrix, count in ((self.users, users), (self.items, items))
+        ]
+        return type(self)(sides[0], sides[1], self.link)
+
+    def catalogue(self, device: Device, items: int) -> Array:
+        if (key := ("catalogue", type(device))) not in self._resident:
+            depth = 1 + int(np.flatnonzero(self.items[:items].any(axis=0)).max(initial=0))
+            rows = np.zeros((catalogue_width(items), depth), np.float32)
+            rows[:items] = self.items[:items, :depth]
+            self._resident[key] = device.catalogue(rows)
+        catalogue: Array = self._resident[key]
+        return catalogue
+
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)
 
@@ -67,6 +91,51 @@ class Scorer:
             columns = device.put(_rows(item_codes[part], len(items) - 1))
             device.score_pairs(self.link, users, rows, items, columns, scores[part])
         return device.get(scores)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemWeights:
+    """The other form, EASE's: a user's scores are their preferences times items × items weights.
+
+    The last row is the scores of a user without ratings.
+    """
+
+    weights: Array
+    count: int  # of the items that have weights
+    link: Link = field(default_factory=Link)
+    _resident: dict[type, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, weights: Array, fallback: Array) -> Self:
+        padded_weights = aligned_zeros(
+            (len(weights) + 1, catalogue_width(len(weights))), np.float32
+        )
+        padded_weights[:-1, : len(weights)], padded_weights[-1, : len(weights)] = weights, fallback
+        return cls(padded_weights, len(weights))
+
+    @property
+    def width(self) -> int:
+        return int(self.weights.shape[1])
+
+    def with_room(self, users: int, items: int) -> Self:
+        """A new item scores 0 until the next fit."""
+        if catalogue_width(items) == self.width:
+            return self
+        return type(self)(pad(self.weights, np.float32, catalogue_width(items)), self.count)
+
+    def scores(self, device: Device, preferences: Csr) -> Array:
+        """On the device, for every item."""
+        if type(device) not in self._resident:
+            self._resident[type(device)] = device.put(self.weights)
+        known = preferences.without(np.flatnonzero(preferences.indices >= self.count))
+        blank = np.flatnonzero(known.row_counts() == 0)
+        indptr = known.indptr + np.searchsorted(blank, np.arange(len(known.indptr)))
+        indices = np.insert(known.indices, known.indptr[blank], self.count)
+        values = np.insert(known.values, known.indptr[blank], 1)
+        out = device.zeros((known.shape[0], self.width), np.float32)
+        pattern = Pattern(device.put(indptr), device.put(indices))
+        device.spmm(pattern, device.put(values), self._resident[type(device)], out)
+        return out
 
 
 def apply_link(device: Device, link: Link, scores: Array) -> Array:

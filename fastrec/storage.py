@@ -17,11 +17,12 @@ from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.scale import Scale
 from fastrec.errors import ModelFileError
-from fastrec.fitted import Fitted, Known
+from fastrec.fitted import Fitted, Known, Updates
 from fastrec.kernels.layout import Array
 
 FORMAT = 1
 _LEARNED = "learned."
+_UPDATE_ARRAYS = ("user_codes", "user_vectors", "item_vectors")
 _CSR_PARTS = ("indptr", "indices", "values")
 
 
@@ -33,7 +34,7 @@ def write(path: Path, fitted: Fitted) -> None:
         "settings": fitted.settings,
         "scale": asdict(known.scale),
         "losses": fitted.losses,
-        "validation_rmses": fitted.validation_rmses,
+        "validation_errors": fitted.validation_errors,
         "best_epoch": fitted.best_epoch,
     }
     tensors = {
@@ -44,6 +45,7 @@ def write(path: Path, fitted: Fitted) -> None:
         **_pack_matrix("history", known.history),
         **_pack_features("user_features", known.features[0]),
         **_pack_features("item_features", known.features[1]),
+        **_pack_updates(fitted.updates),
         "item_counts": known.item_counts,
     } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
     stamp = json.dumps({"format": FORMAT, "crc32": _checksum(tensors)})
@@ -105,8 +107,9 @@ def _unpack_fitted(tensors: dict[str, Array]) -> Fitted:
             if name.startswith(_LEARNED)
         },
         losses=list(map(float, description["losses"])),
-        validation_rmses=list(map(float, description["validation_rmses"])),
+        validation_errors=list(map(float, description["validation_errors"])),
         best_epoch=int(description["best_epoch"]),
+        updates=_unpack_updates(tensors, len(users), len(items)),
     )
 
 
@@ -141,11 +144,39 @@ def _unpack_features(tensors: dict[str, Array], name: str) -> Features | None:
     return Features(ids, _unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
 
 
+def _pack_updates(updates: Updates | None) -> dict[str, Array]:
+    if updates is None:
+        return {}
+    return {
+        "updates.users": _pack_ids(updates.users),
+        "updates.items": _pack_ids(updates.items),
+        **{f"updates.{name}": getattr(updates, name) for name in _UPDATE_ARRAYS},
+        **_pack_matrix("updates.history", updates.history),
+    }
+
+
+def _unpack_updates(tensors: dict[str, Array], users: int, items: int) -> Updates | None:
+    if "updates.users" not in tensors:
+        return None
+    ids = _unpack_ids(tensors["updates.users"]), _unpack_ids(tensors["updates.items"])
+    codes, *vectors = (tensors[f"updates.{name}"] for name in _UPDATE_ARRAYS)
+    if not (
+        len(ids[0]) >= users
+        and len(ids[1]) >= items
+        and codes.dtype == np.int32
+        and 0 <= codes.min() <= codes.max() < len(ids[0])
+        and all(np.isfinite(each).all() for each in vectors)
+    ):
+        raise ValueError("the updates do not fit the model")
+    history = _unpack_matrix(tensors, "updates.history", (len(codes), len(ids[1])))
+    return Updates(*ids, codes, history, *vectors)
+
+
 def _checksum(tensors: dict[str, Array]) -> int:
     checksum = 0
     for name, array in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), checksum)
-        checksum = zlib.crc32(array.data, checksum)
+        checksum = zlib.crc32(array.reshape(-1).data, checksum)
     return checksum
 
 

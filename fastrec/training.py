@@ -34,7 +34,7 @@ class Epoch:
     number: int  # from 1
     epochs: int
     loss: float  # the mean squared error of the training ratings during this epoch
-    validation_rmse: float | None
+    validation_error: float | None
 
 
 @dataclass
@@ -42,13 +42,13 @@ class TrainingState:
     """The loop's own state. The rest is `Weights.state()`; random draws need none."""
 
     losses: list[float] = field(default_factory=list)
-    validation_rmses: list[float] = field(default_factory=list)
+    validation_errors: list[float] = field(default_factory=list)
     best: Arrays | None = None
 
     @property
     def best_epoch(self) -> int:
-        if self.validation_rmses:
-            return int(np.argmin(self.validation_rmses)) + 1
+        if self.validation_errors:
+            return int(np.argmin(self.validation_errors)) + 1
         return len(self.losses)
 
 
@@ -90,7 +90,7 @@ class Trainer:
         learned = learner.learned()
         if not math.isfinite(rmse := self.validate(learned)):
             raise self._diverged(number)
-        state.validation_rmses.append(rmse)
+        state.validation_errors.append(rmse)
         if state.best_epoch == number:
             state.best = learned
         return Epoch(number, self.epochs, state.losses[-1], rmse)
@@ -117,8 +117,8 @@ def _progress_bar(epochs: int) -> Iterator[Callable[[Epoch], None]]:
 
         def show(epoch: Epoch) -> None:
             text = f"loss {epoch.loss:.4g}"
-            if epoch.validation_rmse is not None:
-                text += f", validation RMSE {epoch.validation_rmse:.4f}"
+            if epoch.validation_error is not None:
+                text += f", validation error {epoch.validation_error:.4f}"
             bar.update(task, completed=epoch.number, description=text)
 
         yield show

@@ -150,5 +150,38 @@ class Device(Protocol):
         else towards zero. `losses` gets the squared error, in parts.
         """
 
+    def descend(
+        self,
+        penalties: Array,
+        vectors: Array,
+        gradient: Array,
+        direction: Array,
+        image: Array,
+        first: bool,
+    ) -> None:
+        """A step of conjugate gradients for each row's own quadratic plus its L2 term.
+
+        `image` is the quadratic's gradient at `vectors` for the `first` step, which moves nothing,
+        and its Hessian times `direction` for the later ones.
+        """
+
+    def catalogue(self, items: Array) -> Array:
+        """The rows of a host matrix, `catalogue_width` of them, arranged for `top_items`."""
+
+    def top_items(
+        self,
+        link: Link,
+        left: Array,
+        catalogue: Array | None,
+        offsets: Array,
+        seen: Pattern,
+        n: int,
+    ) -> tuple[Array, Array]:
+        """On the host: each row's best `n` items and scores, by link(left @ items.T) + offsets.
+
+        Without a catalogue, `left` holds the products already, and may be overwritten. Items that
+        are `seen`, or have an offset of -inf, are left out. Ties go to the lower item.
+        """
+
     def advance(self, optimizer: Optimizer) -> None:
         """Count one step."""

@@ -15,6 +15,7 @@ LANES = 16  # dense rows are padded with zeros to a multiple of this
 _CACHE_LINE = 64
 
 ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.99, 1e-8
+SETTLED = 1e-20  # a squared gradient below which conjugate gradients leave a row alone
 
 
 class Activation(IntEnum):
@@ -112,6 +113,11 @@ class Optimizer(NamedTuple):
 
 def padded(width: int) -> int:
     return -(-width // LANES) * LANES
+
+
+def catalogue_width(items: int) -> int:
+    """Top-N works on whole panels of items, and needs at least one place of padding."""
+    return (items // 64 + 1) * 64
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -45,6 +45,14 @@ def pull(rows, vectors, strength, nearness, mapped):
     return 2 * strength * gaps, priors, losses
 
 
+def top_items(link, products, offsets, seen, n):
+    scores = linked(link, products)[0] + offsets
+    scores[entry_rows(seen), seen.indices] = -np.inf
+    items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
+    scores = np.take_along_axis(scores, items, axis=1)
+    return np.where(scores > -np.inf, items, -1), scores
+
+
 def step(rule, value, mean, variance, gradient, rate, number):
     """Textbook SGD and Adam at step `number`, from 1. Returns value, mean and variance."""
     if rule == Rule.SGD:

@@ -2,11 +2,14 @@ import csv
 import io
 import json
 import sys
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastrec
+from fastrec import ranking
 from fastrec.commands import main
 from fastrec.models.registry import MODELS
 from tests.support import python, tasteful, triples
@@ -36,10 +39,10 @@ def run(capsys, tmp_path, monkeypatch, split):
 @pytest.mark.parametrize("name", MODELS)
 def test_fit_evaluate_and_predict_agree_with_python(run, split, name):
     model = fastrec.create(name, seed=3).fit(split[0])
-    rmse = fastrec.evaluate(model, split[1])["rmse"]
+    measures = fastrec.evaluate(model, split[1])
     fitted = run(f"fit --model {name} --data train.csv --test test.csv --seed 3 --out m --json")
-    assert json.loads(fitted.out)["rmse"] == rmse
-    assert json.loads(run("evaluate m test.csv --json").out)["rmse"] == rmse
+    assert json.loads(fitted.out).items() >= measures.items()
+    assert json.loads(run("evaluate m test.csv --json").out) == measures
 
     header, *lines = run("predict m test.csv").out.splitlines()
     users, items, _ = triples(split[1])
@@ -92,11 +95,11 @@ def test_compare_prints_the_same_figures_in_every_form(run, split, tmp_path):
         "compare --models baseline,mf --data train.csv --folds 3 --split user --factors 3 --seed 2"
     )
     rows = json.loads(run(f"{line} --json --out table.csv").out)["models"]
-    assert {row["model"]: row["rmse"] for row in rows} == wanted["rmse"].to_dict()
+    assert {row["model"]: row["ndcg"] for row in rows} == wanted["ndcg"].to_dict()
     assert len(rows[0]["splits"]) == 3
     for text in (run(f"{line} --csv").out, (tmp_path / "table.csv").read_text()):
-        spreads = [float(row["mae_std"]) for row in csv.DictReader(io.StringIO(text))]
-        assert spreads == pytest.approx(wanted["mae_std"].tolist())
+        spreads = [float(row["map_std"]) for row in csv.DictReader(io.StringIO(text))]
+        assert spreads == pytest.approx(wanted["map_std"].tolist())
     assert f"{wanted['rmse']['mf']:.4f} +/- {wanted['rmse_std']['mf']:.4f}" in run(line).out
 
 
@@ -114,6 +117,48 @@ def test_features_at_fit_and_at_predict(run, split, tmp_path):
     wanted = model.predict(1, "new", item_features=later)[0]
     assert float(output.split(",")[-1]) == pytest.approx(wanted, 1e-4)
     assert json.loads(run("info m --json").out)["features"] == {"user": 6, "item": 6}
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+def test_recommend_streams_the_same_lists_in_every_form(run, split, form, monkeypatch):
+    monkeypatch.setattr(ranking, "_BLOCK_CELLS", 2000)
+    model = fastrec.BiasedSVD().fit(
+        split[0].with_titles({item: f"Film, {item}" for item in range(201)})
+    )
+    model.save("titled")
+    run(f"recommend titled --all -n 3 --exclude 1,2 --popularity 0.5 --out lists.{form}")
+    read = {
+        "csv": pd.read_csv,
+        "jsonl": partial(pd.read_json, lines=True),
+        "parquet": pd.read_parquet,
+    }
+    got, wanted = read[form](f"lists.{form}"), model.recommend(n=3, exclude=[1, 2], popularity=0.5)
+    assert got.pop("title").tolist() == [f"Film, {item}" for item in wanted["item"]]
+    pd.testing.assert_frame_equal(got, wanted, check_dtype=False)
+
+
+def test_new_users_neighbours_and_updates(run, tmp_path):
+    def items(line):
+        return pd.read_csv(io.StringIO(run(line).out))["item"].tolist()
+
+    model = fastrec.load("model")
+    wanted = model.recommend_for({1: 5, 2: 1.5, 3: 5}, 30)["item"].tolist()
+    assert items("recommend model --items 1,2=1.5,3 -n 30") == wanted
+    assert items("similar model --item 4") == model.similar_items(4)["item"].tolist()
+    (tmp_path / "new.csv").write_text("zoe,1,5\nzoe,2,1\n")
+    run("update model new.csv --out model")
+    model.update((["zoe", "zoe"], [1, 2], [5, 1]))
+    assert (
+        items("recommend model --user zoe --user 1") == model.recommend(["zoe", 1])["item"].tolist()
+    )
+
+
+def test_compare_on_a_click_log_takes_the_models_that_rank(run):
+    rows = json.loads(
+        run("compare --data train.csv --rating-column none --folds 2 --epochs 1 --json").out
+    )
+    names = {row["model"] for row in rows["models"]}
+    assert names == {"ease", "mf", "i-autorec", "u-autorec", "semi-ae", "popularity"}
 
 
 def test_info_and_models(run, split):
@@ -141,6 +186,8 @@ def test_info_and_models(run, split):
         ("fit --model baseline --factors 3", 1, "no setting 'factors'"),
         ("compare --models mf,pmf --hidden 3", 2, "--hidden"),
         ("fit --model mf --user-features users.csv", 1, "takes no features"),
+        ("recommend model", 2, "one of --user, --items and --all"),
+        ("recommend model --items 1=five", 1, "finite number"),
         ("predict train.csv test.csv", 1, "not a fastrec model"),
         ("predict model test.csv --out model", 2, "also an input"),
         ("evaluate absent test.csv", 1, "No such file"),

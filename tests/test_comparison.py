@@ -87,7 +87,8 @@ def test_cross_validate_equals_a_loop_over_the_splits(split, test):
 def test_compare_summarises_the_same_splits_best_first(split):
     models = ["baseline", fastrec.MF(factors=2), fastrec.MF(factors=5)]
     table = fastrec.compare(models, split[0], folds=2)
-    assert table.index.tolist() == ["MF(factors=5)", "MF(factors=2)", "baseline"]
+    assert table.index.tolist() == ["MF(factors=5)", "MF(factors=2)", "baseline", "popularity"]
+    assert table["ndcg"].notna().all()
     alone = fastrec.cross_validate("baseline", split[0], folds=2)["mae"]
     assert table.loc["baseline", ["mae", "mae_std"]].tolist() == pytest.approx(
         [alone.mean(), alone.std()]

@@ -60,7 +60,7 @@ def test_every_file_compiles_for_a_real_architecture(nvrtc, file, precision):
     assert (log, size > 0) == ("", True)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "baseline"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("baseline", "ease")])
 def test_loss_and_gradient_are_the_cpus(name, data, gpu):
     rng = np.random.default_rng(0)
     start = small(name).initial_parameters(data)
@@ -84,6 +84,9 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     np.testing.assert_allclose(on_gpu.loss_history_[-1], on_cpu.loss_history_[-1], tolerance)
     assert np.std(on_gpu.predict(*pairs) - on_cpu.predict(*pairs)) < tolerance
 
+    lists = [each.recommend_array(n=4, exclude=[1])[1] for each in (on_cpu, on_gpu)]
+    np.testing.assert_allclose(*lists, atol=10 * tolerance)
+
     on_cpu.save(tmp_path / "cpu")
     on_gpu.save(tmp_path / "gpu")
     moved = fastrec.load(tmp_path / "cpu", device="cuda")
@@ -91,6 +94,15 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     wanted = on_gpu.predict(*pairs)
     monkeypatch.setitem(sys.modules, "cupy", None)
     np.testing.assert_allclose(fastrec.load(tmp_path / "gpu").predict(*pairs), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["mf", "u-autorec"])
+def test_a_ranking_fit_is_the_cpus(name, data, gpu):
+    on_cpu, on_gpu = (
+        small(name, objective="ranking", device=each).fit(data) for each in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(on_gpu.loss_history_, on_cpu.loss_history_, 1e-3)
+    np.testing.assert_allclose(on_gpu.recommend()["score"], on_cpu.recommend()["score"], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["semi-ae", "svd++", "semi-ae-mf", "dcf"])

@@ -23,13 +23,16 @@ FACTORISATIONS = [
     for kind in (fastrec.MF, fastrec.BiasedSVD, fastrec.PMF, fastrec.SVDPlusPlus)
     for factors, optimizer in ((1, "sgd"), (14, "adam"), (40, "sgd"))
 ]
-WITH_FEATURES = [
+OTHERS = [
     fastrec.SemiAEMF(factors=3, hidden=5, beta=0.4, gamma=3),
     fastrec.SemiAEMF(factors=17, hidden=(16, 4), reg=0.3, optimizer="adam"),
     fastrec.SemiAE(hidden=(5, 3), encodes="user"),
     fastrec.SemiAE(hidden=140),
     fastrec.DCF(factors=3, coupling=2),
     fastrec.DCF(factors=18),
+    fastrec.SemiAE(hidden=(5, 3), objective="ranking"),
+    fastrec.UAutoRec(hidden=20, objective="ranking"),
+    fastrec.MF(factors=18, objective="ranking"),
 ]
 
 
@@ -45,7 +48,7 @@ def random_point(model, data, rng):
     return {name: rng.normal(0, 0.2, array.shape) for name, array in start.items()}
 
 
-@pytest.mark.parametrize("model", AUTORECS + FACTORISATIONS + WITH_FEATURES, ids=repr)
+@pytest.mark.parametrize("model", AUTORECS + FACTORISATIONS + OTHERS, ids=repr)
 def test_gradient_matches_finite_differences(model, data):
     rng = np.random.default_rng(0)
     point = random_point(model, data, rng)
@@ -63,7 +66,7 @@ def test_gradient_matches_finite_differences(model, data):
             assert np.sum(gradient * step) == pytest.approx((above - below) / 2, 1e-5, 1e-12), name
 
 
-@pytest.mark.parametrize("model", AUTORECS[-4:] + FACTORISATIONS[2::3] + WITH_FEATURES, ids=repr)
+@pytest.mark.parametrize("model", AUTORECS[-4:] + FACTORISATIONS[2::3] + OTHERS, ids=repr)
 def test_float32_agrees_with_float64(model, data):
     point = random_point(model, data, np.random.default_rng(0))
     exact_loss, exact = model.loss_and_gradient(data, point)

@@ -206,6 +206,41 @@ def test_pull(device, draw, close):
         close(got, want)
 
 
+def test_descend_solves_each_rows_system_by_conjugate_gradients(device, draw, dtype):
+    basis, targets, penalties = draw(48, 3), draw(5, 48), 1 + abs(draw(5))
+    hessian, targets[0] = basis @ basis.T, 0
+    vectors, gradient, direction = np.zeros((3, 5, 48), dtype)
+    device.descend(penalties, vectors, gradient, direction, -targets, True)
+    for _ in range(4):  # the matrix has four distinct eigenvalues
+        device.descend(penalties, vectors, gradient, direction, direction @ hessian, False)
+    wanted = [
+        np.linalg.solve(hessian + p * np.eye(48), t)
+        for p, t in zip(penalties, targets, strict=True)
+    ]
+    np.testing.assert_allclose(vectors, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [1, 7, 200])
+@pytest.mark.parametrize("form", ["vectors", "linked", "scores"])
+def test_top_items(device, pattern, form, n):
+    device, rng = getattr(device, "device", device), np.random.default_rng(0)
+    left, items = (rng.integers(-3, 4, (rows, 5)).astype(np.float32) for rows in (30, 256))
+    offsets = np.where(np.arange(256) < 200, rng.choice([0, 1, -np.inf], 256), -np.inf).astype(
+        np.float32
+    )
+    link = Link(Activation.RELU.value, 1.0, 2.0) if form == "linked" else Link()
+    seen = Pattern(pattern.indptr, pattern.indices * 4)
+    operands = (
+        (device.put(left @ items.T), None)
+        if form == "scores"
+        else (device.put(pad(left, np.float32)), device.catalogue(items))
+    )
+    got = device.top_items(
+        link, *operands, device.put(offsets[None]), Pattern(*map(device.put, seen)), n
+    )
+    np.testing.assert_array_equal(got, naive.top_items(link, left @ items.T, offsets, seen, n))
+
+
 def test_add_and_subtract(device, draw):
     left, right, out = draw(3, 16), draw(3, 16), draw(3, 16)
     device.add(left, right, out)

@@ -20,7 +20,7 @@ def books(real_file):
 
 
 def rmse(name, train, test):
-    return fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
+    return fastrec.evaluate(fastrec.create(name).fit(train), test, k=0)["rmse"]
 
 
 @pytest.mark.parametrize(
@@ -87,3 +87,11 @@ def test_no_worse_than_biases_on_book_crossings_explicit_ratings(books, name):
 def test_semi_ae_mf_is_no_worse_than_the_baseline_on_all_of_book_crossing(books):
     split = books.split(0.1, 0)
     assert rmse("semi-ae-mf", *split) <= rmse("baseline", *split)
+
+
+@pytest.mark.parametrize(("name", "least"), [("ease", 0.318), ("u-autorec", 0.305), ("mf", 0.300)])
+def test_ranking(real_file, name, least):
+    train, test = reference_split(real_file("ml-1m.zip"))
+    result = fastrec.evaluate(fastrec.create(name, objective="ranking").fit(train), test)
+    assert result["ndcg"] >= least
+    assert result["popularity_ndcg"] == pytest.approx(0.122, abs=0.001)

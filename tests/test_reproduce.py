@@ -14,9 +14,9 @@ def fits(monkeypatch):
     """The training and the test rows of every fit that an experiment makes."""
     made = []
 
-    def evaluate(model, test):
+    def evaluate(model, test, k):
         made.append((int(model.item_counts_.sum()), set(rows(test))))
-        return fastrec.evaluate(model, test)
+        return fastrec.evaluate(model, test, k=k)
 
     monkeypatch.setattr(protocol, "evaluate", evaluate)
     return made

@@ -52,7 +52,7 @@ def test_progress_goes_to_standard_error(split, capsys):
     output = capsys.readouterr()
     assert not output.out
     assert "3/3" in output.err
-    assert "validation RMSE" in output.err
+    assert "validation error" in output.err
 
 
 def test_a_failed_refit_leaves_the_model_as_it_was(split):

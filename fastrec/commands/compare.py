@@ -9,16 +9,18 @@ import click
 import numpy as np
 
 from fastrec.commands import options
-from fastrec.commands.output import write_csv
+from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation, note
 from fastrec.comparison import MEASURES, Split, make_splits, run_all, summarise
+from fastrec.data.ratings import Ratings
 from fastrec.models.base import Model
+from fastrec.models.ease import MOST_ITEMS
 from fastrec.models.registry import MODELS, create
 
 
 def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model]:
     """Each takes those of the settings that it has."""
-    models = [create(name.strip()) for name in ",".join(names or MODELS).split(",")]
+    models = [create(name.strip()) for name in ",".join(names).split(",")]
     for name in settings.keys() - {name for model in models for name in model.get_params()}:
         raise click.UsageError(f"none of these models has the setting {options.flag_of(name)}")
     return {
@@ -29,6 +31,14 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
     }
 
 
+def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
+    """Every model that can take this data for this objective."""
+    ranks = settings.get("objective", "ranking" if data.implicit else "rating") == "ranking"
+    fitting = [name for name in MODELS if not ranks or "objective" in create(name).get_params()]
+    takes_ease = ranks and len(data.items) <= MOST_ITEMS
+    return tuple(name for name in fitting if name != "ease" or takes_ease)
+
+
 def _announced(splits: Iterator[Split]) -> Iterator[Split]:
     for number, (train, test) in enumerate(splits, 1):
         note(f"split {number}: training on {len(train):,} and testing on {len(test):,}")
@@ -37,14 +47,17 @@ def _announced(splits: Iterator[Split]) -> Iterator[Split]:
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
     def cell(row: dict[str, Any], measure: str) -> str:
+        if row[measure] is None:
+            return "-"
         digits, spread = 3 if measure == "fit_seconds" else 4, row[f"{measure}_std"]
         return f"{row[measure]:.{digits}f}" + (
             "" if spread is None else f" +/- {spread:.{digits}f}"
         )
 
+    measures = [name for name in MEASURES if name in rows[0]]
     lines = [
-        ["model", *MEASURES],
-        *([row["model"], *(cell(row, each) for each in MEASURES)] for row in rows),
+        ["model", *measures],
+        *([row["model"], *(cell(row, each) for each in measures)] for row in rows),
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -52,11 +65,14 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 
 @click.command("compare")
-@click.option("--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all.")
+@click.option(
+    "--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all that suit."
+)
 @options.data_option
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
 @click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
 @options.split_option
+@options.k_option
 @options.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--out", metavar="FILE", type=Path, help="Write CSV to a file too.")
@@ -69,6 +85,7 @@ def command(
     folds: int,
     test: float | None,
     split: str,
+    k: int | None,
     as_json: bool,
     as_csv: bool,
     out: Path | None,
@@ -78,13 +95,20 @@ def command(
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
     reading, settings = options.split_options(others)
-    models = _models(names, settings)
+    if names:
+        _models(names, settings)  # refuses a mistake before the data is read
     options.check_output(out, data, *options.feature_files(reading))
     with announcing_compilation():
         splits = make_splits(
-            options.read_data(data, reading), folds, test, split, settings.get("seed", 0)
+            data_read := options.read_data(data, reading),
+            folds,
+            test,
+            split,
+            settings.get("seed", 0),
         )
-        runs = run_all(models, _announced(splits))
+        runs = run_all(
+            _models(names or _suitable(data_read, settings), settings), _announced(splits), k
+        )
     rows = summarise(runs)
 
     columns = {
@@ -92,10 +116,12 @@ def command(
         for name in rows[0]
     }
     if out:
-        write_csv(columns, out)
+        write_table([columns], out)
     if as_csv:
-        write_csv(columns, None)
+        write_table([columns], None)
     elif as_json:
-        click.echo(json.dumps({"models": [row | {"splits": runs[row["model"]]} for row in rows]}))
+        click.echo(
+            json.dumps({"models": [row | {"splits": runs.get(row["model"], [])} for row in rows]})
+        )
     else:
         _print_table(rows)

@@ -13,12 +13,28 @@ from fastrec.evaluation import evaluate
 @click.command("evaluate")
 @options.model_file
 @click.argument("test")
+@options.k_option
+@click.option("--relevant", type=float, help="The least rating that counts as a hit.")
+@options.popularity_option
 @options.json_option
 @options.setting_options("threads", "device")
 @options.file_options()
-def command(model_file: str, test: str, as_json: bool, **others: Any) -> None:
+def command(
+    model_file: str,
+    test: str,
+    k: int | None,
+    relevant: float | None,
+    popularity: float | None,
+    as_json: bool,
+    **others: Any,
+) -> None:
     """Every row of TEST counts, also those with an id that was not in training."""
     reading, settings = options.split_options(others)
     model = options.open_model(model_file, settings)
     with announcing_compilation():
-        report(evaluate(model, load_dataset(test, **reading)), as_json)
+        report(
+            evaluate(
+                model, load_dataset(test, **reading), k=k, relevant=relevant, popularity=popularity
+            ),
+            as_json,
+        )

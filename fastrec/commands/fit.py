@@ -35,6 +35,7 @@ def _fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -
 @options.split_option
 @click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
+@options.k_option
 @options.json_option
 @options.selection_options
 @options.setting_options()
@@ -46,6 +47,7 @@ def command(
     split: str,
     validation: str | None,
     out: Path | None,
+    k: int | None,
     as_json: bool,
     **others: Any,
 ) -> None:
@@ -76,7 +78,7 @@ def command(
         if out:
             model.save(out)
             note(f"saved {out}")
-        errors = evaluate(model, held_out) if isinstance(held_out, Ratings) else {}
+        errors = evaluate(model, held_out, k=k) if isinstance(held_out, Ratings) else {}
 
     fitted = model.fitted
     result = {
@@ -85,5 +87,8 @@ def command(
         "train_rows": len(fitted.known.history.values),
     }
     if checks is not None:
-        result |= {"best_epoch": fitted.best_epoch, "validation_rmse": min(fitted.validation_rmses)}
+        result |= {
+            "best_epoch": fitted.best_epoch,
+            "validation_error": min(fitted.validation_errors),
+        }
     report(result | errors | {"fit_seconds": round(seconds, 3)}, as_json)

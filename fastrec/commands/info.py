@@ -21,14 +21,14 @@ def _installation() -> dict[str, Any]:
 
 
 def _model(path: str) -> dict[str, Any]:
-    fitted = load(path).fitted
-    known = fitted.known
+    model = load(path)
+    fitted, known = model.fitted, model.predictor.known
     return {
         "model": fitted.model,
         "settings": fitted.settings,
         "users": len(known.users),
         "items": len(known.items),
-        "ratings": len(known.history.values),
+        "ratings": int(known.item_counts.sum()),
         "scale": {"low": known.scale.low, "high": known.scale.high, "mean": known.scale.mean},
         "titles": len(known.titles),
         "features": {

@@ -16,7 +16,10 @@ from fastrec.errors import FastrecError, FastrecWarning
 _COMMANDS = {
     "fit": "Train a model, and save or test it.",
     "predict": "Predict ratings for pairs of a user and an item.",
-    "evaluate": "Measure a saved model's error on held-out ratings.",
+    "recommend": "List the best items for users, or for someone new.",
+    "similar": "List the nearest items or users.",
+    "update": "Take new ratings into a saved model.",
+    "evaluate": "Measure a saved model on held-out ratings.",
     "compare": "Measure several models on the same splits.",
     "reproduce": "Run the experiments of a paper.",
     "info": "Describe a saved model, or this installation.",

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
 from fastrec.data.features import Features, as_features
 from fastrec.data.ratings import SPLIT_KINDS, Ratings
@@ -118,6 +119,26 @@ selection_options = _together(
             for role in SIDES
         ),
     ]
+)
+
+
+list_options = _together(
+    [
+        click.option("-n", type=int, default=10, show_default=True, help="The length of a list."),
+        click.option("--out", metavar="FILE", type=Path, help="By default, standard output."),
+        click.option(
+            "--format",
+            "form",
+            type=click.Choice(FORMATS),
+            help="By default by the suffix, else csv.",
+        ),
+    ]
+)
+popularity_option = click.option(
+    "--popularity", type=float, help="The weight of log(1 + count); by default 1, or 0 for ranking."
+)
+k_option = click.option(
+    "-k", "--k", type=click.IntRange(0), help="The length of the lists measured: 10, or 0 for none."
 )
 
 

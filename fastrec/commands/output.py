@@ -1,10 +1,11 @@
-"""Writes results as CSV in which the user's text stays text."""
+"""Writes tables, a block at a time, as CSV, JSON Lines or Parquet. The user's text stays text."""
 
 import contextlib
+import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -15,32 +16,75 @@ from fastrec.atomic import replacing
 from fastrec.commands.terminal import inert
 from fastrec.kernels.layout import Array
 
+Columns = Mapping[str, Array]
+FORMATS = ("csv", "jsonl", "parquet")
+
 # What a spreadsheet would run. A sign or @ before a plain word or number, as in -5 or @bob, is not.
-_FORMULA = r"^(\s*(?:=|[-+@].*[^\pL\pN_.-])|[\t\r])"
+_FORMULA = r"(?s)^(\s*(?:=|[-+@].*[^\pL\pN_.-])|[\t\r])"
 
 
-def _cells(column: Array, on_terminal: bool) -> Any:
+def _cells(column: Array) -> Any:
     if column.dtype.kind == "f":  # more digits than float32's would be noise; NaN is left empty
         return pa.array(column.astype(np.float32), from_pandas=True)
     if column.dtype != object:
         return pa.array(column)
-    text = pa.array(map(inert, column) if on_terminal else column, pa.large_string())
-    return pc.replace_substring_regex(text, "(?s)" + _FORMULA, r"'\1", max_replacements=1)
+    try:
+        return pa.array(column, pa.large_string())
+    except pa.ArrowTypeError:  # some of the ids are numbers
+        return pa.array(map(str, column), pa.large_string())
 
 
-def write_csv(columns: Mapping[str, Array], path: Path | None) -> None:
-    """To `path`, whole or not at all, or else to standard output."""
-    on_terminal = path is None and sys.stdout.isatty()
-    table = pa.table({name: _cells(column, on_terminal) for name, column in columns.items()})
-    needs_quotes = any(
-        pc.any(pc.match_substring_regex(column, '[,;"\t\r\n]')).as_py()
-        for column in table.columns
-        if pa.types.is_large_string(column.type)
-    )
-    style = csv.WriteOptions(
-        include_header=False, quoting_style="needed" if needs_quotes else "none"
-    )
+def _table(columns: Columns) -> Any:
+    return pa.table({name: _cells(column) for name, column in columns.items()})
+
+
+def _write_csv(blocks: Iterable[Columns], stream: BinaryIO, on_terminal: bool) -> None:
+    for number, columns in enumerate(blocks):
+        table, quoting = _table(columns), "none"
+        for index, text in enumerate(table.columns):
+            if pa.types.is_large_string(text.type):
+                text = pa.array(map(inert, text.to_pylist()), text.type) if on_terminal else text
+                text = pc.replace_substring_regex(text, _FORMULA, r"'\1", max_replacements=1)
+                table = table.set_column(index, table.column_names[index], text)
+                if pc.any(pc.match_substring_regex(text, '[,;"\t\r\n]')).as_py():
+                    quoting = "needed"
+        if number == 0:
+            stream.write(",".join(columns).encode() + b"\n")
+        csv.write_csv(table, stream, csv.WriteOptions(include_header=False, quoting_style=quoting))
+
+
+def _write_json_lines(blocks: Iterable[Columns], stream: BinaryIO) -> None:
+    for columns in blocks:
+        rows = _table(columns).to_pylist()
+        stream.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+
+
+def _write_parquet(blocks: Iterable[Columns], stream: BinaryIO) -> None:
+    from pyarrow import parquet
+
+    tables = map(_table, blocks)
+    first = next(tables)
+    with parquet.ParquetWriter(stream, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def write_table(blocks: Iterable[Columns], path: Path | None, form: str | None = None) -> None:
+    """To `path`, whole or not at all, or else to standard output. A suffix can give the form."""
+    form = form or (path.suffix.lower().lstrip(".") if path else "csv")
     with replacing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as stream:
-        stream.write(",".join(columns).encode() + b"\n")
-        csv.write_csv(table, stream, style)
+        if form == "parquet":
+            _write_parquet(blocks, stream)
+        elif form in ("jsonl", "ndjson"):
+            _write_json_lines(blocks, stream)
+        else:
+            _write_csv(blocks, stream, path is None and sys.stdout.isatty())
         stream.flush()
+
+
+def titled(columns: Columns, titles: Mapping[str, str]) -> Columns:
+    if not titles or "item" not in columns:
+        return columns
+    found = [titles.get(str(item), "") for item in columns["item"].tolist()]
+    return {**columns, "title": np.array(found, object)}

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fastrec.commands import options
-from fastrec.commands.output import write_csv
+from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation
 from fastrec.data.readers import read_pairs
 from fastrec.fitted import SIDES
@@ -38,4 +38,4 @@ def command(model_file: str, pairs: str, out: Path | None, unknown: str, **other
         }
         users, items = read_pairs(pairs, **{k: v for k, v in reading.items() if k not in features})
         predictions = model.predict(users, items, unknown=unknown, **features)
-    write_csv({"user": users, "item": items, "prediction": predictions}, out)
+    write_table([{"user": users, "item": items, "prediction": predictions}], out)

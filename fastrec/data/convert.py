@@ -100,6 +100,7 @@ def ratings_from(
         item_codes=item_codes,
         values=values,
         timestamps=timestamps,
+        rated="rating" in roles,
         time_problem=str(time_error) if time_error else None,
     )
     if missing := int(np.count_nonzero(blank := np.isnan(values))):

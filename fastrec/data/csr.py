@@ -1,7 +1,7 @@
 """A CSR matrix that keeps zeros and never sums repeated entries, unlike SciPy's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -73,15 +73,15 @@ class Csr:
 
     def take_rows(self, rows: Array) -> Self:
         """The given rows. The values become the entries' positions in this matrix."""
-        counts = self.indptr[rows + 1] - self.indptr[rows]
+        present, rows = rows >= 0, np.maximum(rows, 0)
+        counts = (self.indptr[rows + 1] - self.indptr[rows]) * present
         indptr = _offsets(counts)
         entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
         return type(self)(indptr, self.indices[entries], entries, self.columns)
 
     def rows_or_empty(self, rows: Array) -> Self:
-        """The given rows with their values, where -1 stands for an empty one."""
-        extended = replace(self, indptr=np.append(self.indptr, self.indptr[-1]))
-        part = extended.take_rows(np.where(rows < 0, self.shape[0], rows))
+        """The given rows with their values, where a negative number stands for an empty one."""
+        part = self.take_rows(rows)
         return part.with_values(self.values[part.values])
 
     def row_range(self, first: int, stop: int) -> Self:

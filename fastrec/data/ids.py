@@ -51,17 +51,32 @@ class Vocabulary:
         labels, codes = _distinct(ids)
         known = self._codes
         found = [known.get(str(label), -1) for label in labels.tolist()]
-        return np.array(found, np.int32).take(codes)
+        places = np.array(found, np.int32)
+        places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
+        return places.take(codes)
 
     def used_by(self, codes: Array) -> tuple[Self, Array]:
         """The ids that occur in `codes`, and the codes renumbered to match."""
         used, renumbered = distinct_integers(codes)
         return type(self)(self.labels[used]), renumbered
 
+    def code_of(self, label: str | int | np.integer[Any]) -> int:
+        """`lookup` for one id."""
+        code = self._codes.get(str(label), -1)
+        return code if code < len(self.labels) else -1
+
     def extended(self, ids: Any) -> Self:
         """With any new ids added at the end, so that existing codes still hold."""
         labels, _ = _distinct(ids)
-        return type(self)(np.concatenate([self.labels, labels[self.lookup(labels) < 0]]))
+        if not len(new := labels[self.lookup(labels) < 0]):
+            return self
+        grown = type(self)(np.concatenate([self.labels, new]))
+        if len(self._codes) == len(self):  # the index is shared, so that growing does not copy it
+            self._codes.update(
+                {str(label): len(self) + at for at, label in enumerate(new.tolist())}
+            )
+            grown._codes = self._codes
+        return grown
 
     def as_integers(self, suffix: str = "") -> Self | None:
         """For ids read as text: whole numbers, if every id is spelled as one and then `suffix`."""

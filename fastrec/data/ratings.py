@@ -48,6 +48,7 @@ class Ratings:
     user_features: Features | None = None
     item_features: Features | None = None
     name: str = ""  # of the named set that these come from
+    rated: bool = True  # whether the source had a rating column
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
 

@@ -39,6 +39,21 @@ class Scale:
         standard /= self.spread
         return standard
 
+    @property
+    def liked(self) -> float:
+        """Where the top quarter of the scale starts: 4 of 1 to 5."""
+        return self.floor + 0.75 * (self.ceiling - self.floor)
+
+    def preferences(self, values: Array) -> Array:
+        """For ranking: from 0.2, so that any rating differs from none, to 1."""
+        if self.floor == self.ceiling:
+            return np.ones_like(values)
+        share = (np.clip(values, self.floor, self.ceiling) - self.floor) / (
+            self.ceiling - self.floor
+        )
+        preferences: Array = 0.2 + 0.8 * share
+        return preferences
+
     def restore(self, standard: Array, clip: bool = True) -> Array:
         ratings = standard.astype(np.float64)
         ratings *= self.spread

@@ -12,7 +12,8 @@ from fastrec.data.scale import Scale
 from fastrec.kernels.layout import Activation, Array, Link, Pattern, Targets
 from fastrec.models.biases import Side
 from fastrec.models.blocks import Block, partition
-from fastrec.models.network import Decoder, Encoder, Input
+from fastrec.models.network import Decoder, Encoder, Input, RankingDecoder
+from fastrec.objective import observed_targets
 from fastrec.weights import Weights, decay
 
 _WARM_UP = 0.27
@@ -47,6 +48,21 @@ class View:
         offsets = np.zeros(matrix.shape[0]), np.zeros(matrix.columns)
         return cls(matrix, sides, inputs, offsets, np.ones(matrix.columns))
 
+    @classmethod
+    def ranking(cls, preferences: Csr) -> Self:
+        counts = preferences.row_counts(), preferences.column_counts()
+        rows, columns = (Side(each, np.zeros(len(each)), 0) for each in counts)
+        gains = np.sqrt(counts[0].mean() / counts[0]).astype(np.float32)
+        inputs = preferences.values * np.repeat(gains, counts[0])
+        targets = preferences.with_values(observed_targets(preferences.values))
+        return cls(
+            targets,
+            (rows, columns),
+            inputs,
+            (rows.biases, columns.biases),
+            np.ones(preferences.columns),
+        )
+
 
 @dataclass(frozen=True)
 class Design:
@@ -60,6 +76,7 @@ class Design:
     learning_rate: float
     epochs: int
     weight: float = 1.0  # of the whole loss
+    ranks: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +115,10 @@ class Autoencoder:
         self._encoder = Encoder(
             weights, columns, extra, design.sizes, design.activation, reg, capacity
         )
-        self.decoder = Decoder(weights, columns, design.sizes[-1], reg, entries)
+        decoder = weights, columns, design.sizes[-1], reg
+        self.decoder = (
+            RankingDecoder(*decoder, capacity) if design.ranks else Decoder(*decoder, entries)
+        )
         self._replay = weights.device.replayer()
         self._masked = weights.zeros(entries)
         weights.plan(decay(design.learning_rate, design.epochs * len(row_sets), _WARM_UP))
@@ -138,7 +158,9 @@ class Autoencoder:
         inputs = [ratings, batch.features] if batch.features else [ratings]
         codes = self._encoder.forward([(each.block.by_row, each.values) for each in inputs])
         gradient = self._encoder.code_gradient(len(codes))
-        self.decoder.backward(ratings.block, batch.targets, codes, gradient, batch.losses)
+        self.decoder.backward(
+            ratings.block, batch.targets, codes, gradient, batch.losses, batch.share
+        )
         if further:
             further(batch, codes, gradient)
         self._encoder.backward(inputs, batch.share)
@@ -149,7 +171,9 @@ class Autoencoder:
         rng = np.random.default_rng([self._weights.seed, epoch, 1])
         for number in rng.permutation(len(self._batches)):
             self._replay(int(number), partial(self._step, self._batches[number], further))
-        return float(self._weights.device.get(self._losses).sum())
+        return (
+            float(self._weights.device.get(self._losses).sum()) + self.decoder.take_further_loss()
+        )
 
     def penalty(self) -> float:
         row_weights = [self._view.column_weights]

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fastrec.errors import SettingError
 from fastrec.fitted import Known
 from fastrec.kernels.layout import LANES, Activation, Link
 from fastrec.models.autoencoder import Design
 from fastrec.models.autorec_learner import AutoRecLearner
 from fastrec.models.gradient import GradientLearner, GradientModel
+from fastrec.objective import OBSERVED_LINK, objective_setting
 from fastrec.scoring import Scorer
 from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, one_of, setting
 from fastrec.training import Arrays
@@ -72,13 +74,17 @@ class AutoRec(GradientModel):
     t is 1 in training, and is then estimated on a few ratings that were kept from the weights, so
     that data with little to learn gets the biases alone. f is mapped onto the rating scale, with
     f(0) = 0 and f'(0) = 1. A pair with an unknown id gets f of the other id's bias.
+
+    Under the ranking objective, x and the targets are preferences, c = 0, t = w = 1, and the loss
+    adds a third of the squared score of every unobserved cell.
     """
 
+    objective: str = objective_setting()
     hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
     batch_size: int = setting(None, COUNT, "Rows (users or items) in a step.")
     activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
     output_activation: str = setting("identity", _ACTIVATIONS, "The output's function, f.")
-    noise: float = setting(0.3, PROBABILITY, "The share of inputs hidden in each training step.")
+    noise: float = setting(None, PROBABILITY, "The share of inputs hidden in each training step.")
     residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
 
     @property
@@ -94,26 +100,33 @@ class AutoRec(GradientModel):
         return 0.0
 
     def _defaults(self, known: Known) -> dict[str, Any]:
+        ranks = self.ranks(known)
+        if ranks and self.output_activation != "identity":
+            raise SettingError("the ranking objective needs the output_activation identity")
         rows, columns = _rows_and_columns(known, self.side)
         per_column = len(known.history.values) / columns
-        hidden = affordable_units(known, self.side, 500)
+        hidden = affordable_units(known, self.side, 255 if ranks else 500)
         sizes = self.sizes if self.hidden else (hidden,)
         deep = len(sizes) > 1
 
         batch_size = self.batch_size or batch_size_for(known, self.side)
         batches = math.ceil(rows / batch_size)
-        usual_steps = (192 if deep else 96) * (1 if self.residual else 2.5)
+        usual_steps = (192 if deep else 96) * (2.5 if ranks or not self.residual else 1)
         epochs = self.epochs or max(8, math.ceil(usual_steps / batches))
 
         # The short distance travelled regularises, so a longer fit takes smaller steps.
         brevity = usual_steps / (epochs * batches)
         rate = 0.0033 * (500 / sizes[0]) ** 0.4 * min(brevity, math.sqrt(brevity))
         reg = ((7.2 if deep else 1.8) if self.residual else (9 if deep else 3)) * per_column**0.75
+        if ranks:
+            rate, reg = rate * 1.8, 0.1 * per_column**0.5
         if self.activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
         if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch
             rate *= 2.3 / math.sqrt(0.1 + per_column / batches)
         return {
+            "objective": "ranking" if ranks else "rating",
+            "noise": 0.5 if ranks else 0.3,
             "hidden": hidden,
             "batch_size": batch_size,
             "epochs": epochs,
@@ -125,13 +138,14 @@ class AutoRec(GradientModel):
         design = Design(
             sizes=self.sizes,
             activation=Activation[self.activation.upper()],
-            link=self._link(known),
+            link=OBSERVED_LINK if self.ranks(known) else self._link(known),
             noise=self.noise,
             reg=self.reg,
             feature_reg=self._feature_reg(),
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             epochs=self.epochs,
+            ranks=self.ranks(known),
         )
         return AutoRecLearner(known, weights, design, self.side, self.residual, self.calibrate)
 
@@ -146,6 +160,11 @@ class AutoRec(GradientModel):
     def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
         users, items = known.standard_biases(arrays)
         rows, columns = (items, users) if self.side else (users, items)
+        if self.ranks(known):
+            codes = np.column_stack([arrays["codes"], np.ones(len(rows), np.float32)])
+            factors = codes, np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
+            users, items = factors[:: -1 if self.side else 1]
+            return Scorer.averaging(Link(), (users, items), (known.counts(0), known.counts(1)))
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
             (arrays["trust"] * arrays["codes"], arrays["decoder"]),

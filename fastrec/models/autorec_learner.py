@@ -8,6 +8,7 @@ from fastrec.kernels.layout import Link, Rule
 from fastrec.models.autoencoder import Autoencoder, Design, View
 from fastrec.models.biases import Side, fit_biases
 from fastrec.models.probe import Probe
+from fastrec.objective import surplus
 from fastrec.training import Arrays
 from fastrec.weights import Weights
 
@@ -23,6 +24,17 @@ class AutoRecLearner:
         calibrate: bool,
     ) -> None:
         self._weights, self._design, self._side, self._scale = weights, design, side, known.scale
+        self._surplus, self._calibrates = 0.0, False
+        if design.ranks:
+            matrix = known.history.with_values(known.scale.preferences(known.history.values))
+            self._surplus = surplus(matrix.values)
+            self._all = self._training = View.ranking(matrix.transposed() if side else matrix)
+        else:
+            self._view_ratings(known, residual, calibrate)
+        self._network = Autoencoder(weights, design, self._training, known.feature_rows(side))
+
+    def _view_ratings(self, known: Known, residual: bool, calibrate: bool) -> None:
+        weights, side = self._weights, self._side
         matrix = known.standardised().transposed() if side else known.standardised()
         usual_count = len(matrix.values) / matrix.shape[0]
 
@@ -37,13 +49,12 @@ class AutoRecLearner:
         self._probe = probe = Probe.of(matrix, self._calibrates, weights.seed)
         if self._calibrates:
             self._training = view(matrix.without(probe.entries), probe.hidden_from(baseline))
-        self._network = Autoencoder(weights, design, self._training, known.feature_rows(side))
 
     def run_epoch(self, epoch: int) -> float:
-        return self._network.run_epoch(epoch) / len(self._training.inputs)
+        return (self._network.run_epoch(epoch) - self._surplus) / len(self._training.inputs)
 
     def loss(self) -> float:
-        return self._network.run_epoch(0) + self._network.penalty()
+        return self._network.run_epoch(0) - self._surplus + self._network.penalty()
 
     def _measure_trust(self) -> float:
         """On the probe, which neither the weights nor the inputs of `_training` have seen."""

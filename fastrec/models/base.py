@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,22 +13,24 @@ import numpy as np
 
 from fastrec import storage
 from fastrec.data.convert import as_ratings
-from fastrec.data.ids import as_id_column
 from fastrec.data.ratings import Ratings
-from fastrec.devices import DEVICES, open_device, side_by_side
-from fastrec.errors import DataError, NotFittedError, SettingError, UnknownIdError, counted, warn
+from fastrec.devices import DEVICES, open_device
+from fastrec.errors import DataError, NotFittedError, SettingError
 from fastrec.evaluation import HeldOut
-from fastrec.fitted import SIDES, Fitted, Known
+from fastrec.fitted import Fitted, Known
+from fastrec.history import History
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
-from fastrec.predictor import UNKNOWN, Ids, Predictor, paired
-from fastrec.scoring import Scorer
-from fastrec.settings import COUNT, SEED, one_of, plain, setting, whole
+from fastrec.models.serving import Serving
+from fastrec.predictor import Predictor
+from fastrec.scoring import ItemWeights, Scorer
+from fastrec.settings import COUNT, SEED, plain, setting, whole
 from fastrec.training import Arrays, Epoch, Learner, Trainer, TrainingState
+from fastrec.updating import restored, snapshot
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Model(ABC):
+class Model(Serving):
     """Settings are dataclass fields. `fit` adds the attributes that end in an underscore.
 
     A subclass gives `_defaults`, `_learner`, `_shapes` and `_scorer`. All but the first are
@@ -39,7 +41,7 @@ class Model(ABC):
     takes_features: ClassVar[bool] = False
 
     epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
-    patience: int = setting(5, COUNT, "Epochs without a better validation RMSE before stopping.")
+    patience: int = setting(5, COUNT, "Epochs without a better validation error before stopping.")
     seed: int = setting(0, SEED, "Decides every random draw.")
     threads: int | None = setting(None, whole(1, 1024), "CPU threads; by default, all cores.")
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
@@ -56,7 +58,7 @@ class Model(ABC):
         """The shape of each array that the learner returns."""
 
     @abstractmethod
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer: ...
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer | ItemWeights: ...
 
     def _remedy(self) -> str:
         return "lower the learning rate"
@@ -76,6 +78,10 @@ class Model(ABC):
         """Change settings for the next `fit`. Only `threads` and `device` act at once."""
         for name in settings.keys() - self.get_params().keys():
             known = ", ".join(self.get_params())
+            if name == "objective":
+                raise SettingError(
+                    f"{self.name} only predicts ratings; ease, mf and the AutoRecs can rank"
+                )
             raise SettingError(f"{self.name} has no setting {name!r}; its settings are {known}")
         vars(self).update(settings)
         return self
@@ -92,7 +98,7 @@ class Model(ABC):
     def check_device(self) -> None:
         """Refuse bad settings, and a device that cannot be used, before any work is done."""
         self.check_settings()
-        self._open_device()
+        self.open_device()
 
     def fit(
         self,
@@ -117,14 +123,14 @@ class Model(ABC):
         known = self._know(ratings)
         plan = self._resolved(known)
         validate = None if validation is None else plan._validator(known, validation)
-        variance = known.scale.spread**2
+        variance = 1.0 if plan.ranks(known) else known.scale.spread**2
         trainer = Trainer(
             plan.epochs, variance, plan._remedy(), validate, plan.patience, callback, progress
         )
         state = TrainingState()
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
             arrays = trainer.run(plan._learner(known), state)
-        record = state.losses, state.validation_rmses, state.best_epoch
+        record = state.losses, state.validation_errors, state.best_epoch
         given = _plain(self.get_params())
         return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))
 
@@ -141,12 +147,17 @@ class Model(ABC):
             self.require_features()
         return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
 
+    def ranks(self, known: Known) -> bool:
+        """Whether a fit on this data has the ranking objective."""
+        objective = getattr(self, "objective", "rating")
+        return objective == "ranking" or (objective is None and known.implicit)
+
     def _know(self, ratings: Ratings) -> Known:
         known = Known.of(ratings, self.takes_features)
-        if known.scale.low == known.scale.high == 1:
+        if known.implicit and not self.ranks(known):
             raise DataError(
-                f"{self.name} needs ratings, and this data has no rating column or only 1s; "
-                "if there is one, name it with --rating-column (rating=)"
+                f"{self.name} needs ratings here, and this data has no rating column or only 1s; "
+                "name one with --rating-column (rating=), or rank with ease, mf or an AutoRec"
             )
         return known
 
@@ -156,27 +167,22 @@ class Model(ABC):
             **{name: value for name, value in defaults if getattr(self, name) is None}
         )
 
-    def _open_device(self) -> Device:
+    def open_device(self) -> Device:
         return open_device(self.device, self.threads)
+
+    def _predictor(self, known: Known, arrays: Arrays) -> Predictor:
+        scorer = self._scorer(known, arrays)
+        return Predictor(known, known, scorer, self.ranks(known), History(known.history))
 
     def _validator(self, known: Known, validation: Any) -> Callable[[Arrays], float]:
         rows = HeldOut.of(validation, known)
-
-        def rmse(arrays: Arrays) -> float:
-            predictor = Predictor(known, self._scorer(known, arrays))
-            predictions = predictor.predict(self._open_device(), rows.users, rows.items)
-            return rows.measure(predictions)["rmse"]
-
-        return rmse
+        return lambda arrays: rows.validation_error(
+            self._predictor(known, arrays), self.open_device()
+        )
 
     def _adopt(self, fitted: Fitted) -> Self:
         known = fitted.known
-        arrays = fitted.arrays | {
-            "user_ids": known.users.labels,
-            "item_ids": known.items.labels,
-            "item_counts": known.item_counts,
-        }
-        public: dict[str, Any] = {name: _read_only(array) for name, array in arrays.items()}
+        public: dict[str, Any] = {name: _read_only(array) for name, array in fitted.arrays.items()}
         public |= {
             "mean": known.scale.mean,
             "spread": known.scale.spread,
@@ -184,72 +190,36 @@ class Model(ABC):
             "titles": known.titles,
             "settings": dict(fitted.settings),
             "loss_history": list(fitted.losses),
-            "validation_history": list(fitted.validation_rmses),
+            "validation_history": list(fitted.validation_errors),
             "best_epoch": fitted.best_epoch,
         }
         # One assignment, so that a thread that is predicting sees the old model or the new one.
         self.__dict__ = (
             {name: value for name, value in vars(self).items() if not name.endswith("_")}
             | {f"{name}_": value for name, value in public.items()}
+            | _public_ids(known)
             | {"_trained": _Trained(type(self)(**fitted.settings), fitted)}
         )
         return self
 
     def _require_trained(self) -> "_Trained":
-        if (trained := vars(self).get("_trained")) is None:
+        trained: _Trained | None = vars(self).get("_trained")
+        if trained is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first")
-        assert isinstance(trained, _Trained)
         return trained
 
     @property
     def fitted(self) -> Fitted:
-        """All that `fit` learned."""
-        return self._require_trained().fitted
+        """All that `fit` learned, and that `update` has changed."""
+        return self._require_trained().snapshot()
 
-    def predict(
-        self,
-        users: Any,
-        items: Any,
-        *,
-        user_features: Any = None,
-        item_features: Any = None,
-        unknown: str = "fallback",
-        clip: bool = True,
-    ) -> Array:
-        """The rating of each user for the item beside it. A single id goes with every other one.
+    @property
+    def predictor(self) -> Predictor:
+        return self._require_trained().predictor
 
-        An id without ratings is scored from its features, given here or to `fit`. `unknown` says
-        what a pair gets if it has neither: "fallback" (from the other id alone, with one warning),
-        "nan" or "error". `clip` keeps to the rating scale.
-        """
-        one_of("fallback", "nan", "error").check("unknown", unknown)
-        trained = self._require_trained()
-        known, columns = trained.fitted.known, (as_id_column(users), as_id_column(items))
-        sides = side_by_side(
-            self.threads,
-            len(columns[0]),
-            lambda: Ids.given(columns[0], known, 0, user_features),
-            lambda: Ids.given(columns[1], known, 1, item_features),
-        )
-        user_ids, item_ids = paired(*sides)
-        predictions = trained.predictor.predict(self._open_device(), user_ids, item_ids, clip)
-        unseen = (user_ids.codes == UNKNOWN) | (item_ids.codes == UNKNOWN)
-        if count := int(np.count_nonzero(unseen)):
-            problem = f"{count:,} of {counted(len(unseen), 'pair')} had an id unseen in training"
-            if unknown == "error":
-                row = int(unseen.argmax())
-                side = int(user_ids.codes[row] != UNKNOWN)
-                first = np.asarray(columns[side], object)[row % len(columns[side])]
-                raise UnknownIdError(f"{problem}, the first being {SIDES[side]} {first!r}")
-            if unknown == "nan":
-                predictions[unseen] = np.nan
-            else:
-                warn(f"{problem}, and got a fallback prediction")
-        return predictions
-
-    def predict_ids(self, users: Ids, items: Ids) -> Array:
-        """`predict`, silently, for ids that have been looked up already."""
-        return self._require_trained().predictor.predict(self._open_device(), *paired(users, items))
+    def _serve(self, predictor: Predictor) -> None:
+        self._require_trained().predictor = predictor
+        vars(self).update(_public_ids(predictor.known))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
@@ -270,21 +240,36 @@ class Model(ABC):
             array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()
         ):
             raise DataError("its arrays are not finite float32")
-        return model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
+        model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
+        if fitted.updates:
+            model._serve(model.predictor)
+        return model
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trained:
     plan: Model  # with the settings that the fit used
     fitted: Fitted
 
     @cached_property
     def predictor(self) -> Predictor:
-        known = self.fitted.known
-        return Predictor(known, self.plan._scorer(known, self.fitted.arrays))
+        predictor = self.plan._predictor(self.fitted.known, self.fitted.arrays)
+        return restored(predictor, self.fitted.updates) if self.fitted.updates else predictor
+
+    def snapshot(self) -> Fitted:
+        if "predictor" not in vars(self):
+            return self.fitted
+        return dataclasses.replace(self.fitted, updates=snapshot(self.predictor))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Trained, (self.plan, self.fitted)  # without the predictor, which is a second copy
+        return _Trained, (self.plan, self.snapshot())  # the predictor is a second copy
+
+
+def _public_ids(known: Known) -> dict[str, Array]:
+    arrays = known.users.labels, known.items.labels, known.item_counts
+    return dict(
+        zip(("user_ids_", "item_ids_", "item_counts_"), map(_read_only, arrays), strict=True)
+    )
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

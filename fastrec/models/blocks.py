@@ -7,7 +7,8 @@ import numpy as np
 
 from fastrec.data.csr import Csr, positions
 from fastrec.data.ids import distinct_integers
-from fastrec.kernels.layout import Array, Parameter, Pattern
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array, Optimizer, Parameter, Pattern
 from fastrec.weights import Weights
 
 
@@ -41,13 +42,19 @@ class Block:
         return len(self.column_order)
 
     def update(
-        self, parameter: Parameter, values: Array, dense: Array, scratch: Array, weights: Weights
+        self,
+        parameter: Parameter,
+        values: Array,
+        dense: Array,
+        scratch: Array,
+        device: Device,
+        optimizer: Optimizer,
     ) -> None:
         """Step the touched rows of `parameter` by the gradient S.T @ dense.
 
         Rows that the batch does not touch cost nothing, which is what makes wide data affordable.
         """
-        device, transposed = weights.device, scratch[: self.entries]
+        transposed = scratch[: self.entries]
         device.take(values, self.column_order, transposed)
         device.spmm_update(
             self.by_column,
@@ -56,7 +63,7 @@ class Block:
             self.touched,
             self.shares,
             parameter,
-            weights.optimizer,
+            optimizer,
         )
 
 

@@ -12,7 +12,7 @@ from fastrec.fitted import SIDES, Known
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Parameter, Pattern, Rule, pad
 from fastrec.models.gradient import GradientLearner
-from fastrec.models.mf import MF, UnbiasedLearner
+from fastrec.models.mf import LinearMF, UnbiasedLearner
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, setting
 from fastrec.weights import Weights
 
@@ -20,11 +20,11 @@ MOST_FEATURES = 2000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DCF(MF):
+class DCF(LinearMF):
     """MF coupled to a marginalised denoising autoencoder of each side's features.
 
         r̂ = p_u · q_i
-        L = the loss of `MF` + Σ_sides [E‖X - W X̃‖² + coupling ‖P Uᵀ - W X‖²]
+        L = the loss of `LinearMF` + Σ_sides [E‖X - W X̃‖² + coupling ‖P Uᵀ - W X‖²]
 
     X is features by ids, U is that side's vectors, and X̃ drops each feature with probability
     `noise`. With s = 1 - noise, λ = `coupling` and C = X Xᵀ, an epoch sets

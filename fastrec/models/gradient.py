@@ -38,7 +38,7 @@ class GradientModel(Model):
 
     def _learner(self, known: Known) -> Learner:
         rule = Rule[self.optimizer.upper()]
-        weights = Weights(self._open_device(), np.float32, rule, self.seed)
+        weights = Weights(self.open_device(), np.float32, rule, self.seed)
         return self._gradient_learner(known, weights)
 
     def _remedy(self) -> str:
@@ -49,7 +49,7 @@ class GradientModel(Model):
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise SettingError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
         known = self._know(as_ratings(data))
-        weights = Weights(self._open_device(), dtype, Rule.RECORD, self.seed)
+        weights = Weights(self.open_device(), dtype, Rule.RECORD, self.seed)
         return self._resolved(known)._gradient_learner(known, weights), weights
 
     def initial_parameters(self, data: Any, *, dtype: DTypeLike = np.float64) -> Arrays:

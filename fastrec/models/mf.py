@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Activation, Array, Link, pad
+from fastrec.models.als import AlsLearner
 from fastrec.models.biases import Side
 from fastrec.models.factorisation import (
     Anchor,
@@ -17,7 +19,9 @@ from fastrec.models.factorisation import (
     vector_reg_setting,
 )
 from fastrec.models.gradient import GradientLearner
+from fastrec.objective import objective_setting
 from fastrec.scoring import Scorer
+from fastrec.settings import SIZE, setting
 from fastrec.training import Arrays
 from fastrec.weights import Weights
 
@@ -38,7 +42,7 @@ class _Unbiased(Factorisation):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MF(_Unbiased):
+class LinearMF(_Unbiased):
     """The dot product of a user's and an item's vector.
 
         r̂ = p_u · q_i
@@ -47,8 +51,6 @@ class MF(_Unbiased):
     0, does the work of biases: it is pulled towards values that predict the mean, by the baseline's
     penalties. An unknown id has the mean vector of the training ratings.
     """
-
-    name = "mf"
 
     vector_reg: float = vector_reg_setting()
 
@@ -60,6 +62,49 @@ class MF(_Unbiased):
 
     def unit(self, known: Known) -> float:
         return known.scale.spread
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MF(LinearMF):
+    """The dot product of a user's and an item's vector.
+
+    For ratings it is `LinearMF`. Under the ranking objective it is implicit ALS (Hu, Koren and
+    Volinsky 2008), which needs no learning rate. With t the preferences:
+
+        L = Σ_observed (t - p_u · q_i)² + ⅓ Σ_unobserved (p_u · q_i)² + `Factorisation`'s penalties
+    """
+
+    name = "mf"
+
+    factors: int = setting(None, SIZE, "The length of each user's and item's vector.")
+    objective: str = objective_setting()
+
+    def link(self, known: Known) -> Link:
+        return Link() if self.ranks(known) else super().link(known)
+
+    def unit(self, known: Known) -> float:
+        return 1.0 if self.ranks(known) else super().unit(known)
+
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        if not self.ranks(known):
+            return super()._defaults(known) | {"factors": 20, "objective": "rating"}
+        usual_count = 2 * len(known.history.values) / sum(known.history.shape)
+        vector_reg = float(f"{0.7 * usual_count**0.5:.3g}")
+        return {
+            "factors": 64,
+            "objective": "ranking",
+            "epochs": 8,
+            "reg": 0.005,
+            "vector_reg": vector_reg,
+        }
+
+    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
+        if self.ranks(known):
+            return AlsLearner(known, weights, self.factors, self.reg, self.vector_reg)
+        return super()._gradient_learner(known, weights)
+
+    def _remedy(self) -> str:
+        return super()._remedy() if self.objective == "rating" else "raise --vector-reg"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastrec.kernels.layout import Activation, Array, Parameter, Pattern, Targets, padded
+from fastrec.kernels.layout import Activation, Array, Parameter, Pattern, Rule, Targets, padded
 from fastrec.models.blocks import Block
+from fastrec.objective import UNSEEN_WEIGHT
 from fastrec.weights import Weights
 
 FIRST_PACE, DENSE_PACE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate
@@ -138,7 +139,7 @@ class Encoder:
             device.update(self._bias_gradients[depth], 0.0, layer.bias, optimizer)
             if depth == 0:
                 for (block, values), matrix in zip(inputs, self._sparse, strict=True):
-                    block.update(matrix, values, gradient, self._scratch, weights)
+                    block.update(matrix, values, gradient, self._scratch, device, optimizer)
                 continue
             below, matrix_gradient = self._layers[depth - 1], self._matrix_gradients[depth - 1]
             device.matmul(gradient, layer.matrix.value.T, below.gradient[:rows])
@@ -168,11 +169,79 @@ class Decoder:
         self._errors, self._scratch = weights.zeros(entries), weights.zeros(entries)
 
     def backward(
-        self, block: Block, targets: Targets, codes: Array, gradient: Array, losses: Array
+        self,
+        block: Block,
+        targets: Targets,
+        codes: Array,
+        gradient: Array,
+        losses: Array,
+        share: float,
     ) -> None:
         """Fill `losses` for each row and `gradient` for the codes, then step W and b."""
         errors = self._errors[: block.entries]
         self._weights.device.reconstruct(
             block.by_row, targets, codes, self.matrix.value, errors, gradient, losses
         )
-        block.update(self.matrix, errors, codes, self._scratch, self._weights)
+        block.update(
+            self.matrix, errors, codes, self._scratch, self._weights.device, self._weights.optimizer
+        )
+
+    def take_further_loss(self) -> float:
+        """Any loss beyond the observed entries', since the last call."""
+        return 0.0
+
+
+class RankingDecoder(Decoder):
+    """Adds w Σ (h Wᵀ + b)² over every cell, by Gram matrices. A step then moves all of W."""
+
+    def __init__(
+        self, weights: Weights, columns: int, units: int, reg: float, capacity: tuple[int, int]
+    ) -> None:
+        super().__init__(weights, columns, units, reg, capacity[1])
+        width = self.matrix.value.shape[1]
+        self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
+        self._gram, self._weighted = weights.zeros(width, width), weights.zeros(width, width)
+        self._spare, self._energy = weights.zeros(capacity[0], width), weights.zeros(width, width)
+        self.loss = weights.zeros(
+            width, width
+        )  # its trace is twice the term, summed over the steps
+        # Recording into `mean` adds the sparse part of the gradient to the dense part.
+        no_penalty = weights.zeros(1, width)
+        self._sum = self.matrix._replace(mean=weights.zeros(columns, width), penalty=no_penalty)
+
+    def _weighted_gram(self, matrix: Array) -> Array:
+        self._weights.device.matmul(matrix.T, matrix, self._gram)
+        self._weights.device.matmul(self._gram, self._scale, self._weighted)
+        return self._weighted
+
+    def backward(
+        self,
+        block: Block,
+        targets: Targets,
+        codes: Array,
+        gradient: Array,
+        losses: Array,
+        share: float,
+    ) -> None:
+        device, optimizer, value = self._weights.device, self._weights.optimizer, self.matrix.value
+        errors, spare = self._errors[: block.entries], self._spare[: len(codes)]
+        device.reconstruct(block.by_row, targets, codes, value, errors, gradient, losses)
+        device.matmul(codes, self._weighted_gram(value), spare)
+        device.add(gradient, spare, gradient)
+        device.matmul(codes.T, spare, self._energy)
+        device.add(self.loss, self._energy, self.loss)
+        device.matmul(value, self._weighted_gram(codes), self._sum.mean)
+        block.update(
+            self._sum,
+            errors,
+            codes,
+            self._scratch,
+            device,
+            optimizer._replace(rule=int(Rule.RECORD)),
+        )
+        device.update(self._sum.mean, share, self.matrix, optimizer)
+
+    def take_further_loss(self) -> float:
+        loss = float(np.trace(self._weights.device.get(self.loss), dtype=np.float64)) / 2
+        self.loss[:] = 0
+        return loss

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from fastrec import storage
-from fastrec.errors import DataError, ModelFileError, SettingError
+from fastrec.errors import ModelFileError, SettingError
 from fastrec.models.autorec import IAutoRec, UAutoRec
 from fastrec.models.base import Model
 from fastrec.models.baseline import Baseline
 from fastrec.models.biased_svd import BiasedSVD
 from fastrec.models.dcf import DCF
+from fastrec.models.ease import EASE
 from fastrec.models.mf import MF, PMF
 from fastrec.models.semi_ae import SemiAE
 from fastrec.models.semi_ae_mf import SemiAEMF
@@ -27,6 +28,7 @@ _CLASSES: list[type[Model]] = [
     SemiAE,
     SemiAEMF,
     DCF,
+    EASE,
 ]
 MODELS = {model.name: model for model in _CLASSES}
 
@@ -48,5 +50,5 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
         raise ModelFileError(f"{file} holds an unknown model, {fitted.model!r}; upgrade fastrec")
     try:
         return MODELS[fitted.model].restore(fitted).set_params(device=device)
-    except (DataError, SettingError) as error:
+    except ValueError as error:
         raise storage.damaged(file, error) from None

@@ -59,7 +59,7 @@ class Run:
             if not entry.features:
                 train = train.with_features(False, False)
             try:
-                return evaluate(self._model(entry, train, candidate).fit(train), test)["rmse"]
+                return evaluate(self._model(entry, train, candidate).fit(train), test, k=0)["rmse"]
             except DivergenceError:
                 return math.inf
 

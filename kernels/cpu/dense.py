@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastrec.kernels.cpu.jit import kernel
-from fastrec.kernels.cpu.rows import clear, update_tile
+from fastrec.kernels.cpu.rows import clear, dot, update_tile
 from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
 from fastrec.kernels.cpu.simd import load, narrow, store, total
 from fastrec.kernels.cpu.threads import claimed, share_of
-from fastrec.kernels.layout import LANES, Array, Optimizer, Parameter
+from fastrec.kernels.layout import LANES, SETTLED, Array, Optimizer, Parameter
 
 
 @kernel
@@ -98,3 +98,36 @@ def pull(
                 store(priors, row, start, target * load(nearness, row, start, loss))
                 store(mapped, at, start, weighted + weighted)
             losses[row] = total(loss)
+
+
+@kernel
+def descend(
+    queue: Array,
+    penalties: Array,
+    vectors: Array,
+    gradient: Array,
+    direction: Array,
+    image: Array,
+    first: bool,
+) -> None:
+    width = vectors.shape[1]
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(vectors)):
+            penalty = penalties[row]
+            if first:
+                for at in range(width):
+                    gradient[row, at] = image[row, at] + penalty * vectors[row, at]
+                    direction[row, at] = -gradient[row, at]
+                continue
+            before = dot(gradient, row, gradient, row)
+            curvature = dot(direction, row, image, row) + penalty * dot(
+                direction, row, direction, row
+            )
+            if before > SETTLED and curvature > 0:
+                length = before / curvature
+                for at in range(width):
+                    vectors[row, at] += length * direction[row, at]
+                    gradient[row, at] += length * (image[row, at] + penalty * direction[row, at])
+                memory = dot(gradient, row, gradient, row) / before
+                for at in range(width):
+                    direction[row, at] = memory * direction[row, at] - gradient[row, at]

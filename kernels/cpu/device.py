@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastrec.kernels.cpu import blas, dense, factors, sparse
+from fastrec.kernels.cpu import blas, dense, factors, ranking, sparse
+from fastrec.kernels.cpu.simd import PANEL
 from fastrec.kernels.cpu.threads import queue_of, run, run_tasks
 from fastrec.kernels.layout import (
     Activation,
@@ -25,12 +26,14 @@ from fastrec.kernels.layout import (
     Targets,
     aligned_zeros,
     balanced_ranges,
+    pad,
 )
 
 _LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
 _TASKS_PER_THREAD = 16
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
 _MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
+_NO_LINK = Link()
 _BLOCK_RATINGS, _FINEST_GRID = 4000, 512
 
 
@@ -174,7 +177,7 @@ class Cpu:
         coarse = min(_power_of_two_up_to(wanted) * 2, len(ratings.starts))
         rounds = max(1, coarse * threads * _MOST_CALL_WORK // work)
         # None compiles a kernel without the case that is not needed.
-        curve = None if link == Link() else link
+        curve = None if link == _NO_LINK else link
         plain = True if optimizer.rule == Rule.SGD else None
         operands = (
             ratings,
@@ -191,6 +194,42 @@ class Cpu:
         for first in range(0, coarse, rounds):
             queue = queue_of(min(first + rounds, coarse) * coarse, first * coarse)
             run(min(threads, coarse), factors.step_blocks, queue, progress, *operands)
+
+    def descend(
+        self,
+        penalties: Array,
+        vectors: Array,
+        gradient: Array,
+        direction: Array,
+        image: Array,
+        first: bool,
+    ) -> None:
+        operands = penalties, vectors, gradient, direction, image, first
+        self._run(vectors.size * _ELEMENT_WORK, dense.descend, *operands)
+
+    def catalogue(self, items: Array) -> Array:
+        return pad(
+            items.reshape(-1, PANEL, items.shape[1]).swapaxes(1, 2).reshape(-1, PANEL), np.float32
+        )
+
+    def top_items(
+        self,
+        link: Link,
+        left: Array,
+        catalogue: Array | None,
+        offsets: Array,
+        seen: Pattern,
+        n: int,
+    ) -> tuple[Array, Array]:
+        rows = len(left)
+        work = rows * (offsets.size if catalogue is None else catalogue.size)
+        tasks = max(1, min(work // _LEAST_TASK_WORK, self.threads * 4, rows // ranking.GROUP))
+        results = np.empty((rows, n), np.int32), np.empty((rows, n), np.float32)
+        # Twice the rows that a task needs, so that neighbours share no cache line.
+        scratch = np.empty((tasks, 2 * ranking.GROUP, PANEL), np.float32), np.empty(rows, np.int64)
+        operands = None if link == _NO_LINK else link, left, catalogue, offsets, seen
+        run_tasks(self.threads, tasks, ranking.top_items, *operands, *scratch, *results)
+        return results
 
     def advance(self, optimizer: Optimizer) -> None:
         optimizer.step[0] += 1

@@ -18,6 +18,7 @@ from fastrec.kernels.layout import LANES
 
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 TILE = 128 if _HAS_AVX512 else 64  # as many sums as stay in registers
+PANEL = 64 if _HAS_AVX512 else 16  # likewise, for four rows at once
 
 _FLAGS = ("contract", "nsz")
 _INT32 = ir.IntType(32)
@@ -69,6 +70,7 @@ def _zeros(lanes: int) -> Any:
 
 narrow = _zeros(LANES)  # narrow(array): LANES zeros of the array's type
 wide = _zeros(TILE)  # wide(array): TILE zeros
+panel = _zeros(PANEL)
 
 
 @intrinsic
@@ -145,6 +147,26 @@ def sqrt(typing: Any, vector: Any) -> Any:
         return _call(builder, name, args[0].type, args[0])
 
     return vector(vector), generate
+
+
+@intrinsic
+def above(typing: Any, vector: Any, number: Any) -> Any:
+    """A bit for each lane that is greater than `number`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bound = _broadcast(context, builder, args[1], number, vector)
+        bits = builder.bitcast(builder.fcmp_ordered(">", args[0], bound), ir.IntType(vector.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(vector, number), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
 
 
 def _define(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:

@@ -37,6 +37,9 @@ if hasattr(os, "register_at_fork"):
 
 def run(threads: int, work: Callable[..., object], *args: Any) -> None:
     """Call `work(*args)` on up to `threads` threads. Any one call must be able to do it all."""
+    if threads == 1:
+        work(*args)
+        return
     helpers = [_pool().submit(work, *args) for _ in range(threads - 1)]
     try:
         work(*args)

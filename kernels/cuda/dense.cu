@@ -85,7 +85,8 @@ KERNEL matmul(const real *left, whole left_down, whole left_across, const real *
               real *out) {
     __shared__ real a[LANES][LANES + 1], b[LANES][LANES + 1];
     int x = threadIdx.x, y = threadIdx.y;
-    whole row = (whole)blockIdx.x * LANES + y, column = (whole)blockIdx.y * LANES + x;
+    whole across = width / LANES;
+    whole row = blockIdx.x / across * LANES + y, column = blockIdx.x % across * LANES + x;
     real sum = 0;
     for (whole first = 0; first < depth; first += LANES) {
         a[y][x] = row < rows && first + x < depth ? left[row * left_down + (first + x) * left_across] : 0;
@@ -95,4 +96,32 @@ KERNEL matmul(const real *left, whole left_down, whole left_across, const real *
         __syncthreads();
     }
     if (row < rows) out[row * width + column] = sum;
+}
+
+// A warp for each row.
+KERNEL descend(const real *penalties, real *vectors, real *gradient, real *direction,
+               const real *image, whole first, whole width) {
+    whole start = blockIdx.x * width + threadIdx.x, stop = (blockIdx.x + 1ll) * width;
+    real penalty = penalties[blockIdx.x], before = 0, curvature = 0, after = 0;
+    if (first) {
+        for (whole at = start; at < stop; at += 32) {
+            gradient[at] = image[at] + penalty * vectors[at];
+            direction[at] = -gradient[at];
+        }
+        return;
+    }
+    for (whole at = start; at < stop; at += 32) {
+        before += gradient[at] * gradient[at];
+        curvature += direction[at] * (image[at] + penalty * direction[at]);
+    }
+    before = lane_sum(before, 32), curvature = lane_sum(curvature, 32);
+    if (!(before > (real)SETTLED && curvature > 0)) return;
+    for (whole at = start; at < stop; at += 32) {
+        vectors[at] += before / curvature * direction[at];
+        gradient[at] += before / curvature * (image[at] + penalty * direction[at]);
+        after += gradient[at] * gradient[at];
+    }
+    after = lane_sum(after, 32);
+    for (whole at = start; at < stop; at += 32)
+        direction[at] = after / before * direction[at] - gradient[at];
 }

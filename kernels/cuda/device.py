@@ -7,7 +7,7 @@ import numpy as np
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.runtime import Runtime
-from fastrec.kernels.cuda.sources import MOST_THREADS, TEAM
+from fastrec.kernels.cuda.sources import MOST_THREADS, PICKERS, TEAM
 from fastrec.kernels.layout import (
     LANES,
     Activation,
@@ -24,6 +24,7 @@ from fastrec.kernels.layout import (
 
 _WARP, _BLOCK = 32, 128
 _ENTRIES_PER_THREAD = 8  # of a sparse row of average length
+_MOST_SCORES = 1 << 26  # that top-N holds at once
 _TURNS = 32  # in a factorisation's epoch; a power of two
 
 
@@ -98,7 +99,7 @@ class Cuda(Runtime):
         strided = [
             (each, *(step // each.itemsize for step in each.strides)) for each in (left, right)
         ]
-        shape = (_blocks(len(out), LANES), out.shape[1] // LANES), (LANES, LANES)
+        shape = (_blocks(len(out), LANES) * (out.shape[1] // LANES),), (LANES, LANES)
         self._launch("dense.matmul", out, *shape, *strided, left.shape, out.shape[1], out)
 
     def column_sums(self, matrix: Array, out: Array) -> None:
@@ -148,6 +149,53 @@ class Cuda(Runtime):
     ) -> None:
         operands = gradient, gradient.shape[1], float(share), parameter, optimizer
         self._each("update", gradient, gradient.size, *operands)
+
+    def descend(
+        self,
+        penalties: Array,
+        vectors: Array,
+        gradient: Array,
+        direction: Array,
+        image: Array,
+        first: bool,
+    ) -> None:
+        operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
+        self._launch("dense.descend", vectors, (len(vectors),), (_WARP,), *operands)
+
+    def catalogue(self, items: Array) -> Array:
+        catalogue: Array = self.put(items.T)
+        return catalogue
+
+    def top_items(
+        self,
+        link: Link,
+        left: Array,
+        catalogue: Array | None,
+        offsets: Array,
+        seen: Pattern,
+        n: int,
+    ) -> tuple[Array, Array]:
+        rows, width = len(left), offsets.shape[1]
+        items, scores = self.zeros((rows, n), np.int32), self.zeros((rows, n), np.float32)
+        size = min(rows, _MOST_SCORES // width + 1)
+        buffer = None if catalogue is None else self.zeros((size, width), np.float32)
+        for first in range(0, rows, size):
+            part, block = slice(first, first + size), left[first : first + size]
+            if buffer is not None and catalogue is not None:
+                self.matmul(block[:, : len(catalogue)], catalogue, block := buffer[: len(block)])
+            operands = (
+                link,
+                block,
+                width,
+                offsets,
+                seen.indptr[first:],
+                seen.indices,
+                n,
+                items[part],
+                scores[part],
+            )
+            self._launch("ranking.select_top", block, (len(block),), (PICKERS,), *operands)
+        return self.get(items), self.get(scores)
 
     def advance(self, optimizer: Optimizer) -> None:
         self._each("advance", optimizer.rates, 1, optimizer.step)

@@ -3,10 +3,11 @@
 import functools
 from pathlib import Path
 
-from fastrec.kernels.layout import ADAM_BETA1, ADAM_BETA2, LANES, Activation, Rule
+from fastrec.kernels.layout import ADAM_BETA1, ADAM_BETA2, LANES, SETTLED, Activation, Rule
 
 FOLDER = Path(__file__).parent
 MOST_THREADS = 512  # in a block that sums a sparse row
+PICKERS = 128  # threads that pick one user's best items; a power of two
 TEAM = 8  # lanes that share a dot product
 
 _DEFINITIONS = {
@@ -15,6 +16,8 @@ _DEFINITIONS = {
     "ADAM_BETA2": ADAM_BETA2,
     "LANES": LANES,
     "MOST_THREADS": MOST_THREADS,
+    "SETTLED": SETTLED,
+    "PICKERS": PICKERS,
     "TEAM": TEAM,
 }
 

@@ -1,0 +1,116 @@
+"""Top-N lists, implicit ALS and new users, against the library implicit."""
+
+import functools
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import fastrec
+from bench.data import THREADS, reference_split
+from fastrec.metrics import list_metrics
+from fastrec.models.registry import MODELS
+
+WHO = pytest.mark.parametrize("who", ["fastrec", "implicit"])
+SETS = pytest.mark.parametrize("data", ["ml-1m", "10M"])
+
+
+@functools.cache
+def matrix(data):
+    users, items, values = reference_split(data)[0]
+    return scipy.sparse.csr_matrix((values / np.float32(5), (users, items)))
+
+
+def their_als(data, factors, iterations):
+    import threadpoolctl
+
+    als = pytest.importorskip("implicit.cpu.als")
+    with threadpoolctl.threadpool_limits(1, "blas"):  # as it asks
+        model = als.AlternatingLeastSquares(
+            factors,
+            regularization=30,
+            alpha=3,
+            iterations=iterations,
+            num_threads=THREADS,
+            random_state=0,
+        )
+        model.fit(matrix(data), show_progress=False)
+    return model
+
+
+@functools.cache
+def lister(who, data, factors):
+    """A function from one user, or None for all, to their top ten."""
+    if who == "fastrec":
+        model = fastrec.BiasedSVD(factors=factors, threads=THREADS).fit(reference_split(data)[0])
+        return model.recommend_array
+    model, seen = their_als(data, factors, 3), matrix(data)
+    rows = {None: (np.arange(seen.shape[0]), seen)} | {
+        user: (user, seen[user]) for user in range(1000)
+    }
+    return lambda user: model.recommend(*rows[user])
+
+
+@WHO
+@SETS
+@pytest.mark.parametrize("factors", [20, 128])
+def test_all_users(measure, data, factors, who):
+    work = functools.partial(lister(who, data, factors), None)
+    measure("lists", f"top 10 for all users, {factors} factors, {data}", who, work, rounds=3)
+
+
+@WHO
+@SETS
+def test_one_user(measure, benchmark, data, who):
+    top = lister(who, data, 20)
+    measure(
+        "lists",
+        f"top 10 for one user, 20 factors, {data}",
+        who,
+        lambda: [top(u) for u in range(1000)],
+    )
+    measure.notes["seconds"] = benchmark.stats["median"] / 1000
+
+
+@WHO
+@SETS
+def test_als(measure, data, who):
+    train, (users, items, values) = reference_split(data)
+    cell, rounds = ("rankers", f"mf, {data}", who), (5, 1) if data == "ml-1m" else (1, 0)
+    if who == "fastrec":
+        model = fastrec.MF(objective="ranking", threads=THREADS)
+        measure(*cell, lambda: model.fit(train), *rounds)
+        ndcg = fastrec.evaluate(model, (users, items, values), relevant=4)["ndcg"]
+    else:
+        model = measure(*cell, lambda: their_als(data, 64, 15), *rounds)
+        liking, rows = np.unique(users[values >= 4], return_inverse=True)
+        lists, _ = model.recommend(liking, matrix(data)[liking])
+        ndcg = list_metrics(lists, rows, items[values >= 4], items.max() + 1000, 10)["ndcg"]
+    measure.notes["nDCG@10"] = f"{ndcg:.4f}"
+
+
+@pytest.mark.parametrize("name", ["ease", "u-autorec", "i-autorec"])
+def test_ranker(measure, name):
+    train, test = reference_split("ml-1m")
+    model = fastrec.create(name, objective="ranking", threads=THREADS)
+    measure("rankers", f"{name}, ml-1m", "fastrec", lambda: model.fit(train), rounds=1)
+    measure.notes["nDCG@10"] = f"{fastrec.evaluate(model, test)['ndcg']:.4f}"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_new_users(measure, name):
+    """Times `recommend_for`, and notes the quality of the default lists and of `update`."""
+    train, test = reference_split("ml-1m")
+    model = fastrec.create(name, threads=THREADS).fit(train)
+    liked = model.item_ids_[::150][:20].tolist()
+    measure("new-users", name, "fastrec", lambda: model.recommend_for(liked), rounds=50)
+    measure.notes["nDCG@10"] = f"{fastrec.evaluate(model, test)['ndcg']:.4f}"
+    if name != "ease":
+        late = np.random.default_rng(0).permutation(6040)[:500]
+        early, added, theirs = (
+            tuple(column[np.isin(part[0], late) == wanted] for column in part)
+            for part, wanted in ((train, False), (train, True), (test, True))
+        )
+        grown = model.unfitted().fit(early).update(added)
+        for note, each in (("RMSE after a refit", model), ("RMSE after update", grown)):
+            measure.notes[note] = f"{fastrec.evaluate(each, theirs, k=0)['rmse']:.4f}"

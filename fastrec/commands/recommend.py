@@ -1,0 +1,81 @@
+"""`fastrec recommend`"""
+
+import csv
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from fastrec.commands import options
+from fastrec.commands.output import Columns, titled, write_table
+from fastrec.commands.terminal import announcing_compilation
+from fastrec.models.base import Model
+
+
+def _listed(text: str | None) -> list[str] | None:
+    """Ids between commas. One that has a comma is quoted, as in CSV."""
+    if text is None:
+        return None
+    cells = next(csv.reader([text], skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _ratings(text: str, model: Model) -> dict[str, Any]:
+    known, ratings = model.predictor.known, {}
+    for cell in _listed(text) or []:
+        item, mark, rating = cell.rpartition("=")
+        is_plain = not mark or known.items.code_of(cell) >= 0
+        ratings.update({cell: known.scale.ceiling} if is_plain else {item.strip(): rating})
+    return ratings
+
+
+def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
+    bar: Any = click.progressbar(length=users, label="users", file=sys.stderr)
+    with bar:
+        for block in blocks:
+            yield block
+            bar.update(int(np.count_nonzero(block["rank"] == 1)))
+
+
+@click.command("recommend")
+@options.model_file
+@click.option("--user", "users", metavar="ID", multiple=True, help="May be given several times.")
+@click.option("--items", metavar="A,B=4,C", help="Someone new: liked items, or items with ratings.")
+@click.option("--all", "everyone", is_flag=True, help="Every user of the model.")
+@options.list_options
+@click.option("--candidates", metavar="A,B,C", help="List only these items.")
+@click.option("--exclude", metavar="A,B,C", help="Never list these items.")
+@options.popularity_option
+@options.setting_options("threads", "device")
+def command(
+    model_file: str,
+    users: tuple[str, ...],
+    items: str | None,
+    everyone: bool,
+    n: int,
+    out: Path | None,
+    form: str | None,
+    candidates: str | None,
+    exclude: str | None,
+    popularity: float | None,
+    **others: Any,
+) -> None:
+    """Leaves out the items that each user has rated."""
+    if bool(users) + (items is not None) + everyone != 1:
+        raise click.UsageError("give one of --user, --items and --all")
+    options.check_output(out, model_file)
+    with announcing_compilation():
+        model = options.open_model(model_file, options.split_options(others)[1])
+        known = model.predictor.known
+        choice = model.choice(n, popularity, _listed(candidates), _listed(exclude))
+        blocks: Iterable[Columns]
+        if items is not None:
+            blocks = [model.recommend_for_columns(_ratings(items, model), choice)]
+        else:
+            blocks = model.recommend_blocks(users or None, choice)
+        if everyone and sys.stderr.isatty() and (out or not sys.stdout.isatty()):
+            blocks = _with_progress(blocks, len(known.users))
+        write_table((titled(block, known.titles) for block in blocks), out, form)

@@ -1,0 +1,22 @@
+"""`fastrec update`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fastrec.commands import options
+from fastrec.commands.terminal import announcing_compilation, note
+
+
+@click.command("update")
+@options.model_file
+@click.argument("ratings")
+@click.option("--out", metavar="MODEL", type=Path, required=True, help="It may be MODEL itself.")
+@options.file_options()
+def command(model_file: str, ratings: str, out: Path, **others: Any) -> None:
+    options.check_output(out, ratings)
+    with announcing_compilation():
+        model = options.open_model(model_file, {})
+        model.update(options.read_data(ratings, options.split_options(others)[0])).save(out)
+    note(f"saved {out}")

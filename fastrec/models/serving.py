@@ -1,0 +1,271 @@
+"""What a fitted model does: predict, recommend, find neighbours and take in new ratings."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from fastrec.data.convert import as_ratings
+from fastrec.data.ids import Vocabulary, as_id_column
+from fastrec.devices import side_by_side
+from fastrec.errors import DataError, UnknownIdError, counted, warn
+from fastrec.fitted import SIDES
+from fastrec.history import matrix_of
+from fastrec.kernels import cpu
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array
+from fastrec.predictor import UNKNOWN, Ids, Predictor, paired
+from fastrec.ranking import Choice, Ranker
+from fastrec.settings import COUNT, NON_NEGATIVE, one_of
+from fastrec.similarity import nearest
+from fastrec.updating import updated
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = dict[str, Array]
+_updating = threading.Lock()
+
+
+def _frame(columns: Columns) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(columns, copy=False)
+
+
+class Serving(ABC):
+    threads: int | None
+    usual_popularity: ClassVar[float] = 1.0
+
+    @property
+    @abstractmethod
+    def predictor(self) -> Predictor: ...
+
+    @abstractmethod
+    def _serve(self, predictor: Predictor) -> None: ...
+
+    @abstractmethod
+    def open_device(self) -> Device: ...
+
+    def predict(
+        self,
+        users: Any,
+        items: Any,
+        *,
+        user_features: Any = None,
+        item_features: Any = None,
+        unknown: str = "fallback",
+        clip: bool = True,
+    ) -> Array:
+        """The rating of each user for the item beside it. A single id goes with every other one.
+
+        An id without ratings is scored from its features, given here or to `fit`. `unknown` says
+        what a pair gets if it has neither: "fallback" (from the other id alone, with one warning),
+        "nan" or "error". `clip` keeps to the rating scale; ranking scores are never clipped.
+        """
+        one_of("fallback", "nan", "error").check("unknown", unknown)
+        predictor, columns = self.predictor, (as_id_column(users), as_id_column(items))
+        sides = side_by_side(
+            self.threads,
+            len(columns[0]),
+            lambda: Ids.given(columns[0], predictor.known, 0, user_features),
+            lambda: Ids.given(columns[1], predictor.known, 1, item_features),
+        )
+        user_ids, item_ids = paired(*sides)
+        predictions = predictor.predict(self.open_device(), user_ids, item_ids, clip)
+        unseen = (user_ids.codes == UNKNOWN) | (item_ids.codes == UNKNOWN)
+        if count := int(np.count_nonzero(unseen)):
+            problem = f"{count:,} of {counted(len(unseen), 'pair')} had an id unseen in training"
+            if unknown == "error":
+                row = int(unseen.argmax())
+                side = int(user_ids.codes[row] != UNKNOWN)
+                first = np.asarray(columns[side], object)[row % len(columns[side])]
+                raise UnknownIdError(f"{problem}, the first being {SIDES[side]} {first!r}")
+            if unknown == "nan":
+                predictions[unseen] = np.nan
+            else:
+                warn(f"{problem}, and got a fallback prediction")
+        return predictions
+
+    def choice(
+        self, n: int, popularity: float | None = None, candidates: Any = None, exclude: Any = None
+    ) -> Choice:
+        """The options of `recommend`, checked."""
+        predictor = self.predictor
+        if type(n) is not int or n < 1:
+            COUNT.check("n", n)
+        if popularity is None:
+            popularity = 0.0 if predictor.ranks else self.usual_popularity
+        else:
+            NON_NEGATIVE.check("popularity", popularity)
+        if candidates is not None:
+            candidates = predictor.known.items.lookup(as_id_column(candidates))
+            if unseen := int(np.count_nonzero(candidates < 0)):
+                warn(f"left out {counted(unseen, 'candidate')} unseen in training")
+            candidates = candidates[candidates >= 0]
+        if exclude is not None:
+            exclude = predictor.known.items.lookup(as_id_column(exclude))
+            exclude = exclude[exclude >= 0]
+        return Choice(int(n), float(popularity), candidates, exclude)
+
+    def _users(self, predictor: Predictor, users: Any, features: Any = None) -> tuple[Array, Ids]:
+        known = predictor.known
+        if users is None:
+            return known.users.labels, Ids(np.arange(len(known.users), dtype=np.int32))
+        column = as_id_column(users)
+        vocabulary, codes = Vocabulary.encode(column)
+        ids = Ids.given(vocabulary.labels, known, 0, features).take(codes)
+        if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):
+            warn(f"{unseen:,} of {counted(len(codes), 'user')} had no ratings: lists are general")
+        labels = vocabulary.labels[codes]
+        if labels.dtype != known.users.labels.dtype and ids.codes.min(initial=0) >= 0:
+            labels = known.users.labels[ids.codes]
+        return labels, ids
+
+    def recommend_blocks(
+        self, users: Any, choice: Choice, user_features: Any = None
+    ) -> Iterator[Columns]:
+        """The columns of `recommend`, a block of users at a time."""
+        predictor, device = self.predictor, self.open_device()
+        labels, ids = self._users(predictor, users, user_features)
+        blocks = _ranker(predictor).blocks(device, ids, choice)
+        nothing = slice(0), np.empty((0, 1), np.int32), np.empty((0, 1))
+        for part, items, scores in blocks if len(labels) else [nothing]:
+            rows = np.nonzero(items >= 0)[0]
+            yield {
+                "user": labels[part][rows],
+                **_listed(predictor, items, scores, choice.popularity),
+            }
+
+    def recommend(
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        popularity: float | None = None,
+        user_features: Any = None,
+    ) -> pd.DataFrame:
+        """The best `n` unrated items for one user, several, or by default all.
+
+        The columns are `user`, `rank`, `item` and `score`. A rating model's score is its unclipped
+        prediction plus `popularity` (1) × the ratings' spread × log(1 + the item's count), and it
+        adds the column `prediction`. Ties go to the item that is first in `item_ids_`.
+        """
+        choice = self.choice(n, popularity, candidates, exclude)
+        blocks = list(self.recommend_blocks(users, choice, user_features))
+        return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
+
+    def recommend_array(
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        popularity: float | None = None,
+    ) -> tuple[Array, Array]:
+        """`recommend` as positions in `item_ids_` and scores, with a row for each user.
+
+        A single id gives flat arrays. A list that runs out ends in -1 and -inf.
+        """
+        predictor, choice = self.predictor, self.choice(n, popularity, candidates, exclude)
+        ranker, is_single = _ranker(predictor), isinstance(users, str | int | np.integer)
+        if is_single and (code := predictor.known.users.code_of(users)) >= 0:
+            vectors, seen = predictor.one_user(code)
+            items, scores = ranker.top(self.open_device(), vectors, seen, choice)
+        else:
+            items, scores = ranker.lists(
+                self.open_device(), self._users(predictor, users)[1], choice
+            )
+        return (items[0], scores[0]) if is_single else (items, scores)
+
+    def recommend_for(
+        self,
+        items: Any,
+        n: int = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        popularity: float | None = None,
+    ) -> pd.DataFrame:
+        """`recommend` for someone who was not in training. The model is not changed.
+
+        `items` maps items to ratings, or is a plain list of items that they liked.
+        """
+        return _frame(
+            self.recommend_for_columns(items, self.choice(n, popularity, candidates, exclude))
+        )
+
+    def recommend_for_columns(self, items: Any, choice: Choice) -> Columns:
+        predictor = self.predictor
+        row = predictor.row_of(
+            dict(items.items()) if hasattr(items, "items") and _is_rated(items) else items
+        )
+        with cpu.blas.one_blas_thread:
+            vectors = predictor.stranger(row)
+        found = _ranker(predictor).top(self.open_device(), vectors, matrix_of([row], 0), choice)
+        return _listed(predictor, *found, choice.popularity)
+
+    def similar_columns(self, side: int, label: Any, n: int) -> Columns:
+        COUNT.check("n", n)
+        predictor = self.predictor
+        ids = predictor.known.vocabularies[side]
+        [code] = ids.lookup([label])
+        if code < 0:
+            raise UnknownIdError(f"the {SIDES[side]} {label!r} was not in training")
+        codes, scores = nearest(predictor, side, int(code), n)
+        return {
+            "rank": np.arange(1, len(codes) + 1),
+            SIDES[side]: ids.labels[codes],
+            "score": scores,
+        }
+
+    def similar_items(self, item: Any, n: int = 10) -> pd.DataFrame:
+        """The `n` items whose scores vary most like this one's: `rank`, `item`, `score`."""
+        return _frame(self.similar_columns(1, item, n))
+
+    def similar_users(self, user: Any, n: int = 10) -> pd.DataFrame:
+        """The `n` users whose scores vary most like this one's: `rank`, `user`, `score`."""
+        return _frame(self.similar_columns(0, user, n))
+
+    def update(self, new_ratings: Any) -> Self:
+        """Merge new ratings, users and items into the model, without training it again.
+
+        A rating replaces an earlier one of its pair. Only the users who gave the ratings, and
+        items that `fit` did not see, get new vectors.
+        """
+        ratings = as_ratings(new_ratings)
+        if ratings.implicit and not self.predictor.known.implicit and not ratings.rated:
+            raise DataError("the model was fitted on ratings, and these rows have no rating column")
+        with _updating:
+            self._serve(updated(self.predictor, ratings))
+        return self
+
+
+def _is_rated(items: Any) -> bool:
+    """A Series is ratings by item, unless its index only counts its rows."""
+    return isinstance(items, Mapping) or type(items.index).__name__ != "RangeIndex"
+
+
+def _ranker(predictor: Predictor) -> Ranker:
+    return Ranker(predictor, predictor.cached("offsets", dict))
+
+
+def _listed(predictor: Predictor, items: Array, scores: Array, popularity: float) -> Columns:
+    filled, known = items >= 0, predictor.known
+    codes, scores = items[filled], scores[filled]
+    columns = {
+        "rank": np.nonzero(filled)[1] + 1,
+        "item": known.items.labels[codes],
+        "score": scores,
+    }
+    if not predictor.ranks:
+        bonus = popularity * known.scale.spread * np.log1p(known.item_counts[codes])
+        columns["prediction"] = np.clip(scores - bonus, known.scale.low, known.scale.high)
+    return columns

@@ -1,0 +1,34 @@
+"""The ranking objective: Σ_observed (t - s)² + w Σ_unobserved s², for preferences t and scores s.
+
+It equals (1 - w) Σ_observed (t / (1 - w) - s)² + w Σ_all s² less a constant, and the last sum is a
+product of two Gram matrices, so nothing has the size of users × items.
+See Hu, Koren and Volinsky (2008).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastrec.kernels.layout import Array, Link
+from fastrec.settings import one_of, setting
+
+UNSEEN_WEIGHT = 1 / 3
+_ROOT = (1 - UNSEEN_WEIGHT) ** 0.5
+OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error is the first sum
+
+
+def objective_setting() -> Any:
+    return setting(
+        None, one_of("rating", "ranking"), "By default, ranking if there are no ratings."
+    )
+
+
+def observed_targets(preferences: Array) -> Array:
+    return preferences / np.float64(_ROOT)
+
+
+def surplus(preferences: Array) -> float:
+    """The constant by which the two sums exceed the objective."""
+    return (
+        float(np.square(preferences, dtype=np.float64).sum()) * UNSEEN_WEIGHT / (1 - UNSEEN_WEIGHT)
+    )

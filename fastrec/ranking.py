@@ -1,0 +1,90 @@
+"""Top-N lists, in blocks of users so that memory does not grow with users × items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastrec.data.csr import Csr
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import Array, Pattern, catalogue_width
+from fastrec.predictor import Ids, Predictor
+
+_BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
+_BLOCK_CELLS = 1 << 22  # of a block's vectors, and of its results
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which items may be listed, and how they are ordered."""
+
+    n: int
+    popularity: float
+    candidates: Array | None = None  # codes
+    excluded: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    predictor: Predictor
+    _usual_offsets: dict[tuple[type, float], Array] = field(default_factory=dict)
+
+    def _offsets(self, device: Device, choice: Choice) -> Array:
+        """What each item adds to its standardised score; -inf if it may not be listed."""
+        is_usual = choice.candidates is None and choice.excluded is None
+        key = type(device), choice.popularity
+        if is_usual and (offsets := self._usual_offsets.get(key)) is not None:
+            return offsets
+        counts = self.predictor.known.item_counts
+        row = np.full((1, catalogue_width(len(counts))), -np.inf, np.float32)
+        allowed: Any = slice(len(counts)) if choice.candidates is None else choice.candidates
+        row[0, allowed] = choice.popularity * np.log1p(counts[allowed])
+        if choice.excluded is not None:
+            row[0, choice.excluded] = -np.inf
+        offsets = device.put(row)
+        if is_usual:
+            self._usual_offsets.clear()
+            self._usual_offsets[key] = offsets
+        return offsets
+
+    def top(
+        self, device: Device, vectors: Array | None, seen: Csr, choice: Choice
+    ) -> tuple[Array, Array]:
+        """Item codes and scores for one block. A list that runs out ends in -1 and -inf."""
+        predictor = self.predictor
+        left, catalogue = predictor.operands(device, vectors, seen)
+        pattern = Pattern(device.put(seen.indptr), device.put(seen.indices))
+        n = min(choice.n, len(predictor.known.items))
+        offsets = self._offsets(device, choice)
+        items, scores = device.top_items(
+            predictor.scorer.link, left, catalogue, offsets, pattern, n
+        )
+        return items, predictor.restore(scores, clip=False)
+
+    def blocks(
+        self, device: Device, users: Ids, choice: Choice
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        predictor = self.predictor
+        width, items = predictor.scorer.width, len(predictor.known.items)
+        size = (
+            min(
+                _BLOCK_WORK // (items * min(width, 256)),
+                _BLOCK_CELLS // (width + min(choice.n, items)),
+            )
+            + 1
+        )
+        for first in range(0, len(users.codes), size):
+            part = slice(first, first + size)
+            vectors = predictor.user_vectors(users.take(part))
+            yield (
+                part,
+                *self.top(device, vectors, predictor.history.rows(users.codes[part]), choice),
+            )
+
+    def lists(self, device: Device, users: Ids, choice: Choice) -> tuple[Array, Array]:
+        shape = len(users.codes), min(choice.n, len(self.predictor.known.items))
+        items, scores = np.empty(shape, np.int32), np.empty(shape)
+        for part, *block in self.blocks(device, users, choice):
+            items[part], scores[part] = block
+        return items, scores

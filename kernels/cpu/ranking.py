@@ -1,0 +1,117 @@
+"""Scores a few users against a panel of items at a time, and keeps each user's best in a heap."""
+
+from typing import Any
+
+import numpy as np
+
+from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.scalar import linked
+from fastrec.kernels.cpu.simd import PANEL, above, load, lowest_bit, panel, store
+from fastrec.kernels.cpu.threads import claimed, share_of
+from fastrec.kernels.layout import Array, Link, Pattern
+
+GROUP = 4  # users whose sums stay in registers together
+RUN = 64  # users that share a panel while it is in the nearest cache
+
+
+@inline
+def _is_worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+    return (score < other_score) | ((score == other_score) & (item > other_item))
+
+
+@inline
+def _replace_worst(items: Array, scores: Array, size: int, item: int, score: Any) -> None:
+    """The first `size` places are a heap with its worst entry on top."""
+    place, child = 0, 1
+    while child < size:
+        other = min(child + 1, size - 1)
+        child += _is_worse(scores[other], items[other], scores[child], items[child])
+        if not _is_worse(scores[child], items[child], score, item):
+            break
+        items[place], scores[place] = items[child], scores[child]
+        place, child = child, 2 * child + 1
+    items[place], scores[place] = item, score
+
+
+@inline
+def _sort(items: Array, scores: Array) -> None:
+    for last in range(len(items) - 1, 0, -1):
+        item, score = items[last], scores[last]
+        items[last], scores[last] = items[0], scores[0]
+        _replace_worst(items, scores, last, item, score)
+
+
+@inline
+def _score_group(
+    left: Array, first: int, panels: Array, depth: int, number: int, out: Array
+) -> None:
+    last = len(left) - 1
+    second, third = np.uint64(min(first + 1, last)), np.uint64(min(first + 2, last))
+    fourth = np.uint64(min(first + 3, last))
+    a = b = c = d = panel(out)
+    for column in range(depth):
+        values = load(panels, number * depth + column, 0, a)
+        a += values * left[np.uint64(first), column]
+        b += values * left[second, column]
+        c += values * left[third, column]
+        d += values * left[fourth, column]
+    store(out, 0, 0, a)
+    store(out, 1, 0, b)
+    store(out, 2, 0, c)
+    store(out, 3, 0, d)
+
+
+@kernel
+def top_items(
+    queue: Array,
+    link: Link | None,
+    left: Array,
+    panels: Array | None,
+    offsets: Array,
+    seen: Pattern,
+    tiles: Array,
+    cursors: Array,
+    items: Array,
+    scores: Array,
+) -> None:
+    """`panels` has each panel's items as columns. Without it, `left` holds the scores already."""
+    count = offsets.shape[1] // PANEL
+    for task in claimed(queue):
+        users, tile = share_of(queue, task, len(left)), tiles[task]
+        for run in range(users.start, users.stop, RUN):
+            stop = min(run + RUN, users.stop)
+            for user in range(run, stop):
+                cursors[user] = seen.indptr[user]
+                for place in range(items.shape[1]):
+                    items[user, place], scores[user, place] = -1, -np.inf
+            for number in range(count):
+                start = number * PANEL
+                for first in range(run, stop, GROUP):
+                    if panels is not None:
+                        _score_group(left, first, panels, len(panels) // count, number, tile)
+                    for user in range(first, min(first + GROUP, stop)):
+                        at = user - first
+                        if panels is None:
+                            store(tile, at, 0, load(left, user, start, panel(tile)))
+                        if link is not None:
+                            for lane in range(PANEL):
+                                tile[at, lane] = linked(link, tile[at, lane])[0]
+                        values = load(tile, at, 0, panel(tile)) + load(
+                            offsets, 0, start, panel(tile)
+                        )
+                        lanes = above(values, scores[user, 0])
+                        while lanes:
+                            lane = lowest_bit(lanes)
+                            lanes &= lanes - 1
+                            item, cursor, end = start + lane, cursors[user], seen.indptr[user + 1]
+                            while cursor < end and seen.indices[np.uint64(cursor)] < item:
+                                cursor += 1
+                            cursors[user] = cursor
+                            score = tile[at, lane] + offsets[0, item]
+                            is_seen = cursor < end and seen.indices[np.uint64(cursor)] == item
+                            if score > scores[user, 0] and not is_seen:
+                                _replace_worst(
+                                    items[user], scores[user], items.shape[1], item, score
+                                )
+            for user in range(run, stop):
+                _sort(items[user], scores[user])
