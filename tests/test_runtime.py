@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import scipy.linalg  # noqa: F401  # its BLAS must be loaded before the limit is set
 import threadpoolctl
 
 from fastrec.kernels.cpu.blas import one_blas_thread
@@ -68,8 +70,10 @@ def test_overlapping_blas_limits_restore_the_callers_setting():
         return {each["num_threads"] for each in libraries if each["user_api"] == "blas"}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        one_blas_thread.__enter__()
-        with one_blas_thread:
-            one_blas_thread.__exit__()
-            assert 1 in threads()
+        with ThreadPoolExecutor(1) as other:
+            other.submit(one_blas_thread.__enter__).result()
+            assert threads() == {1}
+            with one_blas_thread:
+                other.submit(one_blas_thread.__exit__).result()
+                assert threads() == {1}
         assert threads() == {2}

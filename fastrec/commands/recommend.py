@@ -24,7 +24,8 @@ def _listed(text: str | None) -> list[str] | None:
 
 
 def _ratings(text: str, model: Model) -> dict[str, Any]:
-    known, ratings = model.predictor.known, {}
+    known = model.predictor.known
+    ratings: dict[str, Any] = {}
     for cell in _listed(text) or []:
         item, mark, rating = cell.rpartition("=")
         is_plain = not mark or known.items.code_of(cell) >= 0

@@ -17,8 +17,16 @@ _BLOCK_ROWS = 128
 
 
 @functools.cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _set_threads(counts: list[int]) -> None:
+    for library, count in zip(_libraries(), counts, strict=True):
+        # In threadpoolctl 3.8, the public setter ignores all threads but the first that called it.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 class _OneBlasThread:
@@ -27,23 +35,24 @@ class _OneBlasThread:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limit: Any = None
+        self._before: list[int] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._limit = _controller().limit(limits=1, user_api="blas")
+                self._before = [library.get_num_threads() for library in _libraries()]
+                _set_threads([1] * len(self._before))
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                _set_threads(self._before)
 
     def forget_other_threads(self) -> None:
         if self._users:
-            self._limit.restore_original_limits()
+            _set_threads(self._before)
         self._lock, self._users = threading.Lock(), 0
 
 
