@@ -3,11 +3,11 @@
 import os
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
-from bench.data import FOLDER, THREADS, source
+import fastrec
+from bench.data import FOLDER, THREADS, ratings, source
 
 # A fresh parent for the command, so that the children's peak memory is this command's alone.
 PEAK = """import resource, subprocess, sys
@@ -52,11 +52,15 @@ def test_first_run(time_command, model, tmp_path):
     time_command(row, *fit(model, source("ml-100k")), env=empty, rounds=1, warmup_rounds=0)
 
 
-@pytest.mark.parametrize("model", ["i-autorec", "u-autorec"])
-def test_wide_data(time_command, model, tmp_path):
+@pytest.mark.parametrize("what", ["--user 1", "--all"])
+def test_recommend(time_command, what, tmp_path):
+    fastrec.BiasedSVD().fit(ratings("ml-1m")).save(tmp_path / "m")
+    time_command(f"recommend {what}, biased-svd, ml-1m", "recommend", tmp_path / "m", *what.split())
+
+
+@pytest.mark.parametrize("model", ["i-autorec", "u-autorec", "semi-ae-mf"])
+def test_wide_data(time_command, model):
     if not (FOLDER / "BX-CSV-Dump.zip").exists():
         pytest.skip("needs your own copy of Book-Crossing")
-    with zipfile.ZipFile(FOLDER / "BX-CSV-Dump.zip") as archive:
-        path = archive.extract("BX-Book-Ratings.csv", tmp_path)
     row = f"fit and test {model}, all of Book-Crossing"
-    time_command(row, *fit(model, path), "--encoding", "latin-1", rounds=3)
+    time_command(row, *fit(model, FOLDER / "BX-CSV-Dump.zip"), "-k", 0, rounds=1, warmup_rounds=0)

@@ -70,7 +70,7 @@ class HeldOut:
     ) -> dict[str, float]:
         """Empty if no rating is `relevant`."""
         ratings = self.ratings
-        rows = np.flatnonzero(ratings.implicit | (ratings.values >= np.float32(relevant)))
+        rows = np.flatnonzero((not ratings.rated) | (ratings.values >= np.float32(relevant)))
         if not len(rows):
             return {}
         distinct, users = distinct_integers(ratings.user_codes[rows])
@@ -80,7 +80,7 @@ class HeldOut:
 
     def validation_error(self, predictor: Predictor, device: Device) -> float:
         """The RMSE, or under the ranking objective 1 - nDCG@10."""
-        if not predictor.ranks:
+        if not predictor.ranks and self.ratings.rated:
             return self.errors(predictor, device)["rmse"]
         if measures := self.lists(predictor, device, Choice(10, 0.0), predictor.known.scale.liked):
             return 1 - measures["ndcg"]
@@ -118,7 +118,7 @@ def evaluate(
     predictor, device = model.predictor, model.open_device()
     held_out, known = HeldOut.of(test, predictor.known), predictor.known
     result: dict[str, float] = {}
-    if not predictor.ranks and not held_out.ratings.implicit:
+    if not predictor.ranks and held_out.ratings.rated:
         result = held_out.errors(predictor, device)
     if k is None:
         is_affordable = len(held_out.users.codes) * len(known.items) <= _MOST_UNASKED_CELLS

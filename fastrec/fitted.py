@@ -1,7 +1,7 @@
 """All that a fitted model knows. A model file holds exactly this."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from fastrec.data.csr import Csr
@@ -44,6 +44,14 @@ class Known:
                     "put the ids in the first column or the index, spelled as in the ratings"
                 )
         return known
+
+    def with_history_of(self, ratings: Ratings) -> Self:
+        """With those of `ratings` whose ids are known as the history."""
+        users = self.users.lookup(ratings.users.labels)[ratings.user_codes]
+        items = self.items.lookup(ratings.items.labels)[ratings.item_codes]
+        kept = (users | items) >= 0
+        history = Csr.sorted(users[kept], items[kept], ratings.values[kept], self.history.shape)
+        return replace(self, history=history, item_counts=history.column_counts())
 
     @property
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:

@@ -19,7 +19,7 @@ OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error i
 
 def objective_setting() -> Any:
     return setting(
-        None, one_of("rating", "ranking"), "By default, ranking if there are no ratings."
+        None, one_of("rating", "ranking"), "rating, or ranking: the default without ratings."
     )
 
 

@@ -1,7 +1,7 @@
 """The forms that fitted models score in. All but one take a dot product for each pair."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Scorer:
     users: Array
     items: Array
     link: Link
-    _resident: dict[Any, Any] = field(default_factory=dict)
+    _resident: dict[type, tuple[Array, Array]] = field(default_factory=dict)
+    _catalogues: dict[tuple[type, int], Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
@@ -66,16 +67,19 @@ class Scorer:
             else pad(matrix[np.minimum(np.arange(2 * count), len(matrix) - 1)], np.float32)
             for matrix, count in ((self.users, users), (self.items, items))
         ]
-        return type(self)(sides[0], sides[1], self.link)
+        return type(self)(sides[0], sides[1], self.link, _catalogues=self._catalogues)
 
     def catalogue(self, device: Device, items: int) -> Array:
-        if (key := ("catalogue", type(device))) not in self._resident:
+        if (key := (type(device), items)) not in self._catalogues:
             depth = 1 + int(np.flatnonzero(self.items[:items].any(axis=0)).max(initial=0))
             rows = np.zeros((catalogue_width(items), depth), np.float32)
             rows[:items] = self.items[:items, :depth]
-            self._resident[key] = device.catalogue(rows)
-        catalogue: Array = self._resident[key]
-        return catalogue
+            self._catalogues[key] = device.catalogue(rows)
+        return self._catalogues[key]
+
+    def forget_items(self) -> None:
+        """Call this after changing a row of `items`."""
+        self._catalogues.clear()
 
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)

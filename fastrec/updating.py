@@ -39,6 +39,8 @@ def _move(predictor: Predictor, side: int, code: int, old: Row, new: Row) -> Non
         matrix = scorer.items if side else scorer.users
         start = matrix[code] - predictor.fold_in(side, old) if len(old[0]) else 0
         matrix[code] = start + predictor.fold_in(side, new)
+        if side:
+            scorer.forget_items()
 
 
 def updated(before: Predictor, ratings: Ratings) -> Predictor:

@@ -194,6 +194,13 @@ def test_evaluate_counts_unseen_rows_and_refuses_wholly_foreign_ones(model):
         fastrec.evaluate(model, (["?"], ["!"], [3]))
 
 
+@pytest.mark.usefixtures("rates")
+def test_test_ratings_that_happen_to_be_1_are_still_ratings(model):
+    result = fastrec.evaluate(model, ([1], [2], [1]))
+    assert result["rmse"] == pytest.approx(model.predict(1, 2)[0] - 1)
+    assert "ndcg" not in result
+
+
 def test_shapes_of_pairs(model):
     assert model.predict([], []).shape == (0,)
     np.testing.assert_array_equal(model.predict(1, range(1, 4)), model.predict([1] * 3, [1, 2, 3]))

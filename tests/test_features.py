@@ -58,6 +58,17 @@ def test_a_frame_encodes_like_the_file():
         assert encoded(fastrec.as_features(frame, "item"), IDS) == WANTED
 
 
+@pytest.mark.parametrize("name", ["artist", "artist_id", "product"])
+def test_a_feature_with_an_items_kind_of_name_is_not_taken_for_the_id(name):
+    features = fastrec.as_features(pd.DataFrame({name: list("aab")}, [7, 8, 9]), "item")
+    assert encoded(features, [7, 9]) == [[1, 0], [0, 1]]
+
+
+def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
+    (tmp_path / "items").write_text("x,book\ny,film\nz,book\n")
+    assert encoded(fastrec.as_features(tmp_path / "items", "item"), ["x", "y"]) == [[1, 0], [0, 1]]
+
+
 def test_row_numbers_other_ids_and_constants_are_left_out():
     columns = {"row": [1, 2, 3], "imdbId": [90, 7, 55], "same": [4, 4, 4], "price": [90, 7, 55]}
     with pytest.warns(fastrec.FastrecWarning, match="left out 'row', 'imdbId', 'same', as"):

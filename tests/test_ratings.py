@@ -58,6 +58,7 @@ def test_ids_come_back_as_they_went_in(ids):
         ([1.0, 1e18], "exact"),
         (np.array([1, 2**25], np.float32), "exact"),
         (["a", (1, 2)], "text or"),
+        (["a", "\udcff"], "text or"),
     ],
     ids=str,
 )
@@ -90,7 +91,7 @@ def test_missing_ratings_are_left_out_with_their_ids():
     assert (rows(data), data.missing, data.shape) == ([("a", "x", 1), ("c", "z", 2)], 1, (2, 2))
 
 
-@pytest.mark.parametrize("value", [np.inf, 1e300, "five"])
+@pytest.mark.parametrize("value", [np.inf, 1e300, -3e38, "five"])
 def test_bad_ratings_are_named_with_their_row(value):
     with pytest.raises(fastrec.DataError, match=r"row 1 .*the rating"):
         fastrec.as_ratings((["a", "b"], ["x", "y"], [1, value]))

@@ -59,7 +59,7 @@ def personal(model):
 def test_lists_are_the_best_unseen_items_by_the_unclipped_score(model, split, popularity):
     ranks, (rated_by, rated, _) = model.settings_.get("objective") == "ranking", triples(split[0])
     weight = (
-        (not ranks) * (5 if model.name == "baseline" else 1) if popularity is None else popularity
+        (not ranks) * (3 if model.name == "baseline" else 1) if popularity is None else popularity
     )
     bonus = weight * (1 if ranks else model.spread_) * np.log1p(model.item_counts_)
     table = model.recommend([7, 3, 7], n=12, popularity=popularity)
@@ -129,6 +129,15 @@ def test_a_strangers_unusable_items_are_named(model):
         model.recommend_for([1], n=0)
 
 
+def test_a_series_is_items_or_ratings_by_its_name(split):
+    model, frame = fastrec.BiasedSVD().fit(split[0]), split[0].to_frame().query("user == 7")
+    ratings = frame.set_index("item")["rating"]
+    for series, plain in ((frame["item"], frame["item"].tolist()), (ratings, ratings.to_dict())):
+        pd.testing.assert_frame_equal(model.recommend_for(series), model.recommend_for(plain))
+    with pytest.raises(fastrec.DataError, match="to_dict"):
+        model.recommend_for(pd.Series({1: 5, 2: 4}))
+
+
 def test_neighbours_are_of_the_same_camp(partisan):
     model = personal(partisan)
     for table, side in ((model.similar_items(4, 8), "item"), (model.similar_users(4, 8), "user")):
@@ -162,7 +171,12 @@ def test_an_update_is_personal_merges_with_history_and_moves_nobody_else(partisa
     model.save(tmp_path / "model")
     twins = [fastrec.load(tmp_path / "model"), copied(model), model]
     for twin in twins:
+        twin.recommend(0)  # so that whatever it keeps would be stale below
         twin.update(([1, "late"], ["fresh", "fresh"], [1, 4]))
+    listed = model.recommend(3, 200, popularity=0)
+    np.testing.assert_allclose(
+        listed["score"], model.predict(3, listed["item"], clip=False), atol=1e-4
+    )
     for twin in twins[:2]:
         assert (twin.user_ids_[-1], twin.item_ids_[-1], twin.item_counts_[-1]) == (
             "late",

@@ -44,7 +44,12 @@ def test_a_validation_fraction_does_not_depend_on_the_order_of_rows(split):
         fastrec.IAutoRec(hidden=9).fit(data, validation=0.1) for data in (split[0], backwards)
     ]
     assert_same_bits(*models)
-    assert models[0].item_counts_.sum() == int(0.9 * len(split[0]))
+
+
+def test_ratings_held_out_for_validation_are_not_recommended(split):
+    model = fastrec.BiasedSVD().fit(split[0], validation=0.3)
+    listed = model.recommend(n=1000).merge(split[0].to_frame(), on=["user", "item"])
+    assert listed.empty
 
 
 def test_progress_goes_to_standard_error(split, capsys):

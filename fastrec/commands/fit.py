@@ -84,7 +84,7 @@ def command(
     result = {
         "model": model.name,
         "settings": fitted.settings,
-        "train_rows": len(fitted.known.history.values),
+        "train_rows": len(train),
     }
     if checks is not None:
         result |= {

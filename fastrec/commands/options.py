@@ -98,7 +98,7 @@ def setting_options(*only: str) -> Decorator:
     """A flag for each setting of any model."""
     fields = {
         field.name: field.metadata
-        for model in MODELS.values()
+        for model in reversed(MODELS.values())  # so that the first model's wording holds
         for field in dataclasses.fields(model)
         if field.name in only or not only
     }

@@ -11,6 +11,7 @@ from fastrec.data.table import Table, as_arrow
 from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
+_LARGEST = 1e30  # leaves float32 room for differences and sums
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
 _NUMBER = r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
@@ -59,9 +60,9 @@ def read_numbers(table: Table, index: int, noun: str = "rating") -> Array:
             raise DataError(f"{table.source}: {noun}s must be numbers, not {column.type}") from None
     with np.errstate(over="ignore"):
         numbers = np.array(column, np.float32)
-    if np.isinf(numbers).any():
-        row = int(np.isinf(numbers).argmax())
-        raise table.error(row, f"the {noun} {column[row]} is infinite or too large")
+    if (beyond := np.abs(numbers) > _LARGEST).any():
+        row = int(beyond.argmax())
+        raise table.error(row, f"the {noun} {column[row]} is infinite, or past ±1e30")
     return numbers
 
 

@@ -101,9 +101,19 @@ def _table_of_frame(frame: Any, role: str) -> tuple[Table, int]:
     columns = [column for _, column in frame.items()]
     # An unnamed index beside a column named for the id only counts rows.
     id_column = find_id_column(names, role) if frame.index.name is None else None
-    if id_column is not None and frame.index.dtype.kind == "i":
+    if (
+        id_column is not None
+        and frame.index.dtype.kind == "i"
+        and _could_be_ids(frame, id_column, role)
+    ):
         return Table(columns, names, source), id_column
     return Table([frame.index, *columns], [" ", *names], source), 0
+
+
+def _could_be_ids(frame: Any, column: int, role: str) -> bool:
+    """A repeated `artist_id` is a feature, but a repeated `item_id` is a mistake to report."""
+    is_plainly_named = plain_name(str(frame.columns[column])) in (role, f"{role}id", "id")
+    return is_plainly_named or bool(frame.iloc[:, column].is_unique)
 
 
 def _fit_columns(table: Table, id_column: int) -> list[Column]:

@@ -16,6 +16,7 @@ from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
+_SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
 class BadIdError(DataError):
@@ -105,7 +106,7 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
             return distinct_integers(ids)
         try:
             ids = pa.array(ids, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
+        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
             return _distinct_objects(ids)
     if ids.null_count:
         raise BadIdError(pc.index(ids.is_null(), True).as_py(), "is missing")
@@ -167,7 +168,7 @@ def _distinct_objects(ids: Iterable[Any]) -> tuple[Array, Array]:
 
 
 def _label(value: Any, row: int) -> str | int:
-    if isinstance(value, str):
+    if isinstance(value, str) and not _SURROGATE.search(value):
         return str(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)

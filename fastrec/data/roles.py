@@ -36,19 +36,23 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
+def role_named(name: str) -> str | None:
+    return next((role for role, names in _USUAL_NAMES.items() if plain_name(name) in names), None)
+
+
 def is_header(cells: Sequence[str], choices: Mapping[str, Choice], keyed: bool) -> bool:
     """Whether a row has the usual or the chosen names of the columns that a table needs."""
     if keyed:
         return any(find_id_column(cells, role) is not None for role in ("user", "item"))
-    usual = {name for names in _USUAL_NAMES.values() for name in names}
-    return sum(cell in choices.values() or plain_name(cell) in usual for cell in cells) >= 2
+    return sum(cell in choices.values() or bool(role_named(cell)) for cell in cells) >= 2
 
 
 def find_id_column(names: Sequence[str], role: str) -> int | None:
-    """The column of a feature table that is named for the id. Names and titles are not ids."""
+    """The column of a feature table that is named for the id. `artist` or `title` is a feature."""
     plain = [plain_name(name) for name in names]
-    usual = [name for name in _USUAL_NAMES[role] if not name.endswith(("name", "title"))]
-    return next((plain.index(name) for name in (*usual, "id") if name in plain), None)
+    first, *others = (name for name in _USUAL_NAMES[role] if name.endswith("id"))
+    usual = first, role, "id", *others, *(("isbn", "asin", "sku") if role == "item" else ())
+    return next((plain.index(name) for name in usual if name in plain), None)
 
 
 def find_roles(table: Table, choices: Mapping[str, Choice]) -> dict[str, int]:

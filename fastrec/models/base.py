@@ -24,7 +24,7 @@ from fastrec.kernels.layout import Array
 from fastrec.models.serving import Serving
 from fastrec.predictor import Predictor
 from fastrec.scoring import ItemWeights, Scorer
-from fastrec.settings import COUNT, SEED, plain, setting, whole
+from fastrec.settings import COUNT, FRACTION, SEED, plain, setting, whole
 from fastrec.training import Arrays, Epoch, Learner, Trainer, TrainingState
 from fastrec.updating import restored, snapshot
 
@@ -118,7 +118,9 @@ class Model(Serving):
         """
         self.check_device()
         ratings = self._ratings(data, user_features, item_features)
+        given_ratings = ratings
         if isinstance(validation, int | float | np.floating):
+            FRACTION.check("validation", validation)
             ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)
         known = self._know(ratings)
         plan = self._resolved(known)
@@ -130,6 +132,10 @@ class Model(Serving):
         state = TrainingState()
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
             arrays = trainer.run(plan._learner(known), state)
+        if (
+            given_ratings is not ratings
+        ):  # what a user has rated must not be recommended, held out or not
+            known = known.with_history_of(given_ratings)
         record = state.losses, state.validation_errors, state.best_epoch
         given = _plain(self.get_params())
         return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))

@@ -25,7 +25,7 @@ class Baseline(Model):
     """
 
     name = "baseline"
-    usual_popularity = 5.0  # its predictions say nothing personal about what to list
+    usual_popularity = 3.0  # its predictions say nothing personal about what to list
 
     reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from fastrec.data.convert import as_ratings
 from fastrec.data.ids import Vocabulary, as_id_column
+from fastrec.data.roles import role_named
 from fastrec.devices import side_by_side
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.fitted import SIDES
@@ -120,7 +121,8 @@ class Serving(ABC):
         vocabulary, codes = Vocabulary.encode(column)
         ids = Ids.given(vocabulary.labels, known, 0, features).take(codes)
         if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):
-            warn(f"{unseen:,} of {counted(len(codes), 'user')} had no ratings: lists are general")
+            asked = counted(len(codes), "user")
+            warn(f"{unseen:,} of {asked} had no ratings, and got a general list")
         labels = vocabulary.labels[codes]
         if labels.dtype != known.users.labels.dtype and ids.codes.min(initial=0) >= 0:
             labels = known.users.labels[ids.codes]
@@ -205,7 +207,7 @@ class Serving(ABC):
     def recommend_for_columns(self, items: Any, choice: Choice) -> Columns:
         predictor = self.predictor
         row = predictor.row_of(
-            dict(items.items()) if hasattr(items, "items") and _is_rated(items) else items
+            _from_series(items) if hasattr(items, "to_dict") and items.ndim == 1 else items
         )
         with cpu.blas.one_blas_thread:
             vectors = predictor.stranger(row)
@@ -241,16 +243,21 @@ class Serving(ABC):
         items that `fit` did not see, get new vectors.
         """
         ratings = as_ratings(new_ratings)
-        if ratings.implicit and not self.predictor.known.implicit and not ratings.rated:
+        if not ratings.rated and not self.predictor.known.implicit:
             raise DataError("the model was fitted on ratings, and these rows have no rating column")
         with _updating:
             self._serve(updated(self.predictor, ratings))
         return self
 
 
-def _is_rated(items: Any) -> bool:
-    """A Series is ratings by item, unless its index only counts its rows."""
-    return isinstance(items, Mapping) or type(items.index).__name__ != "RangeIndex"
+def _from_series(series: Any) -> Any:
+    """Its values may be items or their ratings; only its name, or text, can tell which."""
+    role = role_named(str(series.name))
+    if role == "rating":
+        return series.to_dict()
+    if role == "item" or series.dtype.kind not in "iuf":
+        return series.tolist()
+    raise DataError("pass this Series as .to_dict() if it holds ratings, or .tolist() if items")
 
 
 def _ranker(predictor: Predictor) -> Ranker:
