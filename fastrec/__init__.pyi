@@ -24,7 +24,7 @@ from .models.biased_svd import BiasedSVD as BiasedSVD
 from .models.dcf import DCF as DCF
 from .models.ease import EASE as EASE
 from .models.mf import MF as MF
-from .models.mf import PMF as PMF
+from .models.pmf import PMF as PMF
 from .models.registry import create as create
 from .models.registry import load as load
 from .models.semi_ae import SemiAE as SemiAE

@@ -72,6 +72,9 @@ class Known:
     def standardised(self) -> Csr:
         return self.history.with_values(self.scale.standardise(self.history.values))
 
+    def preferences(self) -> Csr:
+        return self.history.with_values(self.scale.preferences(self.history.values))
+
     def bias_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"user_biases": (len(self.users),), "item_biases": (len(self.items),)}
 

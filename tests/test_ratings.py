@@ -67,6 +67,13 @@ def test_bad_ids_are_named_with_their_row(ids, problem):
         fastrec.as_ratings((ids, ["x", "y"], [1, 2]))
 
 
+@pytest.mark.parametrize("last", [7, "7", "x", 7.0, 10**20])
+@pytest.mark.parametrize("first", [3, "a"])
+def test_a_long_list_may_change_its_type_late(first, last):
+    vocabulary, codes = Vocabulary.encode([first] * 65536 + [last])
+    assert vocabulary.labels[codes[[0, 5000, -1]]].tolist() == [first, first, last]
+
+
 def test_a_repeated_pair_in_a_matrix_is_never_summed():
     with pytest.warns(fastrec.FastrecWarning, match="1 earlier rating "):
         data = fastrec.as_ratings(scipy.sparse.coo_array(([1, 0, 5], ([0, 1, 0], [0, 0, 0]))))

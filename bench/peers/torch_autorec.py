@@ -1,7 +1,7 @@
 """AutoRec in dense PyTorch, with every advantage that carries over from fastrec.
 
-It has the same model and the same short recipe, which reaches a better RMSE in 8 epochs than the
-paper's does in 20; fused Adam; and the data resident as dense matrices.
+It has the same model and the same short recipe, fused Adam, and the data resident as dense
+matrices.
 """
 
 import itertools

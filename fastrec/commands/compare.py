@@ -23,12 +23,10 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
     models = [create(name.strip()) for name in ",".join(names).split(",")]
     for name in settings.keys() - {name for model in models for name in model.get_params()}:
         raise click.UsageError(f"none of these models has the setting {options.flag_of(name)}")
-    return {
-        model.name: create(
-            model.name, **{k: v for k, v in settings.items() if k in model.get_params()}
-        )
-        for model in models
-    }
+    for model in models:
+        model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
+        model.check_device()
+    return {model.name: model for model in models}
 
 
 def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
@@ -49,10 +47,9 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
     def cell(row: dict[str, Any], measure: str) -> str:
         if row[measure] is None:
             return "-"
-        digits, spread = 3 if measure == "fit_seconds" else 4, row[f"{measure}_std"]
-        return f"{row[measure]:.{digits}f}" + (
-            "" if spread is None else f" +/- {spread:.{digits}f}"
-        )
+        digits = 3 if measure == "fit_seconds" else 4
+        figures = row[measure], row[f"{measure}_std"]
+        return " +/- ".join(f"{figure:.{digits}f}" for figure in figures if figure is not None)
 
     measures = [name for name in MEASURES if name in rows[0]]
     lines = [
@@ -99,16 +96,10 @@ def command(
         _models(names, settings)  # refuses a mistake before the data is read
     options.check_output(out, data, *options.feature_files(reading))
     with announcing_compilation():
-        splits = make_splits(
-            data_read := options.read_data(data, reading),
-            folds,
-            test,
-            split,
-            settings.get("seed", 0),
-        )
-        runs = run_all(
-            _models(names or _suitable(data_read, settings), settings), _announced(splits), k
-        )
+        ratings = options.read_data(data, reading)
+        models = _models(names or _suitable(ratings, settings), settings)
+        splits = make_splits(ratings, folds, test, split, settings.get("seed", 0))
+        runs = run_all(models, _announced(splits), k)
     rows = summarise(runs)
 
     columns = {
@@ -120,8 +111,7 @@ def command(
     if as_csv:
         write_table([columns], None)
     elif as_json:
-        click.echo(
-            json.dumps({"models": [row | {"splits": runs.get(row["model"], [])} for row in rows]})
-        )
+        detailed = [row | {"splits": runs.get(row["model"], [])} for row in rows]
+        click.echo(json.dumps({"models": detailed}))
     else:
         _print_table(rows)

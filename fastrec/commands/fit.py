@@ -57,7 +57,6 @@ def command(
     if options.feature_files(reading):
         model.require_features()
     options.check_output(out, data, test, validation, *options.feature_files(reading))
-
     model.check_device()
 
     with announcing_compilation():

@@ -16,6 +16,7 @@ from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
+_SLICE = 32768
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
@@ -105,7 +106,7 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
         if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
             return distinct_integers(ids)
         try:
-            ids = pa.array(ids, from_pandas=True)
+            ids = _in_arrow(ids)
         except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
             return _distinct_objects(ids)
     if ids.null_count:
@@ -122,6 +123,14 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
         except pa.ArrowInvalid:
             return _distinct_objects(np.asarray(ids))
     return _distinct_objects(ids.to_pylist())
+
+
+def _in_arrow(ids: Any) -> Any:
+    if not isinstance(ids, list) or len(ids) <= _SLICE:
+        return pa.array(ids, from_pandas=True)
+    # Slicing fetches many scattered objects into the cache at once; Arrow would wait for each.
+    slices = (ids[first : first + _SLICE] for first in range(0, len(ids), _SLICE))
+    return pa.chunked_array([pa.array(part, from_pandas=True) for part in slices])
 
 
 def _exact_integers(numbers: Any) -> Array:

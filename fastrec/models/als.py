@@ -65,7 +65,7 @@ class AlsLearner:
     def __init__(
         self, known: Known, weights: Weights, factors: int, reg: float, vector_reg: float
     ) -> None:
-        matrix = known.history.with_values(known.scale.preferences(known.history.values))
+        matrix = known.preferences()
         self._weights, self._count, self._surplus = (
             weights,
             len(matrix.values),

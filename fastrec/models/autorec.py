@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,21 @@ _ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
 _MEMORY = 2 << 30  # bytes that the default `hidden` may ask for
 _SPARE_LANES = 5  # for biases, in a padded row
 _MOST_BATCH_RATINGS = 2_000_000  # keeps a step short enough for Ctrl-C
+
+
+class _Recipe(NamedTuple):
+    hidden: int
+    noise: float
+    steps: int
+    rate: float  # at 500 units and that many steps
+    reg: float  # times (ratings in a column) ** reg_power
+    reg_power: float
+
+
+# Each for one hidden layer, and for several.
+_RESIDUAL = _Recipe(500, 0.3, 96, 0.0033, 1.8, 0.75), _Recipe(500, 0.3, 192, 0.0033, 7.2, 0.75)
+_PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033, 9, 0.75)
+_RANKING = _Recipe(255, 0.5, 240, 0.00594, 0.1, 0.5), _Recipe(255, 0.5, 480, 0.00594, 0.1, 0.5)
 
 
 def _rows_and_columns(known: Known, side: int) -> tuple[int, int]:
@@ -105,28 +120,29 @@ class AutoRec(GradientModel):
             raise SettingError("the ranking objective needs the output_activation identity")
         rows, columns = _rows_and_columns(known, self.side)
         per_column = len(known.history.values) / columns
-        hidden = affordable_units(known, self.side, 255 if ranks else 500)
-        sizes = self.sizes if self.hidden else (hidden,)
-        deep = len(sizes) > 1
+        recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
+        recipe = recipes[len(self.sizes) > 1]
+        hidden = affordable_units(known, self.side, recipe.hidden)
 
         batch_size = self.batch_size or batch_size_for(known, self.side)
         batches = math.ceil(rows / batch_size)
-        usual_steps = (192 if deep else 96) * (2.5 if ranks or not self.residual else 1)
-        epochs = self.epochs or max(8, math.ceil(usual_steps / batches))
+        epochs = self.epochs or max(8, math.ceil(recipe.steps / batches))
 
         # The short distance travelled regularises, so a longer fit takes smaller steps.
-        brevity = usual_steps / (epochs * batches)
-        rate = 0.0033 * (500 / sizes[0]) ** 0.4 * min(brevity, math.sqrt(brevity))
-        reg = ((7.2 if deep else 1.8) if self.residual else (9 if deep else 3)) * per_column**0.75
-        if ranks:
-            rate, reg = rate * 1.8, 0.1 * per_column**0.5
+        brevity = recipe.steps / (epochs * batches)
+        rate = (
+            recipe.rate
+            * (500 / (self.sizes[0] or hidden)) ** 0.4
+            * min(brevity, math.sqrt(brevity))
+        )
+        reg = recipe.reg * per_column**recipe.reg_power
         if self.activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
         if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch
             rate *= 2.3 / math.sqrt(0.1 + per_column / batches)
         return {
             "objective": "ranking" if ranks else "rating",
-            "noise": 0.5 if ranks else 0.3,
+            "noise": recipe.noise,
             "hidden": hidden,
             "batch_size": batch_size,
             "epochs": epochs,
@@ -158,13 +174,9 @@ class AutoRec(GradientModel):
         return shapes | {"codes": codes, "trust": ()}
 
     def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        users, items = known.standard_biases(arrays)
-        rows, columns = (items, users) if self.side else (users, items)
         if self.ranks(known):
-            codes = np.column_stack([arrays["codes"], np.ones(len(rows), np.float32)])
-            factors = codes, np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
-            users, items = factors[:: -1 if self.side else 1]
-            return Scorer.averaging(Link(), (users, items), (known.counts(0), known.counts(1)))
+            return self._ranking_scorer(known, arrays)
+        rows, columns = known.standard_biases(arrays)[:: -1 if self.side else 1]
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
             (arrays["trust"] * arrays["codes"], arrays["decoder"]),
@@ -174,6 +186,12 @@ class AutoRec(GradientModel):
             terms += [(-rows[:, None], known_columns), (known_rows, -columns[:, None])]
         scorer = Scorer.of(self._link(known), (rows, columns), *terms)
         return scorer.transposed() if self.side else scorer
+
+    def _ranking_scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        codes = np.column_stack([arrays["codes"], np.ones(len(arrays["codes"]), np.float32)])
+        decoder = np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
+        factors = (decoder, codes) if self.side else (codes, decoder)
+        return Scorer.averaging(Link(), factors, (known.counts(0), known.counts(1)))
 
 
 class IAutoRec(AutoRec):

@@ -26,7 +26,7 @@ class AutoRecLearner:
         self._weights, self._design, self._side, self._scale = weights, design, side, known.scale
         self._surplus, self._calibrates = 0.0, False
         if design.ranks:
-            matrix = known.history.with_values(known.scale.preferences(known.history.values))
+            matrix = known.preferences()
             self._surplus = surplus(matrix.values)
             self._all = self._training = View.ranking(matrix.transposed() if side else matrix)
         else:

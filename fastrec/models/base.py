@@ -1,4 +1,4 @@
-"""What all models share: settings, fitting, predicting and saving."""
+"""What all models share: settings, fitting and saving. `serving` has the fitted methods."""
 
 import dataclasses
 import os
@@ -77,11 +77,11 @@ class Model(Serving):
     def set_params(self, **settings: Any) -> Self:
         """Change settings for the next `fit`. Only `threads` and `device` act at once."""
         for name in settings.keys() - self.get_params().keys():
-            known = ", ".join(self.get_params())
             if name == "objective":
                 raise SettingError(
                     f"{self.name} only predicts ratings; ease, mf and the AutoRecs can rank"
                 )
+            known = ", ".join(self.get_params())
             raise SettingError(f"{self.name} has no setting {name!r}; its settings are {known}")
         vars(self).update(settings)
         return self
@@ -132,9 +132,8 @@ class Model(Serving):
         state = TrainingState()
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
             arrays = trainer.run(plan._learner(known), state)
-        if (
-            given_ratings is not ratings
-        ):  # what a user has rated must not be recommended, held out or not
+        if given_ratings is not ratings:
+            # What a user has rated must not be recommended, held out or not.
             known = known.with_history_of(given_ratings)
         record = state.losses, state.validation_errors, state.best_epoch
         given = _plain(self.get_params())

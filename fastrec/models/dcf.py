@@ -12,7 +12,7 @@ from fastrec.fitted import SIDES, Known
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Parameter, Pattern, Rule, pad
 from fastrec.models.gradient import GradientLearner
-from fastrec.models.mf import LinearMF, UnbiasedLearner
+from fastrec.models.unbiased import LinearMF, UnbiasedLearner
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, setting
 from fastrec.weights import Weights
 

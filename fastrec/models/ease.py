@@ -42,12 +42,11 @@ class EASE(Model):
                 f"ease takes up to {MOST_ITEMS:,} items, not {len(known.items):,}; "
                 "keep the commoner ones with --core, or use mf with --objective ranking"
             )
-        squares = np.square(known.scale.preferences(known.history.values)).sum(dtype=np.float64)
+        squares = np.square(known.preferences().values).sum(dtype=np.float64)
         return {"epochs": 1, "reg": float(f"{0.55 * squares**0.5:.3g}")}
 
     def _learner(self, known: Known) -> Learner:
-        preferences = known.history.with_values(known.scale.preferences(known.history.values))
-        return _Learner(preferences, self.reg, self.open_device())
+        return _Learner(known.preferences(), self.reg, self.open_device())
 
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
         return {"weights": (len(known.items),) * 2}

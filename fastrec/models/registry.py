@@ -12,7 +12,8 @@ from fastrec.models.baseline import Baseline
 from fastrec.models.biased_svd import BiasedSVD
 from fastrec.models.dcf import DCF
 from fastrec.models.ease import EASE
-from fastrec.models.mf import MF, PMF
+from fastrec.models.mf import MF
+from fastrec.models.pmf import PMF
 from fastrec.models.semi_ae import SemiAE
 from fastrec.models.semi_ae_mf import SemiAEMF
 from fastrec.models.svdpp import SVDPlusPlus

@@ -104,10 +104,7 @@ class _Mapping:
         self._weights, self._vectors = weights, factors.parameter.value
         units, width = model.sizes[-1] + 1, BIAS_COLUMNS + model.factors
         self.matrix = weights.add(
-            padded(units),
-            width,
-            model.beta * model.network_reg * MAPPING_REG,
-            _MAPPING_PACE,
+            padded(units), width, model.beta * model.network_reg * MAPPING_REG, _MAPPING_PACE
         )
         weights.publish("mapping", self.matrix, np.s_[:units, BIAS_COLUMNS:width])
         weights.publish("bias_mapping", self.matrix, np.s_[:units, side])
@@ -174,7 +171,8 @@ class _Learner(BiasedLearner):
     def _penalty(self, number: int, prior: Array | None) -> float:
         network, mapping = self._parts[number]
         mapped = float(self._weights.device.get(mapping.losses).sum())
-        networks = (
-            network.penalty() + self._weights.penalty(mapping.matrix) + self._network_loss / 2
-        )
-        return super()._penalty(number, None) + mapped + networks
+        weights = network.penalty() + self._weights.penalty(mapping.matrix)
+        return super()._penalty(number, None) + mapped + weights
+
+    def loss(self) -> float:
+        return super().loss() + self._network_loss
