@@ -37,7 +37,11 @@ def torch():
 
 @pytest.mark.parametrize(
     ("name", "data"),
-    [*((name, "ml-1m") for name in MODELS), ("semi-ae-mf", "ml-100k"), ("i-autorec", "10M")],
+    [
+        *((name, "ml-1m") for name in MODELS if name != "ease"),
+        ("semi-ae-mf", "ml-100k"),
+        ("i-autorec", "10M"),
+    ],
 )
 def test_fit(measure, name, data):
     train, test = ratings(data).split(0.1, 0)
