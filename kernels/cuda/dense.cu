@@ -79,7 +79,7 @@ KERNEL column_sums(const real *matrix, whole rows, whole width, real *out) {
 }
 
 // A block of LANES by LANES threads for each tile of the result. The operands come with their
-// strides, so either may be transposed. CuPy cannot record cuBLAS in a graph.
+// strides, so either may be transposed. Being a plain launch, it can be recorded in a graph.
 KERNEL matmul(const real *left, whole left_down, whole left_across, const real *right,
               whole right_down, whole right_across, whole rows, whole depth, whole width,
               real *out) {
