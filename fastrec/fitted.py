@@ -47,8 +47,7 @@ class Known:
 
     def with_history_of(self, ratings: Ratings) -> Self:
         """With those of `ratings` whose ids are known as the history."""
-        users = self.users.lookup(ratings.users.labels)[ratings.user_codes]
-        items = self.items.lookup(ratings.items.labels)[ratings.item_codes]
+        users, items = ratings.codes_in(*self.vocabularies)
         kept = (users | items) >= 0
         history = Csr.sorted(users[kept], items[kept], ratings.values[kept], self.history.shape)
         return replace(self, history=history, item_counts=history.column_counts())

@@ -127,15 +127,14 @@ class Predictor:
         firsts = np.arange(0, len(distinct), size := (1 << 22) // self.scorer.width + 1)
         groups = np.split(order, np.searchsorted(rows[order], firsts[1:]))
         for first, pairs in zip(firsts, groups, strict=False):
-            block = self.operands(device, None, self.history.rows(distinct[first : first + size]))[
-                0
-            ]
+            seen = self.history.rows(distinct[first : first + size])
+            block, _ = self.operands(device, None, seen)
             scores[pairs] = device.get(block)[rows[pairs] - first, items[pairs]]  # -1 is padding
         return scores
 
     def _matrix(self, side: int) -> Array:
         assert isinstance(self.scorer, Scorer)
-        return self.scorer.items if side else self.scorer.users
+        return self.scorer.matrix(side)
 
     def _vectors(self, side: int, ids: Ids) -> Array:
         vectors = self._matrix(side)[np.maximum(ids.codes, UNKNOWN)]

@@ -1,14 +1,14 @@
 """Top-N lists, in blocks of users so that memory does not grow with users × items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Pattern, catalogue_width
+from fastrec.kernels.layout import Array, catalogue_width
 from fastrec.predictor import Ids, Predictor
 
 _BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
@@ -28,13 +28,13 @@ class Choice:
 @dataclass(frozen=True, eq=False)
 class Ranker:
     predictor: Predictor
-    _usual_offsets: dict[tuple[type, float], Array] = field(default_factory=dict)
 
     def _offsets(self, device: Device, choice: Choice) -> Array:
         """What each item adds to its standardised score; -inf if it may not be listed."""
         is_usual = choice.candidates is None and choice.excluded is None
         key = type(device), choice.popularity
-        if is_usual and (offsets := self._usual_offsets.get(key)) is not None:
+        latest: dict[Any, Array] = self.predictor.cached("offsets", dict)
+        if is_usual and (offsets := latest.get(key)) is not None:
             return offsets
         counts = self.predictor.known.item_counts
         row = np.full((1, catalogue_width(len(counts))), -np.inf, np.float32)
@@ -44,8 +44,8 @@ class Ranker:
             row[0, choice.excluded] = -np.inf
         offsets = device.put(row)
         if is_usual:
-            self._usual_offsets.clear()
-            self._usual_offsets[key] = offsets
+            latest.clear()
+            latest[key] = offsets
         return offsets
 
     def top(
@@ -54,7 +54,7 @@ class Ranker:
         """Item codes and scores for one block. A list that runs out ends in -1 and -inf."""
         predictor = self.predictor
         left, catalogue = predictor.operands(device, vectors, seen)
-        pattern = Pattern(device.put(seen.indptr), device.put(seen.indices))
+        pattern = seen.pattern.moved(device.put)
         n = min(choice.n, len(predictor.known.items))
         offsets = self._offsets(device, choice)
         items, scores = device.top_items(
@@ -67,13 +67,8 @@ class Ranker:
     ) -> Iterator[tuple[slice, Array, Array]]:
         predictor = self.predictor
         width, items = predictor.scorer.width, len(predictor.known.items)
-        size = (
-            min(
-                _BLOCK_WORK // (items * min(width, 256)),
-                _BLOCK_CELLS // (width + min(choice.n, items)),
-            )
-            + 1
-        )
+        by_time = _BLOCK_WORK // (items * min(width, 256))
+        size = 1 + min(by_time, _BLOCK_CELLS // (width + min(choice.n, items)))
         for first in range(0, len(users.codes), size):
             part = slice(first, first + size)
             vectors = predictor.user_vectors(users.take(part))

@@ -59,6 +59,9 @@ class Scorer:
     def width(self) -> int:
         return int(self.users.shape[1])
 
+    def matrix(self, side: int) -> Array:
+        return self.items if side else self.users
+
     def with_room(self, users: int, items: int) -> Self:
         """For so many ids. Spare rows are copies of the unknown id's; growth is by doubling."""
         sides = [

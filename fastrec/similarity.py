@@ -23,7 +23,7 @@ def similarities(predictor: Predictor, side: int, code: int) -> Array:
     """How alike each id of one side is to the id with this code."""
     scorer, count = predictor.scorer, len(predictor.known.vocabularies[side])
     if not isinstance(scorer, ItemWeights):
-        matrix = scorer.items if side else scorer.users
+        matrix = scorer.matrix(side)
         rows = predictor.cached(("unit rows", side), lambda: _unit_rows(predictor, side, matrix))
         alike: Array = np.einsum("ij,j->i", rows, rows[code])
     elif side:

@@ -36,7 +36,7 @@ def _move(predictor: Predictor, side: int, code: int, old: Row, new: Row) -> Non
     """A fitted vector moves by the difference that the new ratings make, and keeps the rest."""
     scorer = predictor.scorer
     if isinstance(scorer, Scorer):
-        matrix = scorer.items if side else scorer.users
+        matrix = scorer.matrix(side)
         start = matrix[code] - predictor.fold_in(side, old) if len(old[0]) else 0
         matrix[code] = start + predictor.fold_in(side, new)
         if side:
@@ -46,8 +46,7 @@ def _move(predictor: Predictor, side: int, code: int, old: Row, new: Row) -> Non
 def updated(before: Predictor, ratings: Ratings) -> Predictor:
     """Users move first, and then the items that `fit` did not see. No other vector changes."""
     after = _grown(before, ratings.users.labels, ratings.items.labels)
-    users = after.known.users.lookup(ratings.users.labels)[ratings.user_codes]
-    items = after.known.items.lookup(ratings.items.labels)[ratings.item_codes]
+    users, items = ratings.codes_in(*after.known.vocabularies)
     is_late = items >= len(after.fitted.items)
     with cpu.blas.one_blas_thread:
         for user, row in _rows(users, items, ratings.values).items():

@@ -49,6 +49,10 @@ class Pattern(NamedTuple):
     indptr: Array  # int64 (rows + 1,)
     indices: Array  # int32 (entries,)
 
+    def moved(self, put: Callable[[Array], Array]) -> "Pattern":
+        """On the device whose `put` this is."""
+        return Pattern(put(self.indptr), put(self.indices))
+
 
 class SparseRows(Protocol):
     """A CSR matrix on the host."""

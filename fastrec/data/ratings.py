@@ -76,6 +76,11 @@ class Ratings:
         """The canonical order that models train on, whatever the source's order was."""
         return Csr.sorted(self.user_codes, self.item_codes, self.values, self.shape)
 
+    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
+        """Each row's user and item in the codes of other vocabularies, or -1."""
+        user_codes = users.lookup(self.users.labels)[self.user_codes]
+        return user_codes, items.lookup(self.items.labels)[self.item_codes]
+
     def take(self, rows: Array) -> Self:
         """The rows with these distinct numbers, or under this mask, and only the ids they use."""
         users, user_codes = self.users.used_by(self.user_codes[rows])

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.fitted import SIDES, Known
-from fastrec.kernels.layout import Array, Pattern, Rule, Targets
+from fastrec.kernels.layout import Array, Rule, Targets
 from fastrec.objective import OBSERVED_LINK, UNSEEN_WEIGHT, observed_targets, surplus
 from fastrec.training import Arrays
 from fastrec.weights import Weights
@@ -17,7 +17,7 @@ class _Side:
         self, matrix: Csr, factors: int, penalties: Array, weights: Weights, name: str
     ) -> None:
         (rows, columns), entries = matrix.shape, len(matrix.values)
-        self._weights, self._pattern = weights, Pattern(*map(weights.device.put, matrix.pattern))
+        self._weights, self._pattern = weights, matrix.pattern.moved(weights.device.put)
         self.parameter, self._penalties = weights.add(rows, factors), weights.put(2 * penalties)
         weights.randomize(self.parameter.value, factors, 0.03)
         weights.publish(f"{name}_factors", self.parameter, np.s_[:, :factors])

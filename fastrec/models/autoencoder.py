@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.scale import Scale
-from fastrec.kernels.layout import Activation, Array, Link, Pattern, Targets
+from fastrec.kernels.layout import Activation, Array, Link, Targets
 from fastrec.models.biases import Side
 from fastrec.models.blocks import Block, partition
 from fastrec.models.network import Decoder, Encoder, Input, RankingDecoder
@@ -188,5 +188,5 @@ class Autoencoder:
         matrices = [view.matrix.with_values(view.inputs), *filter(None, [self._features])]
         for first in range(0, view.matrix.shape[0], self.most_rows):
             parts = (matrix.row_range(first, first + self.most_rows) for matrix in matrices)
-            inputs = [(Pattern(*map(device.put, part.pattern)), put(part.values)) for part in parts]
+            inputs = [(part.pattern.moved(device.put), put(part.values)) for part in parts]
             yield first, self._encoder.forward(inputs)

@@ -26,8 +26,8 @@ class Block:
         compact = Csr(rows.indptr, local, positions(len(local)), len(touched))
         columns, put = compact.transposed(), weights.device.put
         return cls(
-            Pattern(*map(put, rows.pattern)),
-            Pattern(*map(put, columns.pattern)),
+            rows.pattern.moved(put),
+            columns.pattern.moved(put),
             put(touched.astype(np.int32)),
             weights.put(columns.row_counts() * penalty_per_entry[touched]),
             put(columns.values),

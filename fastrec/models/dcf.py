@@ -137,9 +137,8 @@ class _Coupling:
         self.loss = 0.0
 
     def _put(self, matrix: Csr) -> tuple[Pattern, Array]:
-        return Pattern(*map(self._weights.device.put, matrix.pattern)), self._weights.put(
-            matrix.values
-        )
+        weights = self._weights
+        return matrix.pattern.moved(weights.device.put), weights.put(matrix.values)
 
     def _host(self, array: Array, part: Any) -> Array:
         return np.array(self._weights.device.get(array)[part], np.float64)

@@ -10,7 +10,7 @@ from fastrec.errors import DataError, SettingError
 from fastrec.fitted import Known
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Pattern
+from fastrec.kernels.layout import Array
 from fastrec.models.base import Model
 from fastrec.scoring import ItemWeights
 from fastrec.settings import POSITIVE, one_of, setting
@@ -57,7 +57,7 @@ class EASE(Model):
 
 def _gram(matrix: Csr, device: Device) -> Array:
     by_item, items = matrix.transposed(), matrix.columns
-    pattern, values = Pattern(*map(device.put, by_item.pattern)), device.put(by_item.values)
+    pattern, values = by_item.pattern.moved(device.put), device.put(by_item.values)
     gram, out = np.empty((items, items), np.float32), device.zeros((items, _PANEL), np.float32)
     panel = np.zeros((matrix.shape[0], _PANEL), np.float32)
     for first in range(0, items, _PANEL):

@@ -134,7 +134,7 @@ class Serving(ABC):
         """The columns of `recommend`, a block of users at a time."""
         predictor, device = self.predictor, self.open_device()
         labels, ids = self._users(predictor, users, user_features)
-        blocks = _ranker(predictor).blocks(device, ids, choice)
+        blocks = Ranker(predictor).blocks(device, ids, choice)
         nothing = slice(0), np.empty((0, 1), np.int32), np.empty((0, 1))
         for part, items, scores in blocks if len(labels) else [nothing]:
             rows = np.nonzero(items >= 0)[0]
@@ -177,7 +177,7 @@ class Serving(ABC):
         A single id gives flat arrays. A list that runs out ends in -1 and -inf.
         """
         predictor, choice = self.predictor, self.choice(n, popularity, candidates, exclude)
-        ranker, is_single = _ranker(predictor), isinstance(users, str | int | np.integer)
+        ranker, is_single = Ranker(predictor), isinstance(users, str | int | np.integer)
         if is_single and (code := predictor.known.users.code_of(users)) >= 0:
             vectors, seen = predictor.one_user(code)
             items, scores = ranker.top(self.open_device(), vectors, seen, choice)
@@ -211,7 +211,7 @@ class Serving(ABC):
         )
         with cpu.blas.one_blas_thread:
             vectors = predictor.stranger(row)
-        found = _ranker(predictor).top(self.open_device(), vectors, matrix_of([row], 0), choice)
+        found = Ranker(predictor).top(self.open_device(), vectors, matrix_of([row], 0), choice)
         return _listed(predictor, *found, choice.popularity)
 
     def similar_columns(self, side: int, label: Any, n: int) -> Columns:
@@ -258,10 +258,6 @@ def _from_series(series: Any) -> Any:
     if role == "item" or series.dtype.kind not in "iuf":
         return series.tolist()
     raise DataError("pass this Series as .to_dict() if it holds ratings, or .tolist() if items")
-
-
-def _ranker(predictor: Predictor) -> Ranker:
-    return Ranker(predictor, predictor.cached("offsets", dict))
 
 
 def _listed(predictor: Predictor, items: Array, scores: Array, popularity: float) -> Columns:

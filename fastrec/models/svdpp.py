@@ -64,7 +64,7 @@ class _Learner(BiasedLearner):
         pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
         raters = self._training.transposed()
         put, items = weights.device.put, raters.shape[0]
-        self._raters = Pattern(*map(put, raters.pattern)), put(pulls[raters.indices])
+        self._raters = raters.pattern.moved(put), put(pulls[raters.indices])
         self._all_items = put(np.arange(items, dtype=np.int32)), weights.put(np.ones(items))
 
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
@@ -77,7 +77,7 @@ class _Learner(BiasedLearner):
     def _normalised(self, matrix: Csr) -> tuple[Pattern, Array]:
         counts = matrix.row_counts()
         values = np.repeat((np.maximum(counts, 1) ** -0.5).astype(self._weights.dtype), counts)
-        return Pattern(*map(self._weights.device.put, matrix.pattern)), self._weights.put(values)
+        return matrix.pattern.moved(self._weights.device.put), self._weights.put(values)
 
     def _vector_penalty(self, number: int) -> float:
         return super()._vector_penalty(number) * (1 if number else 2)

@@ -213,7 +213,7 @@ class Cuda(Runtime):
                 raise DeviceError(f"the GPU takes fewer than {2**31 // _TURNS:,} users or items")
             keys, shape = turns * np.int32(rows) + ids[side], (_TURNS * rows, columns)
             matrix = ratings.grouped(keys, ids[1 - side], ratings.values, shape)
-            sides.append((Pattern(*map(self.put, matrix.pattern)), self.put(matrix.values)))
+            sides.append((matrix.pattern.moved(self.put), self.put(matrix.values)))
         return Turns(sides, len(counts[0]))
 
     def step_ratings(
