@@ -11,7 +11,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m pytest -q
+	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 # Some machines set these two for old BLAS builds; they would slow the peers down.
 bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf

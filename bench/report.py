@@ -1,4 +1,4 @@
-"""Runs the benchmarks and rewrites their tables and their picture in docs/benchmarks.md.
+"""Runs the benchmarks and rewrites their tables and their picture in docs/.
 
 Arguments go to pytest, so `python -m bench.report bench/test_reading.py` renews one table.
 """
@@ -40,9 +40,11 @@ def table_of(results):
         if who != "fastrec":
             line |= {"work": "", "time ÷ fastrec's": f"{seconds / ours[row]:.3g}"}
         for name in sorted(result.keys() - {"table", "row", "who", "seconds"}):
-            line[name] = f"{result[name]:.4f}" if name == "rmse" else result[name]
+            line[name] = f"{result[name]:.4f}" if name in ("rmse", "ndcg") else result[name]
         lines.append(line)
     names = list(dict.fromkeys(name for line in lines for name in line))
+    if all(result["who"] == "fastrec" for result in results):
+        names.remove("by")
     cells = [
         names,
         ["---"] * len(names),
@@ -71,10 +73,11 @@ def main():
         blocks["machine"] = (
             f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
         )
-    page = PAGE.read_text(encoding="utf-8")
-    for name, block in blocks.items():
-        page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)
-    PAGE.write_text(page, encoding="utf-8")
+    for path in PAGE.parent.glob("*.md"):
+        page = path.read_text(encoding="utf-8")
+        for name, block in blocks.items():
+            page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)
+        path.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

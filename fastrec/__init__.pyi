@@ -16,11 +16,14 @@ from .errors import NotFittedError as NotFittedError
 from .errors import SettingError as SettingError
 from .errors import UnknownIdError as UnknownIdError
 from .evaluation import evaluate as evaluate
+from .models.auto import Auto as Auto
 from .models.autorec import IAutoRec as IAutoRec
 from .models.autorec import UAutoRec as UAutoRec
 from .models.base import Model as Model
 from .models.baseline import Baseline as Baseline
+from .models.bayes_mf import BayesMF as BayesMF
 from .models.biased_svd import BiasedSVD as BiasedSVD
+from .models.blend import Blend as Blend
 from .models.dcf import DCF as DCF
 from .models.ease import EASE as EASE
 from .models.mf import MF as MF
@@ -31,5 +34,6 @@ from .models.semi_ae import SemiAE as SemiAE
 from .models.semi_ae_mf import SemiAEMF as SemiAEMF
 from .models.svdpp import SVDPlusPlus as SVDPlusPlus
 from .training import Epoch as Epoch
+from .tuning import tune as tune
 
 __version__: str

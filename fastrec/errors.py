@@ -1,7 +1,9 @@
 """Every error and warning that fastrec raises on purpose."""
 
+import importlib
 import inspect
 import warnings
+from typing import Any
 
 
 class FastrecError(Exception):
@@ -48,7 +50,15 @@ def warn(message: str) -> None:
     warnings.warn(message, FastrecWarning, stacklevel=level)
 
 
-_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models"}
+_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models", "fastrec.scoring"}
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a library that only the extra `name` installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise FastrecError(f'this needs {module}; run pip install ".[{name}]"') from error
 
 
 def counted(count: int, noun: str) -> str:

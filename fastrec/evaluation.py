@@ -15,16 +15,26 @@ from fastrec.fitted import Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.metrics import list_metrics
-from fastrec.predictor import UNKNOWN, Ids, Predictor
-from fastrec.ranking import Choice, Ranker
-from fastrec.scoring import Scorer
-from fastrec.settings import COUNT, real
+from fastrec.scoring.codes import UNKNOWN, Ids
+from fastrec.scoring.predictor import Predictor
+from fastrec.scoring.ranking import Choice, Ranker
+from fastrec.scoring.rows import Rows
+from fastrec.scoring.scorer import Scorer
+from fastrec.settings import COUNT, FRACTION, real
 
 if TYPE_CHECKING:
     from fastrec.models.serving import Serving
 
 _MOST_UNASKED_CELLS = 2e10  # test users × items that a rating model ranks without being asked
 _ANY_NUMBER = real("a number", lambda value: bool(np.isfinite(value)))
+
+
+def hold_out(ratings: Ratings, validation: Any, seed: int) -> tuple[Ratings, Any]:
+    """Training and validation rows, where `validation` is a fraction or the rows themselves."""
+    if not isinstance(validation, int | float | np.floating):
+        return ratings, validation
+    FRACTION.check("validation", validation)
+    return ratings.in_canonical_order().split(float(validation), seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,32 +69,43 @@ class HeldOut:
             "unseen_items": int(np.count_nonzero(items)),
         }
 
-    def errors(self, predictor: Predictor, device: Device) -> dict[str, float]:
+    def residuals(self, predictor: Predictor, device: Device) -> Array:
         ratings = self.ratings
         pairs = self.users.take(ratings.user_codes), self.items.take(ratings.item_codes)
-        errors = predictor.predict(device, *pairs) - ratings.values
+        residuals: Array = predictor.predict(device, *pairs) - ratings.values
+        return residuals
+
+    def errors(self, predictor: Predictor, device: Device) -> dict[str, float]:
+        errors = self.residuals(predictor, device)
         return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
+
+    def _from(self, least: float) -> Array:
+        return np.flatnonzero((not self.ratings.rated) | (self.ratings.values >= np.float32(least)))
+
+    def relevant(self, least: float) -> tuple[Ids, tuple[Array, Array]]:
+        """The users with a rating from `least` up, and those pairs, by position among them."""
+        if not len(rows := self._from(least)):
+            raise DataError("no validation rating is high enough to count as liked")
+        distinct, users = distinct_integers(self.ratings.user_codes[rows])
+        return self.users.take(distinct), (users, self.items.codes[self.ratings.item_codes[rows]])
+
+    def has_relevant(self, least: float) -> bool:
+        return len(self._from(least)) > 0
 
     def lists(
         self, predictor: Predictor, device: Device, choice: Choice, relevant: float
     ) -> dict[str, float]:
-        """Empty if no rating is `relevant`."""
-        ratings = self.ratings
-        rows = np.flatnonzero((not ratings.rated) | (ratings.values >= np.float32(relevant)))
-        if not len(rows):
-            return {}
-        distinct, users = distinct_integers(ratings.user_codes[rows])
-        lists, _ = Ranker(predictor).lists(device, self.users.take(distinct), choice)
-        items = self.items.codes[ratings.item_codes[rows]]
-        return list_metrics(lists, users, items, len(predictor.known.items), choice.n)
+        users, pairs = self.relevant(relevant)
+        lists, _ = Ranker(predictor).lists(device, users, choice)
+        return list_metrics(lists, *pairs, len(predictor.known.items), choice.n)
 
     def validation_error(self, predictor: Predictor, device: Device) -> float:
         """The RMSE, or under the ranking objective 1 - nDCG@10."""
         if not predictor.ranks and self.ratings.rated:
             return self.errors(predictor, device)["rmse"]
-        if measures := self.lists(predictor, device, Choice(10, 0.0), predictor.known.scale.liked):
-            return 1 - measures["ndcg"]
-        raise DataError("no validation rating is high enough to count as liked")
+        return (
+            1 - self.lists(predictor, device, Choice(10, 0.0), predictor.known.scale.liked)["ndcg"]
+        )
 
 
 def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
@@ -94,7 +115,7 @@ def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
     liked = history.indices[known.implicit | (history.values >= np.float32(relevant))]
     counts: Array = np.bincount(liked, minlength=len(known.items))
     scorer = Scorer.of(Link(), (np.zeros(len(known.users)), counts))
-    return Predictor(known, known, scorer, True, predictor.history)
+    return Predictor(known, known, Rows(scorer, known, True), True, predictor.history)
 
 
 def evaluate(
@@ -127,7 +148,9 @@ def evaluate(
         COUNT.check("k", k)
         relevant = known.scale.liked if relevant is None else relevant
         _ANY_NUMBER.check("relevant", relevant)
-        if lists := held_out.lists(predictor, device, model.choice(k, popularity), relevant):
+        choice = model.choice(k, popularity)
+        if held_out.has_relevant(relevant):
+            lists = held_out.lists(predictor, device, choice, relevant)
             plain = _by_popularity(predictor, relevant)
             floor = replace(held_out, users=Ids(held_out.users.codes)).lists(
                 plain, device, Choice(k, 0.0), relevant

@@ -104,3 +104,4 @@ class Fitted:
     validation_errors: list[float] = field(default_factory=list)
     best_epoch: int = 0
     updates: Updates | None = None
+    report: tuple[dict[str, Any], ...] = ()  # what a blend chose, and why

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -46,6 +46,21 @@ def one_of(*words: str) -> Kind:
     )
 
 
+def several(kind: Kind) -> Kind:
+    def accepts(value: Any) -> bool:
+        return (
+            isinstance(value, tuple | list)
+            and 0 < len(value) <= 100
+            and all(map(kind.accepts, value))
+        )
+
+    return Kind(
+        f"a list of up to 100: {kind.description}",
+        accepts,
+        lambda text: tuple(map(kind.parse, text.split(","))),
+    )
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
@@ -74,6 +89,28 @@ SWITCH = Kind(
 )
 
 
+@dataclass(frozen=True)
+class Search:
+    """Where `tune` looks for one setting."""
+
+    options: tuple[Any, ...] = ()
+    ends: tuple[float, float] = 0, 0
+    is_relative: bool = False
+
+    @classmethod
+    def among(cls, *options: Any) -> Self:
+        return cls(options)
+
+    @classmethod
+    def between(cls, low: float, high: float) -> Self:
+        return cls(ends=(low, high))
+
+    @classmethod
+    def around(cls, times: float) -> Self:
+        """Up to so many times above or below the default for the data."""
+        return cls(ends=(1 / times, times), is_relative=True)
+
+
 def setting(default: Any, kind: Kind, meaning: str) -> Any:
     """A model's dataclass field. A default of None is worked out from the data."""
     return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
@@ -83,4 +120,6 @@ def plain(value: Any) -> Any:
     """A checked setting in Python's own types, which JSON and the kernels take."""
     if isinstance(value, tuple | list):
         return tuple(map(plain, value))
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
     return value.item() if isinstance(value, np.generic) else value

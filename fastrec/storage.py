@@ -36,6 +36,7 @@ def write(path: Path, fitted: Fitted) -> None:
         "losses": fitted.losses,
         "validation_errors": fitted.validation_errors,
         "best_epoch": fitted.best_epoch,
+        "report": fitted.report,
     }
     tensors = {
         "description": _pack(description),
@@ -110,6 +111,7 @@ def _unpack_fitted(tensors: dict[str, Array]) -> Fitted:
         validation_errors=list(map(float, description["validation_errors"])),
         best_epoch=int(description["best_epoch"]),
         updates=_unpack_updates(tensors, len(users), len(items)),
+        report=tuple(map(dict, description.get("report", ()))),
     )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -37,6 +37,18 @@ class Epoch:
     validation_error: float | None
 
 
+@dataclass(frozen=True)
+class Monitor:
+    """Who follows a fit."""
+
+    callback: Callable[[Epoch], object] | None = None
+    progress: bool = False
+
+    def within(self, part: str) -> Self:
+        """For one of the fits that make up a blend."""
+        return self
+
+
 @dataclass
 class TrainingState:
     """The loop's own state. The rest is `Weights.state()`; random draws need none."""
@@ -56,33 +68,34 @@ class TrainingState:
 class Trainer:
     epochs: int
     variance: float
-    remedy: str  # what to change after divergence
+    remedy: str | None  # what to change after divergence; None if the model cannot diverge
     validate: Callable[[Arrays], float] | None = None
     patience: int = 1
-    callback: Callable[[Epoch], object] | None = None
-    progress: bool = False
+    monitor: Monitor = Monitor()
 
     def run(self, learner: Learner, state: TrainingState) -> Arrays:
         """Train from `state` on, and return what was learned by the best epoch."""
-        with _progress_bar(self.epochs) if self.progress else contextlib.nullcontext() as show:
+        monitor = self.monitor
+        with _progress_bar(self.epochs) if monitor.progress else contextlib.nullcontext() as show:
             while len(state.losses) < self.epochs:
                 epoch = self._run_epoch(learner, state)
                 if show:
                     show(epoch)
-                verdict = self.callback(epoch) if self.callback else None
+                verdict = monitor.callback(epoch) if monitor.callback else None
                 stopped = isinstance(verdict, bool | np.bool_) and verdict
                 if stopped or epoch.number - state.best_epoch >= self.patience:
                     break
         learned = state.best or learner.learned()
         finite = all(np.isfinite(array).all() for array in learned.values())
-        if not finite or state.losses[state.best_epoch - 1] > _WORST_FINAL_LOSS * self.variance:
+        loss = state.losses[state.best_epoch - 1] / self.variance
+        if not finite or (self.remedy and loss > _WORST_FINAL_LOSS):
             raise self._diverged(state.best_epoch)
         return learned
 
     def _run_epoch(self, learner: Learner, state: TrainingState) -> Epoch:
         number = len(state.losses) + 1
         loss = learner.run_epoch(number - 1)
-        if not loss <= _WORST_LOSS:
+        if not math.isfinite(loss) or (self.remedy and loss > _WORST_LOSS):
             raise self._diverged(number)
         state.losses.append(loss * self.variance)
         if not self.validate:
@@ -96,7 +109,9 @@ class Trainer:
         return Epoch(number, self.epochs, state.losses[-1], rmse)
 
     def _diverged(self, number: int) -> DivergenceError:
-        return DivergenceError(f"training diverged by epoch {number}; {self.remedy}")
+        return DivergenceError(
+            f"training diverged by epoch {number}; {self.remedy or 'try another seed'}"
+        )
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 from fastrec.kernels.layout import (
     Activation,
     Array,
+    Evidence,
     Factors,
     Link,
     Optimizer,
@@ -163,6 +164,42 @@ class Device(Protocol):
 
         `image` is the quadratic's gradient at `vectors` for the `first` step, which moves nothing,
         and its Hessian times `direction` for the later ones.
+        """
+
+    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+        """matrix[:, :units] = standard normal draws, and the rest zeros"""
+
+    def draw_vectors(
+        self,
+        evidence: Evidence,
+        precision: Array,
+        units: int,
+        lean: float,
+        noise: Array,
+        centres: Array,
+        draws: Array,
+        losses: Array,
+    ) -> None:
+        """Draw each row from N(A⁻¹b, A⁻¹), for A = precision + w Σ x xᵀ and b = centres + w Σ t x.
+
+        `noise` is standard normal, and a new draw has the correlation -`lean` with the old one.
+        `centres` gets the means, and `losses` each row's Σ (t - x · draw)². Only the first `units`
+        columns take part.
+        """
+
+    def draw_slopes(
+        self,
+        pattern: Pattern,
+        values: Array,
+        penalties: Array,
+        noise: Array,
+        slopes: Array,
+        residuals: Array,
+    ) -> None:
+        """One Gibbs pass over the rows of `slopes`, in order, for residuals = y - S.T @ slopes.
+
+        Residuals have a variance of 1, and slopes the prior precision `penalties[0]`. `noise` is
+        standard normal. The residuals are kept true.
         """
 
     def catalogue(self, items: Array) -> Array:

@@ -16,6 +16,7 @@ _CACHE_LINE = 64
 
 ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON = 0.9, 0.99, 1e-8
 SETTLED = 1e-20  # a squared gradient below which conjugate gradients leave a row alone
+LEAST_PIVOT = 1e-6  # in a Cholesky factorisation, as a share of the prior's diagonal entry
 
 
 class Activation(IntEnum):
@@ -95,6 +96,20 @@ class Factors(NamedTuple):
     parameter: Parameter
     shares: Array  # (rows,): the part of `parameter.penalty` that falls to each of a row's ratings
     each: Any  # a further penalty for every rating, in the parameter's precision
+
+
+class Evidence(NamedTuple):
+    """Ratings as one side's regressions see them, with the other side fixed.
+
+    Column j has the row x = s (1, its factors) and a rating r the target t = s (r - offsets[j]),
+    where s² is that column's part of the noise's precision. `weights` is each row's part.
+    """
+
+    pattern: Pattern
+    values: Array
+    design: Array
+    offsets: Array
+    weights: Array
 
 
 class Grid(NamedTuple):

@@ -123,3 +123,36 @@ def step_ratings(groups, sides, priors, link, rule, rate):
                 state = value[row], mean[row], variance[row], gradient, rate * pace[0], np.inf
                 value[row], mean[row], variance[row] = step(rule, *state)
     return loss
+
+
+def gaussian(uniforms):
+    """From pairs of uniform draws."""
+    return np.sqrt(-2 * np.log(1 - uniforms[..., 0])) * np.sin(np.pi * (uniforms[..., 1] - 0.5))
+
+
+def draw_vectors(evidence, precision, units, lean, noise, centres, draws):
+    centres, draws, losses = centres.astype(float), draws.astype(float), np.zeros(len(draws))
+    for row, part in enumerate(
+        itertools.starmap(slice, itertools.pairwise(evidence.pattern.indptr))
+    ):
+        others, weight = evidence.pattern.indices[part], evidence.weights[row]
+        design = evidence.design[others, :units].astype(float)
+        targets = (evidence.values[part] - evidence.offsets[others]) * design[:, 0]
+        system = precision[:units, :units] + weight * design.T @ design
+        mean = np.linalg.solve(system, centres[row, :units] + weight * design.T @ targets)
+        fresh = np.linalg.solve(np.linalg.cholesky(system).T, noise[row, :units])
+        draws[row, :units] = (
+            mean - lean * (draws[row, :units] - mean) + (1 - lean**2) ** 0.5 * fresh
+        )
+        centres[row, :units] = mean
+        losses[row] = np.sum((design @ draws[row, :units] - targets) ** 2)
+    return centres, draws, losses
+
+
+def draw_slopes(features, penalties, noise, slopes, residuals):
+    slopes, targets = slopes.astype(float), residuals + features.T @ slopes
+    for number, feature in enumerate(features):
+        slopes[number], precision = 0, penalties[0] + feature @ feature
+        left = targets - features.T @ slopes
+        slopes[number] = feature @ left / precision + noise[number] / np.sqrt(precision)
+    return slopes, targets - features.T @ slopes

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import fastrec
-from fastrec import ranking
 from fastrec.commands import main
 from fastrec.models.registry import MODELS
+from fastrec.scoring import ranking
 from tests.support import python, tasteful, triples
 
 
@@ -208,3 +208,24 @@ def test_help_imports_nothing_heavy(arguments):
     assert "Usage" in result.stdout
     assert "click" in imported
     assert not imported & {"numba", "pandas", "scipy", "rich", "pooch"}
+
+
+def test_tune_prints_a_fit_command_that_gives_its_error(run):
+    output = run(
+        "tune --model mf --data train.csv --validation test.csv --trials 6 --header --json"
+    )
+    result = json.loads(output.out)
+    assert result["settings"]
+    line = result["command"].removeprefix("fastrec ")
+    fitted = json.loads(run(f"{line} --test test.csv --json").out)
+    assert fitted["rmse"] == pytest.approx(result["validation_error"])
+
+
+def test_auto_says_what_it_chose_and_predicts_with_an_uncertainty(run):
+    output = run("fit --model auto --data train.csv --time-budget 0.4 --out m").out
+    assert "bayes-mf epochs=" in output
+    assert "best alone" in output
+    assert "the budget has" in output
+    table = pd.read_csv(io.StringIO(run("predict m test.csv --std").out))
+    wanted = fastrec.load("m").predict(table["user"], table["item"], return_std=True)
+    np.testing.assert_allclose(table[["prediction", "std"]].T, wanted, rtol=1e-6)

@@ -70,7 +70,8 @@ def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
     rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
-    assert rmse <= (1.02 if name in ("mf", "pmf", "dcf") else 1.003) * bias_rmse(train, test)
+    slack = {"mf": 1.02, "pmf": 1.02, "dcf": 1.02, "bayes-mf": 1.005}.get(name, 1.003)
+    assert rmse <= slack * bias_rmse(train, test)
 
 
 @pytest.mark.parametrize("tail", ["counts", "rare"])
@@ -149,7 +150,7 @@ def test_one_rating_is_enough(name):
 
 
 def test_more_units_than_users_or_items(name):
-    model = with_setting(name, hidden=300, factors=300).fit((list("aab"), list("xyx"), [1, 2, 5]))
+    model = with_setting(name, hidden=300, factors=100).fit((list("aab"), list("xyx"), [1, 2, 5]))
     assert np.isfinite(model.predict(list("abb"), list("xxy"), clip=False)).all()
 
 

@@ -10,11 +10,18 @@ import pytest
 
 import fastrec
 from fastrec.kernels.cuda import sources
+from fastrec.models.factorisation import Factorisation
 from fastrec.models.registry import MODELS
 from tests.emulation import cupy as emulation
 from tests.support import assert_same_bits, tasteful, triples
 
-SMALL = {"hidden": (20, 9), "factors": 5, "epochs": 4, "batch_size": 20}
+SMALL = {
+    "hidden": (20, 9),
+    "factors": 5,
+    "epochs": 4,
+    "batch_size": 20,
+    "members": ("bayes-mf", "i-autorec"),
+}
 
 
 def small(name, **settings):
@@ -60,7 +67,9 @@ def test_every_file_compiles_for_a_real_architecture(nvrtc, file, precision):
     assert (log, size > 0) == ("", True)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("baseline", "ease")])
+@pytest.mark.parametrize(
+    "name", [name for name in MODELS if hasattr(MODELS[name], "loss_and_gradient")]
+)
 def test_loss_and_gradient_are_the_cpus(name, data, gpu):
     rng = np.random.default_rng(0)
     start = small(name).initial_parameters(data)
@@ -77,7 +86,7 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     name, data, gpu, tmp_path, monkeypatch
 ):
     pairs = triples(data)[:2]
-    epochs = {} if "factors" not in fastrec.create(name).get_params() else {"epochs": 12}
+    epochs = {"epochs": 12} if issubclass(MODELS[name], Factorisation) else {}
     on_cpu, on_gpu = (small(name, device=each, **epochs).fit(data) for each in ("cpu", "cuda"))
     # The factorisations take their steps in another order; the rest differ by rounding alone.
     tolerance = 0.03 if epochs else 1e-4
@@ -105,7 +114,7 @@ def test_a_ranking_fit_is_the_cpus(name, data, gpu):
     np.testing.assert_allclose(on_gpu.recommend()["score"], on_cpu.recommend()["score"], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["semi-ae", "svd++", "semi-ae-mf", "dcf"])
+@pytest.mark.parametrize("name", ["semi-ae", "svd++", "semi-ae-mf", "dcf", "bayes-mf"])
 def test_the_order_of_blocks_and_threads_changes_no_bit(name, data, gpu, monkeypatch):
     first = small(name, device="cuda", epochs=2).fit(data)
     monkeypatch.setattr(emulation, "backwards", True)

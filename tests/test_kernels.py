@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.kernels.cpu import biases, rows
+from fastrec.kernels.cpu import biases, rows, scalar
 from fastrec.kernels.cpu import device as cpu
 from fastrec.kernels.cuda import device as cuda
-from fastrec.kernels.layout import Activation, Factors, Link, Pattern, Rule, Targets, pad
+from fastrec.kernels.layout import Activation, Evidence, Factors, Link, Pattern, Rule, Targets, pad
 from fastrec.weights import Weights, decay
 from tests import naive
 
@@ -328,3 +328,38 @@ def test_row_functions_work_in_a_users_own_jitted_code():
 
     dense = pad(np.arange(12.0).reshape(4, 3), np.float64)
     assert squared_length_of_sum(np.array([1, 3]), np.array([2.0, -1.0]), dense) == 9 + 4 + 1
+
+
+def test_gaussian(device, dtype):
+    matrix = np.ones((40, 32), dtype)
+    device.gaussian(matrix, 20, 5, 7)
+    uniforms = np.reshape([scalar.uniform(5, 7, at) for at in range(40 * 20 * 2)], (40, 20, 2))
+    np.testing.assert_allclose(matrix, pad(naive.gaussian(uniforms), float), atol=1e-5)
+
+
+@pytest.mark.parametrize("units", [1, 5, 16, 37])
+def test_draw_vectors(device, draw, close, dtype, pattern, units, monkeypatch):
+    def rows(count):
+        return pad(draw(count, units), dtype)
+
+    # Every entry five times, so that a row has more than one group of them.
+    pattern = Pattern(pattern.indptr * 5, np.repeat(pattern.indices, 5))
+    evidence = Evidence(pattern, draw(len(pattern.indices)), rows(50), draw(50), abs(draw(30)))
+    root = rows(units)
+    operands = evidence, root.T @ root + np.eye(root.shape[1], dtype=dtype), units, 0.6, rows(30)
+    results = rows(30), rows(30), np.ones(30)
+    wanted = naive.draw_vectors(*operands, *results[:2])
+    monkeypatch.setattr(cuda, "_MOST_SYSTEM_CELLS", 7 * 48**2)
+    device.draw_vectors(*operands, *results)
+    for got, twin in zip(results, wanted, strict=True):
+        close(got, twin)
+
+
+@pytest.mark.parametrize("width", [16, 48])
+def test_draw_slopes(device, draw, close, pattern, width):
+    values, operands = draw(len(pattern.indices)), (1 + abs(draw(1, width)), draw(30, width))
+    results = draw(30, width), draw(50, width)
+    wanted = naive.draw_slopes(naive.dense(pattern, values, 50), *operands, *results)
+    device.draw_slopes(pattern, values, *operands, *results)
+    for got, twin in zip(results, wanted, strict=True):
+        close(got, twin)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastrec
-from tests.support import bias_rmse
+from tests.support import bias_rmse, triples
 
 
 @functools.cache
@@ -95,3 +95,14 @@ def test_ranking(real_file, name, least):
     result = fastrec.evaluate(fastrec.create(name, objective="ranking").fit(train), test)
     assert result["ndcg"] >= least
     assert result["popularity_ndcg"] == pytest.approx(0.122, abs=0.001)
+
+
+@pytest.mark.parametrize(("file", "most"), [("ml-100k.zip", 0.877), ("ml-1m.zip", 0.824)])
+def test_bayes_mf_and_its_intervals(real_file, file, most):
+    train, test = reference_split(real_file(file))
+    model = fastrec.BayesMF().fit(train, user_features=False, item_features=False)
+    users, items, values = triples(test)
+    with pytest.warns(fastrec.FastrecWarning):
+        predictions, deviations = model.predict(users, items, return_std=True)
+    assert np.sqrt(np.mean((predictions - values) ** 2)) <= most
+    assert 0.87 <= np.mean(abs(predictions - values) <= 1.645 * deviations) <= 0.93

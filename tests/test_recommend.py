@@ -15,7 +15,7 @@ from fastrec.models import ease
 from fastrec.models.registry import MODELS
 from tests.support import assert_same_bits, bias_rmse, triples
 
-RANKERS = ["ease", "mf", "u-autorec", "i-autorec", "semi-ae"]
+RANKERS = ["ease", "mf", "u-autorec", "i-autorec", "semi-ae", "blend", "auto"]
 KINDS = [(name, {}) for name in MODELS] + [(name, {"objective": "ranking"}) for name in RANKERS[1:]]
 
 

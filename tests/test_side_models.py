@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import fastrec
-from fastrec.cold import ColdStart
 from fastrec.data.csr import Csr
 from fastrec.models.dcf import Denoising
 from fastrec.models.registry import MODELS
 from fastrec.models.semi_ae_mf import BIAS_STRENGTH
+from fastrec.scoring.cold import ColdStart
 from tests.support import assert_same_bits, tasteful, triples
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.data import rmse
 
-_TIME_LIMIT, _ATTEMPTS = 90, 3
+_TIME_LIMIT, _ATTEMPTS = 150, 3
 
 
 def _measure(peer, train, test, settings, rounds):

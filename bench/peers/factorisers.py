@@ -95,3 +95,34 @@ def surprise(train, factors, epochs, implicit=False):
         return np.array([model.predict(user, item).est for user, item in pairs])
 
     return fit, predict
+
+
+def myfm(train, factors, epochs):
+    """With the implicit terms of both sides, as blocks that many ratings share."""
+    import myfm
+    import scipy.sparse
+
+    shape = train[0].max() + 2, train[1].max() + 2  # the last row stands for a later id
+    touched = scipy.sparse.csr_matrix((np.ones(len(train[2])), train[:2]), shape)
+    tables = []
+    for matrix in (touched, touched.T.tocsr()):
+        shares = scipy.sparse.diags(np.maximum(matrix.getnnz(axis=1), 1) ** -0.5)
+        tables.append(scipy.sparse.hstack([scipy.sparse.eye(matrix.shape[0]), shares @ matrix]))
+
+    def blocks(pairs):
+        return [
+            myfm.RelationBlock(np.minimum(ids, table.shape[0] - 1), table.tocsr())
+            for ids, table in zip(pairs, tables, strict=False)
+        ]
+
+    def fit():
+        return myfm.MyFMRegressor(rank=factors, random_seed=0).fit(
+            None,
+            train[2],
+            X_rel=blocks(train),
+            group_shapes=[*shape, *shape[::-1]],
+            n_iter=epochs,
+            n_kept_samples=epochs - 5,
+        )
+
+    return fit, lambda model, test: model.predict(None, blocks(test))

@@ -14,6 +14,7 @@ from fastrec.commands.terminal import announcing_compilation, note
 from fastrec.comparison import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.data.ratings import Ratings
 from fastrec.models.base import Model
+from fastrec.models.blend import Blend
 from fastrec.models.ease import MOST_ITEMS
 from fastrec.models.registry import MODELS, create
 
@@ -30,9 +31,10 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
 
 
 def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
-    """Every model that can take this data for this objective."""
+    """Every single model that can take this data for this objective."""
     ranks = settings.get("objective", "ranking" if data.implicit else "rating") == "ranking"
-    fitting = [name for name in MODELS if not ranks or "objective" in create(name).get_params()]
+    singles = [name for name in MODELS if not issubclass(MODELS[name], Blend)]
+    fitting = [name for name in singles if not ranks or "objective" in create(name).get_params()]
     takes_ease = ranks and len(data.items) <= MOST_ITEMS
     return tuple(name for name in fitting if name != "ease" or takes_ease)
 
@@ -63,7 +65,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 @click.command("compare")
 @click.option(
-    "--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all that suit."
+    "--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all but blends."
 )
 @options.data_option
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")

@@ -11,25 +11,12 @@ from fastrec.commands import options
 from fastrec.commands.terminal import announcing_compilation, note, report
 from fastrec.data.ratings import Ratings
 from fastrec.evaluation import evaluate
-from fastrec.models.registry import MODELS, create
-from fastrec.settings import FRACTION
 
 _DEMO_TEST = 0.1
 
 
-def _fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -> Any:
-    if text is None:
-        return None
-    try:
-        fraction = float(text)
-    except ValueError:
-        return options.read_ratings(text, reading)
-    FRACTION.check(flag, fraction)
-    return fraction
-
-
 @click.command("fit")
-@click.option("--model", "name", metavar="NAME", required=True, help=", ".join(MODELS))
+@options.model_option
 @options.data_option
 @click.option("--test", metavar="FILE|FRACTION", help="Ratings to measure the error on.")
 @options.split_option
@@ -53,15 +40,12 @@ def command(
 ) -> None:
     """Trains on every row unless --test or --validation holds out a fraction."""
     reading, settings = options.split_options(others)
-    model = create(name, **settings)
-    if options.feature_files(reading):
-        model.require_features()
+    model = options.new_model(name, settings, reading)
     options.check_output(out, data, test, validation, *options.feature_files(reading))
-    model.check_device()
 
     with announcing_compilation():
-        held_out = _fraction_or_ratings("--test", test, reading)
-        checks = _fraction_or_ratings("--validation", validation, reading)
+        held_out = options.fraction_or_ratings("--test", test, reading)
+        checks = options.fraction_or_ratings("--validation", validation, reading)
         train = options.read_data(data, reading)
         if data is None and test is None:
             held_out = _DEMO_TEST
@@ -85,9 +69,11 @@ def command(
         "settings": fitted.settings,
         "train_rows": len(train),
     }
-    if checks is not None:
+    if checks is not None and not fitted.report:
         result |= {
             "best_epoch": fitted.best_epoch,
             "validation_error": min(fitted.validation_errors),
         }
+    if fitted.report:
+        result["report"] = fitted.report
     report(result | errors | {"fit_seconds": round(seconds, 3)}, as_json)

@@ -36,6 +36,7 @@ def _model(path: str) -> dict[str, Any]:
             for side, each in zip(SIDES, known.features, strict=True)
         },
         "best_epoch": fitted.best_epoch,
+        **({"report": fitted.report} if fitted.report else {}),
     }
 
 

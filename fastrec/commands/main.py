@@ -21,6 +21,7 @@ _COMMANDS = {
     "update": "Take new ratings into a saved model.",
     "evaluate": "Measure a saved model on held-out ratings.",
     "compare": "Measure several models on the same splits.",
+    "tune": "Search for a model's best settings.",
     "reproduce": "Run the experiments of a paper.",
     "info": "Describe a saved model, or this installation.",
     "models": "List the models and their settings.",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from fastrec.data.readers import load_dataset
 from fastrec.data.synthetic import synthetic_ratings
 from fastrec.fitted import SIDES
 from fastrec.models.base import Model
-from fastrec.models.registry import MODELS, load
-from fastrec.settings import Kind
+from fastrec.models.registry import MODELS, create, load
+from fastrec.settings import FRACTION, Kind
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -37,6 +37,9 @@ _FEATURE_OPTIONS = ("user_features", "item_features")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 model_file = click.argument("model_file", metavar="MODEL")
+model_option = click.option(
+    "--model", "name", metavar="NAME", required=True, help=", ".join(MODELS)
+)
 data_option = click.option(
     "--data", metavar="FILE|NAME", help="Ratings, or a named set such as ml-1m; by default a demo."
 )
@@ -79,6 +82,16 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
 
 def flag_of(setting: str) -> str:
     return "--" + setting.replace("_", "-")
+
+
+def as_flags(options: dict[str, Any]) -> Iterator[str]:
+    """The command line that gives these options."""
+    for name, value in options.items():
+        if name in ("header", "drop_zeros"):
+            yield flag_of(name if value else f"no_{name}")
+        elif value is not None:
+            yield _FILE_OPTIONS[name][0] if name in _FILE_OPTIONS else flag_of(name)
+            yield ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 class _Setting(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # generic from 8.4
@@ -151,6 +164,17 @@ def read_ratings(source: str, reading: dict[str, Any]) -> Ratings:
     return ratings.without_zeros() if reading.get("drop_zeros") else ratings
 
 
+def fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) -> Any:
+    if text is None:
+        return None
+    try:
+        fraction = float(text)
+    except ValueError:
+        return read_ratings(text, reading)
+    FRACTION.check(flag, fraction)
+    return fraction
+
+
 def read_features(role: str, reading: dict[str, Any], like: Features | None = None) -> Any:
     """As `Ratings.with_features` takes them."""
     if (path := reading.get(f"{role}_features")) in (None, "none"):
@@ -170,6 +194,15 @@ def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
 
 def feature_files(reading: dict[str, Any]) -> list[str]:
     return [path for path in _only(reading, _FEATURE_OPTIONS).values() if path != "none"]
+
+
+def new_model(name: str, settings: dict[str, Any], reading: dict[str, Any]) -> Model:
+    """Refuses what it cannot do before any data is read."""
+    model = create(name, **settings)
+    if feature_files(reading):
+        model.require_features()
+    model.check_device()
+    return model
 
 
 def open_model(path: str, settings: dict[str, Any]) -> Model:

@@ -22,11 +22,14 @@ from fastrec.fitted import SIDES
     default="fallback",
     help="What a pair with an unseen id gets.",
 )
+@click.option("--std", is_flag=True, help="Add how far each rating may lie; for bayes-mf.")
 @click.option("--user-features", metavar="FILE", help="For users that were not in training.")
 @click.option("--item-features", metavar="FILE", help="For items that were not in training.")
 @options.setting_options("threads", "device")
 @options.file_options("rating", "time", "date_format")
-def command(model_file: str, pairs: str, out: Path | None, unknown: str, **others: Any) -> None:
+def command(
+    model_file: str, pairs: str, out: Path | None, unknown: str, std: bool, **others: Any
+) -> None:
     """Writes CSV with the columns user, item and prediction, one row for each row of PAIRS."""
     reading, settings = options.split_options(others)
     options.check_output(out, model_file, pairs, *options.feature_files(reading))
@@ -37,5 +40,6 @@ def command(model_file: str, pairs: str, out: Path | None, unknown: str, **other
             for role, like in zip(SIDES, model.fitted.known.features, strict=True)
         }
         users, items = read_pairs(pairs, **{k: v for k, v in reading.items() if k not in features})
-        predictions = model.predict(users, items, unknown=unknown, **features)
-    write_table([{"user": users, "item": items, "prediction": predictions}], out)
+        predictions = model.predict(users, items, unknown=unknown, return_std=std, **features)
+    columns = zip(("prediction", "std"), predictions if std else [predictions], strict=False)
+    write_table([{"user": users, "item": items, **dict(columns)}], out)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
@@ -23,8 +23,10 @@ def note(message: str) -> None:
 def spelled(value: Any) -> str:
     if isinstance(value, Mapping):
         return " ".join(f"{name}={spelled(each)}" for name, each in value.items())
-    if isinstance(value, tuple | list):
-        return ",".join(map(spelled, value))
+    if isinstance(value, tuple | list):  # a blend's members go by their names
+        return ",".join(
+            spelled(each["model"] if isinstance(each, Mapping) else each) for each in value
+        )
     if isinstance(value, float):
         return f"{value:.4f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 else f"{value:.4g}"
     return "auto" if value is None else inert(str(value))
@@ -36,7 +38,15 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         return
     width = max(map(len, result))
     for name, value in result.items():
-        click.echo(f"{name:{width}}  {spelled(value)}")
+        lines = _explained(value) if name == "report" else [spelled(value)]
+        click.echo(f"{name:{width}}  " + f"\n{'':{width}}  ".join(lines))
+
+
+def _explained(report: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    for row in report:
+        member = spelled({"model": row["model"], **row["settings"]}).removeprefix("model=")
+        figures = {name: row[name] for name in ("weight", "validation_error") if row[name]}
+        yield f"{member}: {spelled(row['reason'])}" + (f" ({spelled(figures)})" if figures else "")
 
 
 @contextlib.contextmanager

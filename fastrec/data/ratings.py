@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -75,6 +76,12 @@ class Ratings:
     def by_user(self) -> Csr:
         """The canonical order that models train on, whatever the source's order was."""
         return Csr.sorted(self.user_codes, self.item_codes, self.values, self.shape)
+
+    def digest(self) -> str:
+        """Tells other ratings or features from these, whatever the order of the rows."""
+        tables = (each.matrix for each in (self.user_features, self.item_features) if each)
+        parts = ((each.indptr, each.indices, each.values) for each in (self.by_user, *tables))
+        return "".join(f"{zlib.crc32(array.data):08x}" for part in parts for array in part)
 
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
         """Each row's user and item in the codes of other vocabularies, or -1."""

@@ -1,9 +1,10 @@
 """AutoRec (Sedhain, Menon, Sanner and Xie, WWW 2015)."""
 
+import itertools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from fastrec.models.autoencoder import Design
 from fastrec.models.autorec_learner import AutoRecLearner
 from fastrec.models.gradient import GradientLearner, GradientModel
 from fastrec.objective import OBSERVED_LINK, objective_setting
-from fastrec.scoring import Scorer
-from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, one_of, setting
+from fastrec.scoring.scorer import Scorer
+from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, Search, one_of, setting
 from fastrec.training import Arrays
 from fastrec.weights import Weights
 
@@ -57,6 +58,17 @@ def batch_size_for(known: Known, side: int) -> int:
     return math.ceil(len(known.vocabularies[side]) / batches)
 
 
+def network_seconds(
+    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
+) -> float:
+    (rows, columns), ratings = _rows_and_columns(known, side), len(known.history.values)
+    stepped = min(ratings, math.ceil(rows / batch_size) * columns)
+    dense = rows * sum(map(math.prod, itertools.pairwise(sizes)))
+    return 1e-7 * ratings + epochs * (
+        (1e-10 * ratings + 7e-10 * stepped) * sizes[0] + 1e-10 * dense
+    )
+
+
 def network_shapes(known: Known, side: int, sizes: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     _, columns = _rows_and_columns(known, side)
     shapes: dict[str, tuple[int, ...]] = {
@@ -94,6 +106,12 @@ class AutoRec(GradientModel):
     adds a third of the squared score of every unobserved cell.
     """
 
+    search_space: ClassVar = {
+        "hidden": Search.among(59, 123, 251, 500),
+        "learning_rate": Search.around(3),
+        "reg": Search.around(10),
+        "noise": Search.between(0, 0.7),
+    }
     objective: str = objective_setting()
     hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
     batch_size: int = setting(None, COUNT, "Rows (users or items) in a step.")
@@ -149,6 +167,9 @@ class AutoRec(GradientModel):
             "learning_rate": float(f"{rate:.3g}"),
             "reg": float(f"{reg:.3g}"),
         }
+
+    def seconds(self, known: Known) -> float:
+        return network_seconds(known, self.side, self.sizes, self.batch_size, self.epochs)
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         design = Design(

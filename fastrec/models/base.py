@@ -16,29 +16,28 @@ from fastrec.data.convert import as_ratings
 from fastrec.data.ratings import Ratings
 from fastrec.devices import DEVICES, open_device
 from fastrec.errors import DataError, NotFittedError, SettingError
-from fastrec.evaluation import HeldOut
 from fastrec.fitted import Fitted, Known
-from fastrec.history import History
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.models.serving import Serving
-from fastrec.predictor import Predictor
-from fastrec.scoring import ItemWeights, Scorer
-from fastrec.settings import COUNT, FRACTION, SEED, plain, setting, whole
-from fastrec.training import Arrays, Epoch, Learner, Trainer, TrainingState
-from fastrec.updating import restored, snapshot
+from fastrec.scoring.form import Form
+from fastrec.scoring.history import History
+from fastrec.scoring.predictor import Predictor
+from fastrec.scoring.rows import Rows
+from fastrec.scoring.scorer import Scorer
+from fastrec.scoring.uncertainty import Uncertainty
+from fastrec.scoring.updating import restored, snapshot
+from fastrec.settings import COUNT, SEED, Search, plain, setting, whole
+from fastrec.training import Arrays, Epoch, Monitor
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Model(Serving):
-    """Settings are dataclass fields. `fit` adds the attributes that end in an underscore.
-
-    A subclass gives `_defaults`, `_learner`, `_shapes` and `_scorer`. All but the first are
-    called on a copy in which every setting has its value.
-    """
+    """Settings are dataclass fields. `fit` adds the attributes that end in an underscore."""
 
     name: ClassVar[str]
     takes_features: ClassVar[bool] = False
+    search_space: ClassVar[dict[str, Search]] = {}
 
     epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
     patience: int = setting(5, COUNT, "Epochs without a better validation error before stopping.")
@@ -51,17 +50,21 @@ class Model(Serving):
         """A value for each setting that may be None."""
 
     @abstractmethod
-    def _learner(self, known: Known) -> Learner: ...
+    def seconds(self, known: Known) -> float:
+        """Roughly how long a fit takes on two recent cores, once every setting has its value."""
+
+    @abstractmethod
+    def _fit(self, ratings: Ratings, validation: Any, monitor: Monitor) -> Fitted: ...
 
     @abstractmethod
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
         """The shape of each array that the learner returns."""
 
     @abstractmethod
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer | ItemWeights: ...
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer | Form: ...
 
-    def _remedy(self) -> str:
-        return "lower the learning rate"
+    def _uncertainty(self, arrays: Arrays) -> Uncertainty | None:
+        return None
 
     def __repr__(self) -> str:
         changed = [
@@ -73,6 +76,10 @@ class Model(Serving):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def stored_params(self) -> dict[str, Any]:
+        """`get_params` in the types that JSON has."""
+        return _plain(self.get_params())
 
     def set_params(self, **settings: Any) -> Self:
         """Change settings for the next `fit`. Only `threads` and `device` act at once."""
@@ -88,7 +95,7 @@ class Model(Serving):
 
     def unfitted(self, **changes: Any) -> Self:
         """A new model with the same settings, but for `changes`."""
-        return type(self)(**_plain(self.get_params())).set_params(**changes)
+        return type(self)(**self.stored_params()).set_params(**changes)
 
     def check_settings(self) -> None:
         for field in dataclasses.fields(self):
@@ -118,39 +125,26 @@ class Model(Serving):
         """
         self.check_device()
         ratings = self._ratings(data, user_features, item_features)
-        given_ratings = ratings
-        if isinstance(validation, int | float | np.floating):
-            FRACTION.check("validation", validation)
-            ratings, validation = ratings.in_canonical_order().split(float(validation), self.seed)
-        known = self._know(ratings)
-        plan = self._resolved(known)
-        validate = None if validation is None else plan._validator(known, validation)
-        variance = 1.0 if plan.ranks(known) else known.scale.spread**2
-        trainer = Trainer(
-            plan.epochs, variance, plan._remedy(), validate, plan.patience, callback, progress
-        )
-        state = TrainingState()
-        with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
-            arrays = trainer.run(plan._learner(known), state)
-        if given_ratings is not ratings:
-            # What a user has rated must not be recommended, held out or not.
-            known = known.with_history_of(given_ratings)
-        record = state.losses, state.validation_errors, state.best_epoch
-        given = _plain(self.get_params())
-        return self._adopt(Fitted(self.name, given, plan.get_params(), known, arrays, *record))
+        return self._adopt(self._fit(ratings, validation, Monitor(callback, progress)))
 
     def settings_for(self, data: Any) -> dict[str, Any]:
         """The settings that a fit on `data` would use."""
-        return self._resolved(self._know(as_ratings(data))).get_params()
+        return self.resolved(self._know(as_ratings(data))).get_params()
 
     def require_features(self) -> None:
         if not self.takes_features:
-            raise SettingError(f"{self.name} takes no features; semi-ae-mf, semi-ae and dcf do")
+            raise SettingError(
+                f"{self.name} takes no features; bayes-mf, semi-ae-mf, semi-ae and dcf do"
+            )
 
     def _ratings(self, data: Any, user_features: Any, item_features: Any) -> Ratings:
         if any(each is not None and each is not False for each in (user_features, item_features)):
             self.require_features()
         return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
+
+    def view_of(self, known: Known) -> Known:
+        """Without the features, if this model takes none."""
+        return known if self.takes_features else dataclasses.replace(known, features=(None, None))
 
     def ranks(self, known: Known) -> bool:
         """Whether a fit on this data has the ranking objective."""
@@ -166,7 +160,8 @@ class Model(Serving):
             )
         return known
 
-    def _resolved(self, known: Known) -> Self:
+    def resolved(self, known: Known) -> Self:
+        """A copy in which every setting has its value for this data."""
         defaults = _plain(self.unfitted()._defaults(known)).items()
         return self.unfitted(
             **{name: value for name, value in defaults if getattr(self, name) is None}
@@ -176,14 +171,11 @@ class Model(Serving):
         return open_device(self.device, self.threads)
 
     def _predictor(self, known: Known, arrays: Arrays) -> Predictor:
-        scorer = self._scorer(known, arrays)
-        return Predictor(known, known, scorer, self.ranks(known), History(known.history))
-
-    def _validator(self, known: Known, validation: Any) -> Callable[[Arrays], float]:
-        rows = HeldOut.of(validation, known)
-        return lambda arrays: rows.validation_error(
-            self._predictor(known, arrays), self.open_device()
-        )
+        form, ranks = self._scorer(self.view_of(known), arrays), self.ranks(known)
+        if isinstance(form, Scorer):
+            form = Rows(form, known, ranks)
+        history = History(known.history)
+        return Predictor(known, known, form, ranks, history, self._uncertainty(arrays))
 
     def _adopt(self, fitted: Fitted) -> Self:
         known = fitted.known
@@ -197,6 +189,7 @@ class Model(Serving):
             "loss_history": list(fitted.losses),
             "validation_history": list(fitted.validation_errors),
             "best_epoch": fitted.best_epoch,
+            **({"report": list(fitted.report)} if fitted.report else {}),
         }
         # One assignment, so that a thread that is predicting sees the old model or the new one.
         self.__dict__ = (
@@ -230,14 +223,17 @@ class Model(Serving):
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
         storage.write(Path(path).expanduser(), self.fitted)
 
+    def _check_plan(self, given: Self, known: Known) -> None:
+        if any(getattr(self, name) is None for name in given._defaults(known)):
+            raise DataError("a setting has no value")
+
     @classmethod
     def restore(cls, fitted: Fitted) -> Self:
         """The model that a file held. Kernels do not check bounds, so this does."""
         model, plan = (cls().set_params(**_plain(each)) for each in (fitted.given, fitted.settings))
         model.check_settings()
         plan.check_settings()
-        if any(getattr(plan, name) is None for name in model._defaults(fitted.known)):
-            raise DataError("a setting has no value")
+        plan._check_plan(model, fitted.known)
         arrays = fitted.arrays
         if {name: array.shape for name, array in arrays.items()} != plan._shapes(fitted.known):
             raise DataError("its arrays do not fit its settings")

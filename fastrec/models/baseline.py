@@ -1,21 +1,21 @@
 """User and item biases: the floor that every other model must beat."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Link
-from fastrec.models.base import Model
 from fastrec.models.biases import BiasSolver, usual_sweeps
-from fastrec.scoring import Scorer
-from fastrec.settings import NON_NEGATIVE, setting
+from fastrec.models.iterative import Iterative
+from fastrec.scoring.scorer import Scorer
+from fastrec.settings import NON_NEGATIVE, Search, setting
 from fastrec.training import Arrays, Learner
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Baseline(Model):
+class Baseline(Iterative):
     """The mean plus a bias for the user and one for the item.
 
         r̂ = μ + b_u + b_i        L = Σ_Ω (r - r̂)² + λ_U ‖b_U‖² + λ_I ‖b_I‖²
@@ -25,12 +25,16 @@ class Baseline(Model):
     """
 
     name = "baseline"
+    search_space: ClassVar = {"reg": Search.between(0.3, 100)}
     usual_popularity = 3.0  # its predictions say nothing personal about what to list
 
     reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
 
     def _defaults(self, known: Known) -> dict[str, Any]:
         return {"epochs": usual_sweeps(known.history)}
+
+    def seconds(self, known: Known) -> float:
+        return (2e-8 + 2e-9 * self.epochs) * len(known.history.values)
 
     def _learner(self, known: Known) -> Learner:
         solver = BiasSolver(known.standardised(), known.item_counts, self.reg)

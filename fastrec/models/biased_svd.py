@@ -16,7 +16,7 @@ from fastrec.models.factorisation import (
     vector_reg_setting,
 )
 from fastrec.models.gradient import GradientLearner
-from fastrec.scoring import Scorer
+from fastrec.scoring.scorer import Scorer
 from fastrec.training import Arrays
 from fastrec.weights import Weights
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Parameter, Pattern, Rule, pad
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.unbiased import LinearMF, UnbiasedLearner
-from fastrec.settings import NON_NEGATIVE, PROBABILITY, setting
+from fastrec.settings import NON_NEGATIVE, PROBABILITY, Search, setting
 from fastrec.weights import Weights
 
 MOST_FEATURES = 2000
@@ -35,6 +35,10 @@ class DCF(LinearMF):
     """
 
     name = "dcf"
+    search_space: ClassVar = LinearMF.search_space | {
+        "coupling": Search.around(30),
+        "noise": Search.between(0, 0.8),
+    }
     takes_features = True
     usual_rate, usual_visits = 0.06, 1_500_000
 

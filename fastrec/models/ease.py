@@ -1,7 +1,7 @@
 """EASE (Steck 2019)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from fastrec.fitted import Known
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
-from fastrec.models.base import Model
-from fastrec.scoring import ItemWeights
-from fastrec.settings import POSITIVE, one_of, setting
+from fastrec.models.iterative import Iterative
+from fastrec.scoring.item_weights import ItemWeights
+from fastrec.settings import POSITIVE, Search, one_of, setting
 from fastrec.training import Arrays, Learner
 
 MOST_ITEMS = 30_000
@@ -21,7 +21,7 @@ _PANEL = 128  # columns of the Gram matrix that are formed at once
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class EASE(Model):
+class EASE(Iterative):
     """Each item's score is a weighted sum of the user's other items, solved in closed form.
 
         s_u = t_u B        L = ‖T - T B‖² + reg ‖B‖², with diag B = 0
@@ -32,6 +32,7 @@ class EASE(Model):
     """
 
     name = "ease"
+    search_space: ClassVar = {"reg": Search.around(30)}
 
     objective: str = setting("ranking", one_of("ranking"), "It only ranks.")
     reg: float = setting(None, POSITIVE, "The weight of the L2 penalty.")
@@ -45,6 +46,10 @@ class EASE(Model):
         squares = np.square(known.preferences().values).sum(dtype=np.float64)
         return {"epochs": 1, "reg": float(f"{0.55 * squares**0.5:.3g}")}
 
+    def seconds(self, known: Known) -> float:
+        items = len(known.items)
+        return 8e-12 * items**3 + 3e-11 * items * len(known.history.values)
+
     def _learner(self, known: Known) -> Learner:
         return _Learner(known.preferences(), self.reg, self.open_device())
 
@@ -52,7 +57,7 @@ class EASE(Model):
         return {"weights": (len(known.items),) * 2}
 
     def _scorer(self, known: Known, arrays: Arrays) -> ItemWeights:
-        return ItemWeights.of(arrays["weights"], known.item_counts / len(known.users))
+        return ItemWeights.of(arrays["weights"], known.item_counts / len(known.users), known.scale)
 
 
 def _gram(matrix: Csr, device: Device) -> Array:

@@ -12,7 +12,7 @@ from fastrec.kernels.layout import Array, Factors, Link, Rule, padded
 from fastrec.models.biases import Side, fit_biases
 from fastrec.models.gradient import OPTIMIZERS, GradientModel
 from fastrec.models.probe import Probe
-from fastrec.settings import NON_NEGATIVE, SIZE, setting
+from fastrec.settings import NON_NEGATIVE, SIZE, Search, setting
 from fastrec.training import Arrays
 from fastrec.weights import Weights, decay
 
@@ -33,6 +33,12 @@ class Factorisation(GradientModel):
     # Factors grow from near 0 by each rating's step, so few ratings need more epochs.
     usual_visits: ClassVar[int] = 1_000_000
     deviation: ClassVar[float] = 0.01  # of 20 factors at the start
+    search_space: ClassVar = {
+        "factors": Search.among(14, 20, 30, 64, 126),
+        "learning_rate": Search.around(3),
+        "reg": Search.around(10),
+        "vector_reg": Search.around(10),
+    }
 
     factors: int = setting(20, SIZE, "The length of each user's and item's vector.")
     optimizer: str = setting("sgd", OPTIMIZERS, "The update rule.")
@@ -58,6 +64,9 @@ class Factorisation(GradientModel):
         else:
             rate = min(rate, self.unfitted(**usual | given)._safe_rate(known))
         return usual | {"epochs": epochs, "learning_rate": float(f"{rate:.3g}")}
+
+    def seconds(self, known: Known) -> float:
+        return (3e-8 + 1.3e-10 * self.epochs * padded(self.factors + 2)) * len(known.history.values)
 
     def _stiffest_penalty(self) -> float:
         return sum(self.penalties())

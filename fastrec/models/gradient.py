@@ -12,7 +12,7 @@ from fastrec.data.convert import as_ratings
 from fastrec.errors import SettingError
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Rule
-from fastrec.models.base import Model
+from fastrec.models.iterative import Iterative
 from fastrec.settings import NON_NEGATIVE, POSITIVE, SWITCH, one_of, setting
 from fastrec.training import Arrays, Learner
 from fastrec.weights import Weights
@@ -26,7 +26,7 @@ class GradientLearner(Learner, Protocol):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientModel(Model):
+class GradientModel(Iterative):
     learning_rate: float = setting(None, POSITIVE, "The rate at its peak.")
     reg: float = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
     optimizer: str = setting("adam", OPTIMIZERS, "The update rule.")
@@ -50,7 +50,7 @@ class GradientModel(Model):
             raise SettingError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
         known = self._know(as_ratings(data))
         weights = Weights(self.open_device(), dtype, Rule.RECORD, self.seed)
-        return self._resolved(known)._gradient_learner(known, weights), weights
+        return self.resolved(known)._gradient_learner(known, weights), weights
 
     def initial_parameters(self, data: Any, *, dtype: DTypeLike = np.float64) -> Arrays:
         """The arrays that a fit on `data` starts from, by name."""

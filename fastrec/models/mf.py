@@ -47,6 +47,12 @@ class MF(LinearMF):
             "vector_reg": vector_reg,
         }
 
+    def seconds(self, known: Known) -> float:
+        if not self.ranks(known):
+            return super().seconds(known)
+        work = 6e-10 * len(known.history.values) + 2e-10 * sum(known.history.shape) * self.factors
+        return self.epochs * self.factors * work
+
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         if self.ranks(known):
             return AlsLearner(known, weights, self.factors, self.reg, self.vector_reg)

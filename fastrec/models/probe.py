@@ -9,7 +9,7 @@ from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.models.biases import Side
-from fastrec.scoring import apply_link
+from fastrec.scoring.scorer import apply_link
 
 # Equally likely candidates. They crowd towards 0, so weak evidence leaves the biases almost alone.
 _CANDIDATES = 1.5 * np.linspace(0, 1, 400) ** 4

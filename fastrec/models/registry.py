@@ -6,10 +6,13 @@ from typing import Any
 
 from fastrec import storage
 from fastrec.errors import ModelFileError, SettingError
+from fastrec.models.auto import Auto
 from fastrec.models.autorec import IAutoRec, UAutoRec
 from fastrec.models.base import Model
 from fastrec.models.baseline import Baseline
+from fastrec.models.bayes_mf import BayesMF
 from fastrec.models.biased_svd import BiasedSVD
+from fastrec.models.blend import Blend
 from fastrec.models.dcf import DCF
 from fastrec.models.ease import EASE
 from fastrec.models.mf import MF
@@ -30,6 +33,9 @@ _CLASSES: list[type[Model]] = [
     SemiAEMF,
     DCF,
     EASE,
+    BayesMF,
+    Blend,
+    Auto,
 ]
 MODELS = {model.name: model for model in _CLASSES}
 

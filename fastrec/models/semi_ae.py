@@ -1,11 +1,11 @@
 """The semi-autoencoder (Zhang, Yao, Xu, Wang and Zhu 2017)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from fastrec.fitted import SIDES, Known
 from fastrec.models.autorec import AutoRec
-from fastrec.settings import NON_NEGATIVE, one_of, setting
+from fastrec.settings import NON_NEGATIVE, Search, one_of, setting
 
 
 def feature_reg_setting() -> Any:
@@ -23,6 +23,7 @@ class SemiAE(AutoRec):
     """
 
     name = "semi-ae"
+    search_space: ClassVar = AutoRec.search_space | {"feature_reg": Search.around(30)}
     takes_features = True
 
     encodes: str = setting(None, one_of(*SIDES), "Whose ratings and features are a row.")

@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Activation, Array, Factors, Link, Rule, padded
 from fastrec.models.autoencoder import Autoencoder, Batch, Design, View
-from fastrec.models.autorec import affordable_units, batch_size_for, network_shapes
+from fastrec.models.autorec import affordable_units, batch_size_for, network_seconds, network_shapes
 from fastrec.models.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.semi_ae import feature_reg_setting
-from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, setting
+from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, setting
 from fastrec.weights import Weights
 
 BIAS_STRENGTH = 0.6  # of the mapping term, beside a factor's
@@ -37,6 +37,11 @@ class SemiAEMF(BiasedSVD):
     """
 
     name = "semi-ae-mf"
+    search_space: ClassVar = BiasedSVD.search_space | {
+        "gamma": Search.around(10),
+        "network_reg": Search.around(10),
+        "noise": Search.between(0, 0.8),
+    }
     takes_features = True
     usual_rate, usual_visits, deviation = 0.085, 2_700_000, 0.045
 
@@ -60,6 +65,12 @@ class SemiAEMF(BiasedSVD):
     def _defaults(self, known: Known) -> dict[str, Any]:
         hidden = min(affordable_units(known, side, 127) for side in (0, 1))
         return super()._defaults(known) | {"hidden": hidden, "feature_reg": 3.0}
+
+    def seconds(self, known: Known) -> float:
+        return super().seconds(known) + sum(
+            network_seconds(known, side, self.sizes, batch_size_for(known, side), self.epochs)
+            for side in (0, 1)
+        )
 
     def design(self, known: Known, side: int) -> Design:
         per_column = len(known.history.values) / known.history.shape[1 - side]

@@ -15,15 +15,15 @@ from fastrec.data.roles import role_named
 from fastrec.devices import side_by_side
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.fitted import SIDES
-from fastrec.history import matrix_of
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
-from fastrec.predictor import UNKNOWN, Ids, Predictor, paired
-from fastrec.ranking import Choice, Ranker
+from fastrec.scoring.codes import UNKNOWN, Ids, paired
+from fastrec.scoring.history import matrix_of
+from fastrec.scoring.predictor import Predictor
+from fastrec.scoring.ranking import Choice, Ranker
+from fastrec.scoring.updating import updated
 from fastrec.settings import COUNT, NON_NEGATIVE, one_of
-from fastrec.similarity import nearest
-from fastrec.updating import updated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,12 +61,14 @@ class Serving(ABC):
         item_features: Any = None,
         unknown: str = "fallback",
         clip: bool = True,
-    ) -> Array:
+        return_std: bool = False,
+    ) -> Any:
         """The rating of each user for the item beside it. A single id goes with every other one.
 
         An id without ratings is scored from its features, given here or to `fit`. `unknown` says
         what a pair gets if it has neither: "fallback" (from the other id alone, with one warning),
         "nan" or "error". `clip` keeps to the rating scale; ranking scores are never clipped.
+        `return_std` adds a second array: how far each true rating may lie, as a standard deviation.
         """
         one_of("fallback", "nan", "error").check("unknown", unknown)
         predictor, columns = self.predictor, (as_id_column(users), as_id_column(items))
@@ -90,7 +92,10 @@ class Serving(ABC):
                 predictions[unseen] = np.nan
             else:
                 warn(f"{problem}, and got a fallback prediction")
-        return predictions
+        if not return_std:
+            return predictions
+        deviations = predictor.deviations(user_ids, item_ids)
+        return predictions, np.where(np.isnan(predictions), np.nan, deviations)
 
     def choice(
         self, n: int, popularity: float | None = None, candidates: Any = None, exclude: Any = None
@@ -210,7 +215,7 @@ class Serving(ABC):
             _from_series(items) if hasattr(items, "to_dict") and items.ndim == 1 else items
         )
         with cpu.blas.one_blas_thread:
-            vectors = predictor.stranger(row)
+            vectors = predictor.form.stranger(row)
         found = Ranker(predictor).top(self.open_device(), vectors, matrix_of([row], 0), choice)
         return _listed(predictor, *found, choice.popularity)
 
@@ -221,7 +226,7 @@ class Serving(ABC):
         [code] = ids.lookup([label])
         if code < 0:
             raise UnknownIdError(f"the {SIDES[side]} {label!r} was not in training")
-        codes, scores = nearest(predictor, side, int(code), n)
+        codes, scores = predictor.nearest(side, int(code), n)
         return {
             "rank": np.arange(1, len(codes) + 1),
             SIDES[side]: ids.labels[codes],

@@ -1,6 +1,7 @@
 """SVD++ (Koren 2008), in time linear in the number of ratings."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from fastrec.fitted import Known
 from fastrec.kernels.layout import Array, Pattern, Rule
 from fastrec.models.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
-from fastrec.scoring import Scorer
-from fastrec.settings import NON_NEGATIVE, setting
+from fastrec.scoring.scorer import Scorer
+from fastrec.settings import NON_NEGATIVE, Search, setting
 from fastrec.training import Arrays
 from fastrec.weights import Weights
 
@@ -29,11 +30,15 @@ class SVDPlusPlus(BiasedSVD):
     """
 
     name = "svd++"
+    search_space: ClassVar = BiasedSVD.search_space | {"implicit_reg": Search.around(10)}
 
     implicit_reg: float = setting(25.0, NON_NEGATIVE, "An L2 penalty on each implicit vector.")
 
     def _usual_penalties(self, known: Known) -> dict[str, float]:
         return {"reg": 0.025, "vector_reg": 4.0}
+
+    def seconds(self, known: Known) -> float:
+        return 2 * super().seconds(known)
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         return _Learner(self, known, weights)

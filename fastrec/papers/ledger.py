@@ -1,8 +1,8 @@
 """Remembers each finished fit on disk, so that an interrupted experiment resumes."""
 
 import contextlib
-import hashlib
 import json
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,14 +14,9 @@ class Ledger:
     """A file of JSON lines. Its keys name the data and the version, so stale lines never match."""
 
     def __init__(self, path: Path, data: Ratings) -> None:
-        digest = hashlib.sha256(__version__.encode())
-        tables = [each.matrix for each in (data.user_features, data.item_features) if each]
-        parts = (
-            array for matrix in tables for array in (matrix.indptr, matrix.indices, matrix.values)
-        )
-        for array in (data.user_codes, data.item_codes, data.values, *parts):
-            digest.update(array.data)
-        self._path, self._prefix = path, digest.hexdigest()[:16]
+        # The splits depend on the order of the rows.
+        order = zlib.crc32(data.user_codes.data, zlib.crc32(data.item_codes.data))
+        self._path, self._prefix = path, f"{__version__} {data.digest()} {order}"
         self._results: dict[str, float] = {}
         for line in path.read_bytes().splitlines() if path.exists() else []:
             with contextlib.suppress(ValueError, TypeError):  # a line that a kill cut short

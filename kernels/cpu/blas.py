@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 from fastrec.kernels.cpu.threads import run
 from fastrec.kernels.layout import Array
 
-_BLOCK_ROWS = 128
+_FEWEST_ROWS, _LEAST_WORK = 128, 1 << 22  # of a block; multiply-adds
 
 
 @functools.cache
@@ -61,16 +61,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=one_blas_thread.forget_other_threads)
 
 
-def _multiply_blocks(starts: deque[int], left: Array, right: Array, out: Array) -> None:
+def _multiply_blocks(blocks: deque[slice], left: Array, right: Array, out: Array) -> None:
     # Overflow is the trainer's to report, as divergence.
     with contextlib.suppress(IndexError), np.errstate(all="ignore"):
         while True:
-            start = starts.popleft()
-            block = slice(start, start + _BLOCK_ROWS)
+            block = blocks.popleft()
             np.matmul(left[block], right, out=out[block])
 
 
 def matmul(threads: int, left: Array, right: Array, out: Array) -> None:
-    starts = deque(range(0, len(out), _BLOCK_ROWS))
+    rows = max(_FEWEST_ROWS, _LEAST_WORK // max(right.size, 1))
+    blocks = deque(slice(start, start + rows) for start in range(0, len(out), rows))
     with one_blas_thread:
-        run(min(threads, len(starts)), _multiply_blocks, starts, left, right, out)
+        run(max(min(threads, len(blocks)), 1), _multiply_blocks, blocks, left, right, out)

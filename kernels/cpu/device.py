@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastrec.kernels.cpu import blas, dense, factors, ranking, sparse
+from fastrec.kernels.cpu import blas, dense, factors, gibbs, ranking, sparse
 from fastrec.kernels.cpu.simd import PANEL
 from fastrec.kernels.cpu.threads import queue_of, run, run_tasks
 from fastrec.kernels.layout import (
+    LANES,
     Activation,
     Array,
+    Evidence,
     Factors,
     Grid,
     Link,
@@ -46,8 +48,10 @@ class Cpu:
     threads: int
 
     def _run(self, work: int, kernel: Callable[..., None], *args: Any) -> None:
-        tasks = min(work // _LEAST_TASK_WORK, self.threads * _TASKS_PER_THREAD)
-        run_tasks(self.threads, max(tasks, 1), kernel, *args)
+        run_tasks(self.threads, self._tasks(work), kernel, *args)
+
+    def _tasks(self, work: int) -> int:
+        return max(1, min(work // _LEAST_TASK_WORK, self.threads * _TASKS_PER_THREAD))
 
     def put(self, array: Array) -> Array:
         return array
@@ -206,6 +210,39 @@ class Cpu:
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, first
         self._run(vectors.size * _ELEMENT_WORK, dense.descend, *operands)
+
+    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+        self._run(matrix.size * 4 * _ELEMENT_WORK, gibbs.gaussian, matrix, units, seed, stream)
+
+    def draw_vectors(
+        self,
+        evidence: Evidence,
+        precision: Array,
+        units: int,
+        lean: float,
+        noise: Array,
+        centres: Array,
+        draws: Array,
+        losses: Array,
+    ) -> None:
+        rows, width = draws.shape
+        tasks = self._tasks((len(evidence.values) + rows * width) * width**2 // 4)
+        systems = aligned_zeros((tasks, width**2 // LANES, LANES), draws.dtype)
+        vectors = aligned_zeros((tasks, 2, 4, width), draws.dtype)
+        operands = evidence, precision, units, float(lean), noise, centres, draws, losses
+        run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, systems, vectors)
+
+    def draw_slopes(
+        self,
+        pattern: Pattern,
+        values: Array,
+        penalties: Array,
+        noise: Array,
+        slopes: Array,
+        residuals: Array,
+    ) -> None:
+        operands = pattern, values, penalties, noise, slopes, residuals
+        self._run(2 * len(values) * slopes.shape[1], gibbs.draw_slopes, *operands)
 
     def catalogue(self, items: Array) -> Array:
         return pad(

@@ -98,3 +98,28 @@ def uniform(seed: int, stream: int, position: int) -> Any:
     key = _mix(_mix(np.uint64(seed) + golden) + np.uint64(stream) * golden)
     bits = _mix(key + np.uint64(position) * golden) >> np.uint64(40)
     return np.float32(np.int32(bits)) * np.float32(2.0**-24)
+
+
+@inline
+def _log(x: Any) -> Any:
+    """ln x = n ln 2 + 2 artanh((m - 1) / (m + 1)) for a float32 x = 2^n m."""
+    bits = np.float32(x).view(np.int32)
+    n = np.int32((bits - np.int32(0x3F3504F3)) >> 23)  # so that m is within √2 of 1
+    m = np.int32(bits - (n << 23)).view(np.float32)
+    t = (m - like(x, 1)) / (m + like(x, 1))
+    series = like(x, 0)
+    for power in range(9, 0, -2):
+        series = series * t * t + like(x, 2 / power)
+    return like(x, n) * like(x, math.log(2)) + t * series
+
+
+@inline
+def normal(seed: int, stream: int, position: int) -> Any:
+    """A standard normal float32, by Box and Muller's method from two of `uniform`'s draws."""
+    one = np.float32(1)
+    radius = np.sqrt(abs(like(one, 2) * _log(one - uniform(seed, stream, 2 * position))))
+    angle = (uniform(seed, stream, 2 * position + 1) - like(one, 0.5)) * like(one, math.pi)
+    series = one
+    for power in range(12, 0, -2):
+        series = one - series * angle * angle * like(one, 1 / (power * (power + 1)))
+    return radius * angle * series

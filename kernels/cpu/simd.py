@@ -98,6 +98,28 @@ def store(typing: Any, matrix: Any, row: Any, start: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def outer(typing: Any, matrix: Any, row: Any, start: Any, vector: Any) -> Any:
+    """A wide vector: the narrow `vector` times each number from `matrix[row, start]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = _address(context, builder, matrix, args, args[3].type.element)
+        parts = []
+        for at in range(TILE // LANES):
+            number = builder.load(builder.gep(numbers, [_INT32(at)]))
+            parts.append(_broadcast(context, builder, number, vector.dtype, vector))
+        while len(parts) > 1:
+            lanes = ir.VectorType(_INT32, count := 2 * parts[0].type.count)([*range(count)])
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [builder.shuffle_vector(*pair, lanes) for pair in pairs]
+        repeated = _shuffle(builder, args[3], [*range(LANES)] * (TILE // LANES))
+        return builder.fmul(parts[0], repeated, flags=_FLAGS)
+
+    if _is_matrix(matrix) and matrix.dtype == vector.dtype:
+        return Vector(vector.dtype, TILE)(matrix, types.intp, types.intp, vector), generate
+    return None
+
+
+@intrinsic
 def prefetch(typing: Any, matrix: Any, row: Any, start: Any) -> Any:
     """Start fetching `matrix[row, start]` into the cache. Any address is safe."""
 

@@ -26,6 +26,15 @@ KERNEL randomize(whole count, real *matrix, whole width, whole units, double bou
             (uniform(seed, stream, at) - 0.5f) * (float)(2 * bound);
 }
 
+// Box and Muller's method.
+KERNEL gaussian(whole count, real *matrix, whole width, whole units, whole seed, whole stream) {
+    whole at = thread_number(), position = at / width * units + at % width;
+    if (at >= count) return;
+    float radius = sqrtf(fabsf(2 * logf(1 - uniform(seed, stream, 2 * position))));
+    float angle = (uniform(seed, stream, 2 * position + 1) - 0.5f) * 3.14159265f;
+    matrix[at] = at % width < units ? radius * sinf(angle) : 0;
+}
+
 KERNEL activate(whole count, whole kind, real *layer, const real *bias, whole width, whole units) {
     whole at = thread_number(), unit = at % width;
     if (at < count)

@@ -12,6 +12,7 @@ from fastrec.kernels.layout import (
     LANES,
     Activation,
     Array,
+    Evidence,
     Factors,
     Link,
     Optimizer,
@@ -25,6 +26,7 @@ from fastrec.kernels.layout import (
 _WARP, _BLOCK = 32, 128
 _ENTRIES_PER_THREAD = 8  # of a sparse row of average length
 _MOST_SCORES = 1 << 26  # that top-N holds at once
+_MOST_SYSTEM_CELLS = 1 << 26  # of the rows' matrices that the Gibbs sampler holds at once
 _TURNS = 32  # in a factorisation's epoch; a power of two
 
 
@@ -161,6 +163,38 @@ class Cuda(Runtime):
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
         self._launch("dense.descend", vectors, (len(vectors),), (_WARP,), *operands)
+
+    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+        self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
+
+    def draw_vectors(
+        self,
+        evidence: Evidence,
+        precision: Array,
+        units: int,
+        lean: float,
+        noise: Array,
+        centres: Array,
+        draws: Array,
+        losses: Array,
+    ) -> None:
+        rows, width = draws.shape
+        blocks = min(rows, _MOST_SYSTEM_CELLS // width**2 + 1)
+        systems = self.zeros((blocks, units + 2, units + 1), draws.dtype)
+        operands = evidence, precision, draws.shape, units, float(lean), noise, centres, draws
+        self._launch("gibbs.draw_vectors", draws, (blocks,), (_WARP,), *operands, losses, systems)
+
+    def draw_slopes(
+        self,
+        pattern: Pattern,
+        values: Array,
+        penalties: Array,
+        noise: Array,
+        slopes: Array,
+        residuals: Array,
+    ) -> None:
+        operands = pattern, values, penalties, noise, slopes, residuals, slopes.shape
+        self._launch("gibbs.draw_slopes", slopes, (slopes.shape[1],), (_WARP,), *operands)
 
     def catalogue(self, items: Array) -> Array:
         catalogue: Array = self.put(items.T)

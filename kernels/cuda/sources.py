@@ -3,7 +3,15 @@
 import functools
 from pathlib import Path
 
-from fastrec.kernels.layout import ADAM_BETA1, ADAM_BETA2, LANES, SETTLED, Activation, Rule
+from fastrec.kernels.layout import (
+    ADAM_BETA1,
+    ADAM_BETA2,
+    LANES,
+    LEAST_PIVOT,
+    SETTLED,
+    Activation,
+    Rule,
+)
 
 FOLDER = Path(__file__).parent
 MOST_THREADS = 512  # in a block that sums a sparse row
@@ -15,6 +23,7 @@ _DEFINITIONS = {
     "ADAM_BETA1": ADAM_BETA1,
     "ADAM_BETA2": ADAM_BETA2,
     "LANES": LANES,
+    "LEAST_PIVOT": LEAST_PIVOT,
     "MOST_THREADS": MOST_THREADS,
     "SETTLED": SETTLED,
     "PICKERS": PICKERS,

@@ -9,7 +9,9 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, catalogue_width
-from fastrec.predictor import Ids, Predictor
+from fastrec.scoring.codes import Ids
+from fastrec.scoring.mixture import Mixture
+from fastrec.scoring.predictor import Predictor
 
 _BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
 _BLOCK_CELLS = 1 << 22  # of a block's vectors, and of its results
@@ -33,7 +35,7 @@ class Ranker:
         """What each item adds to its standardised score; -inf if it may not be listed."""
         is_usual = choice.candidates is None and choice.excluded is None
         key = type(device), choice.popularity
-        latest: dict[Any, Array] = self.predictor.cached("offsets", dict)
+        latest = self.predictor.offsets
         if is_usual and (offsets := latest.get(key)) is not None:
             return offsets
         counts = self.predictor.known.item_counts
@@ -48,30 +50,27 @@ class Ranker:
             latest[key] = offsets
         return offsets
 
-    def top(
-        self, device: Device, vectors: Array | None, seen: Csr, choice: Choice
-    ) -> tuple[Array, Array]:
+    def top(self, device: Device, vectors: Array, seen: Csr, choice: Choice) -> tuple[Array, Array]:
         """Item codes and scores for one block. A list that runs out ends in -1 and -inf."""
         predictor = self.predictor
-        left, catalogue = predictor.operands(device, vectors, seen)
+        operands = predictor.form.operands(device, vectors, seen, len(predictor.known.items))
         pattern = seen.pattern.moved(device.put)
         n = min(choice.n, len(predictor.known.items))
         offsets = self._offsets(device, choice)
-        items, scores = device.top_items(
-            predictor.scorer.link, left, catalogue, offsets, pattern, n
-        )
+        items, scores = device.top_items(*operands, offsets, pattern, n)
         return items, predictor.restore(scores, clip=False)
 
     def blocks(
         self, device: Device, users: Ids, choice: Choice
     ) -> Iterator[tuple[slice, Array, Array]]:
         predictor = self.predictor
-        width, items = predictor.scorer.width, len(predictor.known.items)
+        width, items = predictor.form.width, len(predictor.known.items)
         by_time = _BLOCK_WORK // (items * min(width, 256))
-        size = 1 + min(by_time, _BLOCK_CELLS // (width + min(choice.n, items)))
+        scores = items if isinstance(predictor.form, Mixture) else min(choice.n, items)
+        size = 1 + min(by_time, _BLOCK_CELLS // (width + scores))
         for first in range(0, len(users.codes), size):
             part = slice(first, first + size)
-            vectors = predictor.user_vectors(users.take(part))
+            vectors = predictor.form.vectors(0, users.take(part))
             yield (
                 part,
                 *self.top(device, vectors, predictor.history.rows(users.codes[part]), choice),

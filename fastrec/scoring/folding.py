@@ -8,7 +8,7 @@ import numpy as np
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Activation, Array, Link
 from fastrec.objective import UNSEEN_WEIGHT
-from fastrec.scoring import apply_link
+from fastrec.scoring.scorer import apply_link
 
 _SAMPLE = 20_000  # vectors that a prior is estimated from
 _NEWTON_STEPS = 3

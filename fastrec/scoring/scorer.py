@@ -1,13 +1,22 @@
-"""The forms that fitted models score in. All but one take a dot product for each pair."""
+"""Two matrices whose rows' dot products are a model's scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link, Pattern, aligned_zeros, catalogue_width, pad, padded
+from fastrec.kernels.layout import (
+    LANES,
+    Activation,
+    Array,
+    Link,
+    aligned_zeros,
+    catalogue_width,
+    pad,
+    padded,
+)
 
 _CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
 
@@ -55,6 +64,14 @@ class Scorer:
         )
         return cls(users, items, link)
 
+    @classmethod
+    def joined(cls, parts: Sequence[tuple["Scorer", float]]) -> Self:
+        """The weighted sum of scorers whose links only add a constant."""
+        users = np.hstack([scorer.users * np.float32(weight) for scorer, weight in parts])
+        items = np.hstack([scorer.items for scorer, _ in parts])
+        origin = sum(scorer.link.origin * weight for scorer, weight in parts)
+        return cls(pad(users, np.float32), pad(items, np.float32), Link(origin=float(origin)))
+
     @property
     def width(self) -> int:
         return int(self.users.shape[1])
@@ -100,57 +117,18 @@ class Scorer:
         return device.get(scores)
 
 
-@dataclass(frozen=True, eq=False)
-class ItemWeights:
-    """The other form, EASE's: a user's scores are their preferences times items × items weights.
-
-    The last row is the scores of a user without ratings.
-    """
-
-    weights: Array
-    count: int  # of the items that have weights
-    link: Link = field(default_factory=Link)
-    _resident: dict[type, Array] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, weights: Array, fallback: Array) -> Self:
-        padded_weights = aligned_zeros(
-            (len(weights) + 1, catalogue_width(len(weights))), np.float32
-        )
-        padded_weights[:-1, : len(weights)], padded_weights[-1, : len(weights)] = weights, fallback
-        return cls(padded_weights, len(weights))
-
-    @property
-    def width(self) -> int:
-        return int(self.weights.shape[1])
-
-    def with_room(self, users: int, items: int) -> Self:
-        """A new item scores 0 until the next fit."""
-        if catalogue_width(items) == self.width:
-            return self
-        return type(self)(pad(self.weights, np.float32, catalogue_width(items)), self.count)
-
-    def scores(self, device: Device, preferences: Csr) -> Array:
-        """On the device, for every item."""
-        if type(device) not in self._resident:
-            self._resident[type(device)] = device.put(self.weights)
-        known = preferences.without(np.flatnonzero(preferences.indices >= self.count))
-        blank = np.flatnonzero(known.row_counts() == 0)
-        indptr = known.indptr + np.searchsorted(blank, np.arange(len(known.indptr)))
-        indices = np.insert(known.indices, known.indptr[blank], self.count)
-        values = np.insert(known.values, known.indptr[blank], 1)
-        out = device.zeros((known.shape[0], self.width), np.float32)
-        pattern = Pattern(device.put(indptr), device.put(indices))
-        device.spmm(pattern, device.put(values), self._resident[type(device)], out)
-        return out
-
-
 def apply_link(device: Device, link: Link, scores: Array) -> Array:
-    """link(scores), by the same kernel as predictions."""
+    """link(scores), by the same function as predictions."""
     if link == Link():
         return scores
-    rows = np.arange(len(scores), dtype=np.int32)
-    return Scorer.of(link, (scores, np.zeros(1))).score(device, rows, np.zeros_like(rows))
+    if not link.kind:
+        return scores * link.gain + link.origin
+    rows = -(-len(scores) // LANES)
+    layer = np.zeros((rows, LANES), np.float32)
+    layer.ravel()[: len(scores)] = scores * link.stretch
+    layer, centre = device.put(layer), device.put(np.full((1, LANES), link.centre, np.float32))
+    device.activate(Activation(link.kind), layer, centre, LANES)
+    return device.get(layer).ravel()[: len(scores)] * link.gain + link.origin
 
 
 def _rows(codes: Array, unknown: int) -> Array:

@@ -1,0 +1,1 @@
+"""From a fitted model's arrays to predictions, lists, neighbours and updates."""

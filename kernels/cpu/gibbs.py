@@ -1,0 +1,172 @@
+"""The two conditional draws of a Gibbs sampler for matrix factorisation.
+
+A symmetric matrix is held as panels of `LANES` columns, one under the other, so that entry (i, j)
+is at [j // LANES * width + i, j % LANES]. Only the panels' rows down to the diagonal are used.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.rows import clear, dot, gather_tile
+from fastrec.kernels.cpu.scalar import like, normal
+from fastrec.kernels.cpu.simd import TILE, load, narrow, outer, sqrt, store, total, wide
+from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
+from fastrec.kernels.layout import LANES, LEAST_PIVOT, Array, Evidence, Pattern
+
+_LANES = np.uint64(LANES)
+_GROUP = 128  # ratings whose rows stay in the nearest cache for all passes over them
+_BAND = TILE // LANES  # rows of a panel whose sums stay in registers
+
+
+@kernel
+def gaussian(queue: Array, matrix: Array, units: int, seed: int, stream: int) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(matrix)):
+            for unit in range(matrix.shape[1]):
+                matrix[row, unit] = normal(seed, stream, row * units + unit) if unit < units else 0
+
+
+@inline
+def _add_ratings(entries: range, evidence: Evidence, system: Array, vector: Array) -> None:
+    """system += Σ x xᵀ and vector += Σ t x, for each rating's row x and target t."""
+    design, indices = evidence.design, evidence.pattern.indices
+    width = design.shape[1]
+    for start in range(0, width, LANES):
+        sums = load(vector, 0, start, narrow(design))
+        for entry in entries:
+            sums += load(design, indices[np.uint64(entry)], start, sums) * _target(evidence, entry)
+        store(vector, 0, start, sums)
+        for first in range(0, start + LANES, _BAND):
+            band = load(system, start // LANES * width + first, 0, wide(design))
+            for entry in entries:
+                other = indices[np.uint64(entry)]
+                band += outer(design, other, first, load(design, other, start, sums))
+            store(system, start // LANES * width + first, 0, band)
+
+
+@inline
+def _target(evidence: Evidence, entry: int) -> Any:
+    other = np.uint32(evidence.pattern.indices[np.uint64(entry)])
+    return (evidence.values[np.uint64(entry)] - evidence.offsets[other]) * evidence.design[other, 0]
+
+
+@inline
+def _eliminate(system: Array, vector: Array, precision: Array, units: int, roots: Array) -> None:
+    """Cholesky's R in place, less its diagonal, whose inverse goes to `roots`. Solves Rᵀy = b."""
+    width, zero = vector.shape[1], narrow(vector)
+    for k in range(units):
+        pivot = system[np.uint64(k // LANES * width + k), np.uint64(k % LANES)]
+        # No true pivot is below the prior's, but rounding can make one so.
+        root = like(pivot, 1) / np.sqrt(max(pivot, precision[k, k] * like(pivot, LEAST_PIVOT)))
+        roots[0, k], solved = root, vector[0, k] * root
+        for panel in range(k // LANES, width // LANES):
+            line = load(system, panel * width + k, 0, zero) * root
+            store(system, panel * width + k, 0, line)
+            store(vector, 0, panel * LANES, load(vector, 0, panel * LANES, zero) - line * solved)
+            for i in range(k + 1, min(units, (panel + 1) * LANES)):
+                above = system[
+                    np.uint64(i) // _LANES * np.uint64(width) + np.uint64(k), np.uint64(i) % _LANES
+                ]
+                at = panel * width + i
+                store(system, at, 0, load(system, at, 0, zero) - line * above)
+        roots[1, k] = solved
+
+
+@inline
+def _substitute(
+    system: Array, roots: Array, units: int, row: int, noise: Array, centres: Array
+) -> None:
+    """centres[row] = R⁻¹y and roots[2] = R⁻¹ noise[row], from the last column to the first."""
+    width, zero = noise.shape[1], narrow(noise)
+    clear(centres, row)
+    clear(roots, 2)
+    for k in range(units - 1, -1, -1):
+        drawn = centred = zero
+        for panel in range(k // LANES, width // LANES):
+            line = load(system, panel * width + k, 0, zero)
+            drawn += line * load(roots, 2, panel * LANES, zero)
+            centred += line * load(centres, row, panel * LANES, zero)
+        roots[2, k] = (noise[row, k] - total(drawn)) * roots[0, k]
+        centres[row, k] = (roots[1, k] - total(centred)) * roots[0, k]
+
+
+@kernel
+def draw_vectors(
+    queue: Array,
+    evidence: Evidence,
+    precision: Array,
+    units: int,
+    lean: float,
+    noise: Array,
+    centres: Array,
+    draws: Array,
+    losses: Array,
+    systems: Array,
+    vectors: Array,
+) -> None:
+    """`systems` and `vectors` are each task's scratch."""
+    width, indptr, zero = draws.shape[1], evidence.pattern.indptr, narrow(draws)
+    for task in claimed(queue):
+        system, vector, roots = systems[task], vectors[task, 0], vectors[task, 1]
+        for row in rows_of(queue, task, indptr):
+            for start in range(0, width, LANES):
+                store(vector, 0, start, zero)
+                for i in range(start + LANES):
+                    store(system, start // LANES * width + i, 0, zero)
+            for first in range(indptr[row], indptr[row + 1], _GROUP):
+                group = range(first, min(first + _GROUP, indptr[row + 1]))
+                _add_ratings(group, evidence, system, vector)
+            weight = evidence.weights[row]
+            for start in range(0, width, LANES):
+                own = load(vector, 0, start, zero) * weight
+                store(vector, 0, start, own + load(centres, row, start, zero))
+                for i in range(start + LANES):
+                    at = start // LANES * width + i
+                    own = load(system, at, 0, zero) * weight
+                    store(system, at, 0, own + load(precision, i, start, zero))
+            _eliminate(system, vector, precision, units, roots)
+            _substitute(system, roots, units, row, noise, centres)
+            for start in range(0, width, LANES):
+                centre, fresh = load(centres, row, start, zero), load(roots, 2, start, zero)
+                away = (centre - load(draws, row, start, zero)) * lean
+                store(draws, row, start, centre + away + fresh * np.sqrt(1 - lean * lean))
+            loss = 0.0
+            for entry in range(indptr[row], indptr[row + 1]):
+                other = evidence.pattern.indices[np.uint64(entry)]
+                error = dot(draws, row, evidence.design, other) - _target(evidence, entry)
+                loss += error * error
+            losses[row] = loss
+
+
+@kernel
+def draw_slopes(
+    queue: Array,
+    pattern: Pattern,
+    values: Array,
+    penalties: Array,
+    noise: Array,
+    slopes: Array,
+    residuals: Array,
+) -> None:
+    """A task is a tile of columns: each depends on the features before it, but on no other tile."""
+    zero = narrow(slopes)
+    for task in claimed(queue):
+        for tile in share_of(queue, task, slopes.shape[1] // LANES):
+            start = tile * LANES
+            for feature in range(len(slopes)):
+                entries = range(pattern.indptr[feature], pattern.indptr[feature + 1])
+                sums = gather_tile(entries, pattern.indices, values, residuals, start, zero)
+                norm = like(penalties[0, 0], 0)
+                for entry in entries:
+                    norm += values[np.uint64(entry)] * values[np.uint64(entry)]
+                old = load(slopes, feature, start, zero)
+                precision = load(penalties, 0, start, zero) + norm
+                new = (sums + old * norm) / precision
+                new += load(noise, feature, start, zero) / sqrt(precision)
+                store(slopes, feature, start, new)
+                for entry in entries:
+                    row, value = pattern.indices[np.uint64(entry)], values[np.uint64(entry)]
+                    left = load(residuals, row, start, zero) - (new - old) * value
+                    store(residuals, row, start, left)
