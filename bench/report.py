@@ -36,10 +36,10 @@ def table_of(results):
     lines = []
     for result in sorted(results, key=lambda result: order.index(result["row"])):
         row, who, seconds = (result[key] for key in ("row", "who", "seconds"))
-        line = {"work": row, "by": who, "time": duration(seconds)}
+        line = {"work": row, "by": who} | ({"time": duration(seconds)} if seconds else {})
         if who != "fastrec":
             line |= {"work": "", "time ÷ fastrec's": f"{seconds / ours[row]:.3g}"}
-        for name in sorted(result.keys() - {"table", "row", "who", "seconds"}):
+        for name in (name for name in result if name not in ("table", "row", "who", "seconds")):
             line[name] = f"{result[name]:.4f}" if name in ("rmse", "ndcg") else result[name]
         lines.append(line)
     names = list(dict.fromkeys(name for line in lines for name in line))

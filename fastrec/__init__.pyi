@@ -6,6 +6,7 @@ from .data.ratings import Ratings as Ratings
 from .data.readers import load_dataset as load_dataset
 from .data.readers import read_ratings as read_ratings
 from .data.synthetic import synthetic_ratings as synthetic_ratings
+from .errors import ClusterError as ClusterError
 from .errors import DataError as DataError
 from .errors import DeviceError as DeviceError
 from .errors import DivergenceError as DivergenceError
@@ -14,6 +15,7 @@ from .errors import FastrecWarning as FastrecWarning
 from .errors import ModelFileError as ModelFileError
 from .errors import NotFittedError as NotFittedError
 from .errors import SettingError as SettingError
+from .errors import TooLargeError as TooLargeError
 from .errors import UnknownIdError as UnknownIdError
 from .evaluation import evaluate as evaluate
 from .models.auto import Auto as Auto

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastrec.cluster.tasks import spread
 from fastrec.data.convert import as_ratings
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError
@@ -38,19 +39,28 @@ def make_splits(
     return (ratings.split(test, seed + repeat, by=by) for repeat in range(repeats))
 
 
-def run_all(models: Mapping[str, Model], splits: Iterable[Split], k: int | None) -> dict[str, Runs]:
+def run_all(
+    models: Mapping[str, Model], splits: Iterable[Split], k: int | None, client: Any = None
+) -> dict[str, Runs]:
+    """On a cluster each fit has one thread, and several run at once."""
+    own = {"threads": 1} if client else {}
+    jobs = (
+        (label, model.unfitted(**own), *split)
+        for split in splits
+        for label, model in models.items()
+    )
     runs: dict[str, Runs] = defaultdict(list)
-    for train, test in splits:
-        train.by_user  # noqa: B018  # sorted now, so that the first model is not charged for it
-        for label, model in models.items():
-            twin = model.unfitted()
-            if label not in runs:
-                _compile(twin)
-            start = time.perf_counter()
-            twin.fit(train)
-            seconds = time.perf_counter() - start
-            runs[label].append(evaluate(twin, test, k=k) | {"fit_seconds": seconds})
+    for label, result in spread(client, _run, k, jobs):
+        runs[label].append(result)
     return runs
+
+
+def _run(k: int | None, label: str, model: Model, *split: Ratings) -> tuple[str, dict[str, float]]:
+    _compile(model)
+    start = time.perf_counter()
+    model.fit(split[0])
+    seconds = time.perf_counter() - start
+    return label, evaluate(model, split[1], k=k) | {"fit_seconds": seconds}
 
 
 def _compile(model: Model) -> None:
@@ -104,6 +114,7 @@ def cross_validate(
     by: str = "random",
     seed: int = 0,
     k: int | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """A row for each split, with the results of `evaluate` and `fit_seconds`.
 
@@ -113,7 +124,7 @@ def cross_validate(
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    [runs] = run_all(_labelled([model]), splits, k).values()
+    [runs] = run_all(_labelled([model]), splits, k, client).values()
     return pd.DataFrame(runs).rename_axis("split")
 
 
@@ -126,13 +137,14 @@ def compare(
     by: str = "random",
     seed: int = 0,
     k: int | None = None,
+    client: Any = None,
 ) -> pd.DataFrame:
     """A row for each model: the mean and spread of its results on `cross_validate`'s splits."""
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
     return (
-        pd.DataFrame(summarise(run_all(_labelled(models), splits, k)))
+        pd.DataFrame(summarise(run_all(_labelled(models), splits, k, client)))
         .set_index("model")
         .astype(float)
     )

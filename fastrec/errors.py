@@ -34,6 +34,14 @@ class DeviceError(FastrecError):
     """The device that was asked for cannot be used."""
 
 
+class TooLargeError(FastrecError, MemoryError):
+    """A fit would need more memory than there is."""
+
+
+class ClusterError(FastrecError):
+    """The cluster cannot be reached, or cannot finish the work."""
+
+
 class ModelFileError(FastrecError):
     """A model file cannot be read or written."""
 
@@ -50,7 +58,7 @@ def warn(message: str) -> None:
     warnings.warn(message, FastrecWarning, stacklevel=level)
 
 
-_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models", "fastrec.scoring"}
+_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models", "fastrec.scoring", "fastrec.cluster"}
 
 
 def extra(module: str, name: str) -> Any:

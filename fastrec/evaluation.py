@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from fastrec.data.convert import as_ratings
+from fastrec.data.csr import positions
 from fastrec.data.ids import distinct_integers
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.errors import DataError
 from fastrec.fitted import Known
 from fastrec.kernels.device import Device
@@ -22,19 +23,29 @@ from fastrec.scoring.rows import Rows
 from fastrec.scoring.scorer import Scorer
 from fastrec.settings import COUNT, FRACTION, real
 
-if TYPE_CHECKING:
-    from fastrec.models.serving import Serving
-
 _MOST_UNASKED_CELLS = 2e10  # test users × items that a rating model ranks without being asked
+_CHUNK = 1 << 22
+Training = TypeVar("Training", bound=RatingSet)
 _ANY_NUMBER = real("a number", lambda value: bool(np.isfinite(value)))
 
 
-def hold_out(ratings: Ratings, validation: Any, seed: int) -> tuple[Ratings, Any]:
+class Measurable(Protocol):
+    """What `evaluate` needs of a fitted model."""
+
+    @property
+    def predictor(self) -> Predictor: ...
+
+    def open_device(self) -> Device: ...
+
+    def choice(self, n: int, popularity: float | None) -> Choice: ...
+
+
+def hold_out(ratings: Training, validation: Any, seed: int) -> tuple[Training, Any]:
     """Training and validation rows, where `validation` is a fraction or the rows themselves."""
     if not isinstance(validation, int | float | np.floating):
         return ratings, validation
     FRACTION.check("validation", validation)
-    return ratings.in_canonical_order().split(float(validation), seed)
+    return ratings.hold_out(float(validation), seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +71,8 @@ class HeldOut:
         return cls(ratings, users, items)
 
     def counts(self) -> dict[str, float]:
-        users = (self.users.codes < 0)[self.ratings.user_codes]
-        items = (self.items.codes < 0)[self.ratings.item_codes]
+        users = np.repeat(self.users.codes < 0, self.ratings.by_user.row_counts())
+        items = (self.items.codes < 0)[self.ratings.by_user.indices]
         return {
             "rows": len(users),
             "unseen": int(np.count_nonzero(users | items)),
@@ -70,9 +81,9 @@ class HeldOut:
         }
 
     def residuals(self, predictor: Predictor, device: Device) -> Array:
-        ratings = self.ratings
-        pairs = self.users.take(ratings.user_codes), self.items.take(ratings.item_codes)
-        residuals: Array = predictor.predict(device, *pairs) - ratings.values
+        matrix = self.ratings.by_user
+        pairs = self.users.take(matrix.entry_rows()), self.items.take(matrix.indices)
+        residuals: Array = predictor.predict(device, *pairs) - matrix.values
         return residuals
 
     def errors(self, predictor: Predictor, device: Device) -> dict[str, float]:
@@ -80,14 +91,19 @@ class HeldOut:
         return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
 
     def _from(self, least: float) -> Array:
-        return np.flatnonzero((not self.ratings.rated) | (self.ratings.values >= np.float32(least)))
+        return np.flatnonzero(
+            (not self.ratings.rated) | (self.ratings.by_user.values >= np.float32(least))
+        )
 
     def relevant(self, least: float) -> tuple[Ids, tuple[Array, Array]]:
         """The users with a rating from `least` up, and those pairs, by position among them."""
         if not len(rows := self._from(least)):
             raise DataError("no validation rating is high enough to count as liked")
-        distinct, users = distinct_integers(self.ratings.user_codes[rows])
-        return self.users.take(distinct), (users, self.items.codes[self.ratings.item_codes[rows]])
+        distinct, users = distinct_integers(self.ratings.by_user.entry_rows()[rows])
+        return self.users.take(distinct), (
+            users,
+            self.items.codes[self.ratings.by_user.indices[rows]],
+        )
 
     def has_relevant(self, least: float) -> bool:
         return len(self._from(least)) > 0
@@ -111,15 +127,17 @@ class HeldOut:
 def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
     """Ranks by each item's count of relevant training ratings."""
     known = predictor.known
-    history = predictor.history.rows(np.arange(len(known.users), dtype=np.int32))
-    liked = history.indices[known.implicit | (history.values >= np.float32(relevant))]
-    counts: Array = np.bincount(liked, minlength=len(known.items))
+    least, counts = -np.inf if known.implicit else relevant, np.zeros(len(known.items))
+    for users in np.array_split(positions(len(known.users)), known.history.entries // _CHUNK + 1):
+        if len(users):
+            rows = predictor.history.rows(users)
+            counts += np.bincount(rows.indices[rows.values >= np.float32(least)], None, len(counts))
     scorer = Scorer.of(Link(), (np.zeros(len(known.users)), counts))
     return Predictor(known, known, Rows(scorer, known, True), True, predictor.history)
 
 
 def evaluate(
-    model: Serving,
+    model: Measurable,
     test: Any,
     *,
     k: int | None = None,

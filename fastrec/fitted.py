@@ -7,8 +7,9 @@ from typing import Any, Self
 from fastrec.data.csr import Csr
 from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.scale import Scale
+from fastrec.data.shards import Matrix
 from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
@@ -21,19 +22,19 @@ class Known:
 
     users: Vocabulary
     items: Vocabulary
-    history: Csr  # each user's ratings
+    history: Matrix  # each user's ratings
     item_counts: Array
     scale: Scale
     titles: Mapping[str, str]
     features: tuple[Features | None, Features | None] = (None, None)
 
     @classmethod
-    def of(cls, ratings: Ratings, with_features: bool = False) -> Self:
+    def of(cls, ratings: RatingSet, with_features: bool = False) -> Self:
         history, titles = ratings.by_user, ratings.titles
         if titles:
             spelled = map(str, ratings.items.labels.tolist())
             titles = {item: titles[item] for item in spelled if item in titles}
-        scale = Scale.of(history.values)
+        scale = Scale.of(history)
         features = (ratings.user_features, ratings.item_features) if with_features else (None, None)
         counts = history.column_counts()
         known = cls(ratings.users, ratings.items, history, counts, scale, titles, features)
@@ -45,12 +46,20 @@ class Known:
                 )
         return known
 
-    def with_history_of(self, ratings: Ratings) -> Self:
+    def with_history_of(self, ratings: RatingSet) -> Self:
         """With those of `ratings` whose ids are known as the history."""
-        users, items = ratings.codes_in(*self.vocabularies)
-        kept = (users | items) >= 0
-        history = Csr.sorted(users[kept], items[kept], ratings.values[kept], self.history.shape)
+        history = ratings.by_user
+        if isinstance(ratings, Ratings) and history.shape != self.history.shape:
+            users, items = ratings.codes_in(*self.vocabularies)
+            kept = (users | items) >= 0
+            triples = [users[kept], items[kept], ratings.values[kept]]
+            history = Csr.sorted(triples, self.history.shape)[0]
         return replace(self, history=history, item_counts=history.column_counts())
+
+    @property
+    def local_ratings(self) -> int:
+        """How many of the ratings are in this process."""
+        return self.history.entries if isinstance(self.history, Csr) else 0
 
     @property
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
@@ -68,11 +77,11 @@ class Known:
         features = self.features[side]
         return features.for_ids(self.vocabularies[side].labels) if features else None
 
-    def standardised(self) -> Csr:
-        return self.history.with_values(self.scale.standardise(self.history.values))
+    def standardised(self) -> Matrix:
+        return self.history.converted(self.scale.standardise)
 
-    def preferences(self) -> Csr:
-        return self.history.with_values(self.scale.preferences(self.history.values))
+    def preferences(self) -> Matrix:
+        return self.history.converted(self.scale.preferences)
 
     def bias_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"user_biases": (len(self.users),), "item_biases": (len(self.items),)}

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array, Link
 from fastrec.settings import one_of, setting
 
@@ -24,11 +26,18 @@ def objective_setting() -> Any:
 
 
 def observed_targets(preferences: Array) -> Array:
-    return preferences / np.float64(_ROOT)
+    targets: Array = preferences / preferences.dtype.type(_ROOT)
+    return targets
 
 
-def surplus(preferences: Array) -> float:
-    """The constant by which the two sums exceed the objective."""
-    return (
-        float(np.square(preferences, dtype=np.float64).sum()) * UNSEEN_WEIGHT / (1 - UNSEEN_WEIGHT)
-    )
+def sum_of_squares(matrix: Matrix) -> float:
+    return sum(matrix.collect(lambda _: _sum_of_squares))
+
+
+def _sum_of_squares(part: Csr) -> float:
+    return float(np.einsum("i,i", part.values, part.values, dtype=np.float64))
+
+
+def surplus(targets: Matrix) -> float:
+    """The constant by which the two sums exceed the objective, from the `observed_targets`."""
+    return sum_of_squares(targets) * UNSEEN_WEIGHT

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fastrec.cluster.tasks import spread
 from fastrec.data.convert import as_ratings
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
@@ -47,6 +48,7 @@ def _suggest(trial: Any, name: str, search: Search, usual: Any) -> Any:
 class _Objective:
     model: Model
     usual: dict[str, Any]
+    rows: tuple[Ratings, Ratings]
 
     def space(self) -> dict[str, Search]:
         """Without what the user has set, and what this objective does not use."""
@@ -59,7 +61,7 @@ class _Objective:
             and (self.usual[name] or not search.is_relative)
         }
 
-    def run(self, earlier: list[Any], number: int, rows: tuple[Ratings, Ratings]) -> Any:
+    def run(self, earlier: list[Any], number: int) -> Any:
         """One trial, which depends on its arguments alone and so can run anywhere."""
         optuna = extra("optuna", "tune")
         with _quiet(optuna):
@@ -68,10 +70,10 @@ class _Objective:
                 pruner=optuna.pruners.MedianPruner(),
             )
             study.add_trials(earlier)
-            study.optimize(lambda trial: self._error(trial, number, rows), 1, catch=DivergenceError)
+            study.optimize(lambda trial: self._error(trial, number), 1, catch=DivergenceError)
         return study.trials[-1]
 
-    def _error(self, trial: Any, number: int, rows: tuple[Ratings, Ratings]) -> float:
+    def _error(self, trial: Any, number: int) -> float:
         space = self.space() if number else {}
         settings = {name: _suggest(trial, name, space[name], self.usual[name]) for name in space}
         trial.set_user_attr("settings", settings)
@@ -83,7 +85,7 @@ class _Objective:
                 raise extra("optuna", "tune").TrialPruned
 
         model = self.model.unfitted(**settings, patience=_NEVER)
-        model.fit(rows[0], validation=rows[1], callback=prune)
+        model.fit(self.rows[0], validation=self.rows[1], callback=prune)
         return model.fitted.validation_errors[-1]  # a fit without validation ends there
 
 
@@ -129,11 +131,13 @@ def tune(
     validation: Any = 0.1,
     study: str | os.PathLike[str] | None = None,
     callback: Callable[[Trial], object] | None = None,
+    client: Any = None,
 ) -> Tuning:
     """Try `trials` settings from `model.search_space`, of which the first is the default.
 
     Settings that `model` has been given stay fixed. `validation` is a fraction of `data` or more
     ratings. With a file as `study`, a later call goes on from the trials that it holds.
+    With a Dask `client`, its workers run several trials at once.
     """
     optuna = extra("optuna", "tune")
     model = create(model) if isinstance(model, str) else model.unfitted()
@@ -141,16 +145,23 @@ def tune(
     model.check_device()
     training, held_out = hold_out(as_ratings(data), validation, model.seed)
     rows = training, as_ratings(held_out)
-    objective = _Objective(model, model.settings_for(training))
+    objective = _Objective(
+        model.unfitted(threads=1) if client else model, model.settings_for(training), rows
+    )
     if not objective.space():
         raise SettingError(f"{model.name} has no setting left to tune")
     subject = model.unfitted(threads=None).stored_params() | {"model": model.name}
     with _quiet(optuna):
         record = _open_study(optuna, study, subject | {"rows": [each.digest() for each in rows]})
-        while len(earlier := record.trials) < trials:
-            record.add_trial(trial := objective.run(earlier, len(earlier), rows))
+        # A job is made when there is room for it, and so knows every trial that has ended.
+        numbers = range(len(record.trials), trials)
+        jobs = ((record.trials, number) for number in numbers)
+        for number, trial in zip(
+            numbers, spread(client, _Objective.run, objective, jobs), strict=True
+        ):
+            record.add_trial(trial)
             if callback:
-                callback(_summary(len(earlier), trial))
+                callback(_summary(number, trial))
     done = [_summary(number, trial) for number, trial in enumerate(record.trials)]
     best = min(done, key=lambda t: math.inf if t.validation_error is None else t.validation_error)
     if best.validation_error is None:

@@ -1,11 +1,15 @@
 """The parameters of one fit and their optimiser, on a device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     ADAM_BETA1,
@@ -53,6 +57,21 @@ class Weights:
     def put(self, numbers: Array) -> Array:
         """Host numbers on the device, in this fit's precision."""
         return self.device.put(np.ascontiguousarray(numbers, self.dtype))
+
+    @property
+    def cast(self) -> Callable[[Array], Array]:
+        """To this fit's precision, on the host."""
+        return partial(np.asarray, dtype=self.dtype)
+
+    @property
+    def is_on_host(self) -> bool:
+        return isinstance(self.optimizer.step, np.ndarray)
+
+    def hold(self, matrix: Matrix) -> tuple[Any, Any]:
+        """A pattern and its values, for the device's sparse operations."""
+        if isinstance(matrix, Csr):
+            return matrix.pattern.moved(self.device.put), self.put(matrix.values)
+        return matrix, matrix
 
     def zeros(self, *shape: int) -> Array:
         return self.device.zeros(shape, self.dtype)

@@ -81,8 +81,13 @@ class Device(Protocol):
     def take(self, values: Array, positions: Array, out: Array) -> None:
         """out = values[positions]"""
 
-    def mask(self, values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
-        """out = values / (1 - noise), with each entry zeroed with probability `noise`"""
+    def mask(
+        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
+    ) -> None:
+        """out = values / (1 - noise), with each entry zeroed with probability `noise`.
+
+        The entries are numbered from `first`, so that parts draw what the whole would.
+        """
 
     def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
         """layer = g(layer + bias). Past `units` come a 1, to carry the next bias, and zeros."""
@@ -131,7 +136,8 @@ class Device(Protocol):
     def arrange(self, ratings: SparseRows, column_counts: Array) -> Any:
         """Host ratings in the device's own order for `step_ratings`, which the data decides.
 
-        The result has `parts`, the length that `losses` must have.
+        It may reorder the arrays of `ratings`. The result has `parts`,
+        the length that `losses` must have.
         """
 
     def step_ratings(

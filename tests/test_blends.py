@@ -58,7 +58,7 @@ def test_greedy_weights_find_a_known_best():
     ("settings", "message"),
     [
         ({"members": ["mf", "nonesuch"]}, "no model 'nonesuch'"),
-        ({"members": ["auto"]}, "single models"),
+        ({"members": ["auto"]}, "no model 'auto'"),
         ({"members": ["mf"], "weights": [1, 2]}, "one for each"),
         ({"members": ["ease", "pmf"]}, "pmf only predicts ratings"),
         ({"members": ["ease"], "objective": "rating"}, "objective must be ranking"),

@@ -10,7 +10,7 @@ import sklearn.base
 import threadpoolctl
 
 import fastrec
-from fastrec.kernels.cpu import device
+from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
 from tests.support import assert_same_bits, bias_rmse, python, triples
 
@@ -94,7 +94,7 @@ def test_a_wild_outlier_does_not_spoil_the_other_predictions(name, model, split)
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_one_seed_gives_the_same_bits_on_any_threads(name, model, split, threads, monkeypatch):
-    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 1000)
+    monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 1000)
     assert_same_bits(model, fastrec.create(name, threads=threads).fit(split[0]))
 
 

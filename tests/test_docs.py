@@ -1,17 +1,67 @@
+"""Every example in the README and the manual runs."""
+
 import re
+import shlex
 
 import pytest
 
+import fastrec
+from fastrec.commands import main
 from tests.support import ROOT
 
-EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8")))
-]
+PAGES = ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))
+# What an example needs from outside, and what stands in for it here.
+STAND_INS = {
+    r"ml-1m|ml-100k|/shared/ratings/|\S+\.zip": "ratings.csv",
+    r"--scheduler \S+": "--workers 1",
+    r"--device cuda": "--device cuda --hidden 4 --epochs 1",
+    r"^fastrec (reproduce \S+)": r"fastrec \1 --runs 1 --data ratings.csv",
+}
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_example_runs(code, tmp_path, monkeypatch):
+def examples(language):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(
+            re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text("utf-8"))
+        )
+        if language == "python" or re.search("(?m)^fastrec ", code)
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("code", examples("python"))
+def test_python_example(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "example"})
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("code", examples("sh"))
+def test_command_line_example(code, tmp_path, monkeypatch, request, capsys):
+    monkeypatch.chdir(tmp_path)
+    if "cuda" in code:
+        request.getfixturevalue("gpu")
+    frame = fastrec.synthetic_ratings(50, 30, 700).to_frame()
+    frame.to_csv("ratings.csv", index=False)
+    frame[["user", "item"]].to_csv("pairs.csv", index=False)
+    for line in re.findall("(?m)^fastrec .*", code):
+        for pattern, stand_in in STAND_INS.items():
+            line = re.sub(pattern, stand_in, line)
+        main.run(shlex.split(line, comments=True)[1:])
+        assert capsys.readouterr().out
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8").lower())
+                assert anchor in (
+                    re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings
+                )

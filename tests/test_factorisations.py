@@ -5,6 +5,7 @@ import pytest
 
 import fastrec
 from fastrec.kernels.cpu import device
+from fastrec.kernels.cpu import threads as sharing
 from tests.support import assert_same_bits, bias_rmse, triples
 
 NAMES = ["mf", "biased-svd", "pmf", "svd++"]
@@ -92,7 +93,7 @@ def test_a_heavy_penalty_is_stable_at_the_default_rate(name, split):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_fine_grid_gives_the_same_bits_on_any_threads(name, split, monkeypatch):
     monkeypatch.setattr(device, "_BLOCK_RATINGS", 4)
-    monkeypatch.setattr(device, "_LEAST_TASK_WORK", 1000)
+    monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 1000)
     models = [fastrec.create(name, threads=n, epochs=3).fit(split[0]) for n in (1, 2, 5, 16)]
     for model in models[1:]:
         assert_same_bits(models[0], model)

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.kernels.cpu import biases, rows, scalar
+from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
 from fastrec.kernels.cpu import device as cpu
+from fastrec.kernels.cpu import threads as sharing
 from fastrec.kernels.cuda import device as cuda
 from fastrec.kernels.layout import Activation, Evidence, Factors, Link, Pattern, Rule, Targets, pad
 from fastrec.weights import Weights, decay
@@ -62,7 +63,7 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         request.getfixturevalue("gpu")
         return FromHost(cuda.Cuda())
-    monkeypatch.setattr(cpu, "_LEAST_TASK_WORK", 64)  # so that small operands are shared out too
+    monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 64)  # so that small operands are shared out too
     return cpu.Cpu(3)
 
 
@@ -179,8 +180,8 @@ def test_take(device, draw):
 
 def test_mask_rescales_what_it_keeps(device, draw, close):
     values, out = draw(5000), draw(5000)
-    device.mask(values, 0.25, 7, np.array([3]), out)
-    kept = np.array([naive.uniform(7, 3, entry) >= 0.25 for entry in range(5000)])
+    device.mask(values, 0.25, 7, np.array([3]), 40, out)
+    kept = np.array([naive.uniform(7, 3, 40 + entry) >= 0.25 for entry in range(5000)])
     close(out, kept * values / 0.75)
     assert kept.mean() == pytest.approx(0.75, abs=0.02)
 
@@ -253,11 +254,11 @@ def test_add_and_subtract(device, draw):
 @pytest.mark.parametrize("rule", [Rule.SGD, Rule.ADAM])
 @pytest.mark.parametrize("call_work", [4000, 10**9])
 def test_step_ratings(device, draw, dtype, pattern, monkeypatch, call_work, rule, curved):
-    monkeypatch.setattr(cpu, "_MOST_CALL_WORK", call_work)
+    monkeypatch.setattr(sharing, "MOST_CALL_WORK", call_work)
     monkeypatch.setattr(cpu, "_BLOCK_RATINGS", 1.5)
     monkeypatch.setattr(cuda, "_TURNS", turns := 2 if call_work > 4000 else 32)
     matrix = Csr(*pattern, draw(len(pattern.indices)), 50)
-    ratings = getattr(device, "device", device).arrange(matrix, matrix.column_counts())
+    ratings = getattr(device, "device", device).arrange(matrix.copy(), matrix.column_counts())
     weights, sides = Weights(device, dtype, rule, 0), []
     for count in (30, 50):
         parameter = weights.add(count, 48, np.r_[3, 0, [0.5] * 46], np.r_[0.3, 0, [1] * 46])
@@ -284,8 +285,8 @@ def test_step_ratings(device, draw, dtype, pattern, monkeypatch, call_work, rule
 
 def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
     matrix = fastrec.synthetic_ratings(6000, 4000, 1_100_000).by_user
-    grid = cpu.Cpu(2).arrange(matrix, matrix.column_counts())
-    again = Csr.sorted(grid.users, grid.items, grid.values, matrix.shape)
+    grid = cpu.Cpu(2).arrange(matrix.copy(), matrix.column_counts())
+    again = Csr.sorted([grid.users, grid.items, grid.values], matrix.shape)[0]
     for part in ("indptr", "indices", "values"):
         np.testing.assert_array_equal(getattr(again, part), getattr(matrix, part))
     sizes = np.diff(grid.starts)
@@ -309,7 +310,7 @@ def test_bias_sweep(pattern):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7)), min_size=1))
 def test_csr_sorts_stably_and_finds_repeats(pairs):
     first, second = (np.array(side, np.int32) for side in zip(*pairs, strict=True))
-    matrix = Csr.sorted(first, second, np.arange(len(pairs), dtype=np.int32), (6, 8))
+    matrix = Csr.sorted([first, second, np.arange(len(pairs), dtype="f")], (6, 8))[0]
     ordered = sorted(pairs)
     assert matrix.is_well_formed()
     assert matrix.values.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
@@ -363,3 +364,16 @@ def test_draw_slopes(device, draw, close, pattern, width):
     device.draw_slopes(pattern, values, *operands, *results)
     for got, twin in zip(results, wanted, strict=True):
         close(got, twin)
+
+
+def test_lower_gram_and_its_inverse(draw, close, dtype, pattern, monkeypatch):
+    matrix, gram = Csr(*pattern, draw(len(pattern.indices)), 50), np.zeros((50, 50), dtype)
+    by_column, full = matrix.transposed(), naive.dense(pattern, matrix.values, 50)
+    operands = pattern, matrix.values, by_column.pattern, by_column.values, gram
+    sharing.run_tasks(2, 7, sparse.lower_gram, *operands)
+    close(gram, np.tril(full.T @ full))
+    monkeypatch.setattr(blas, "_PANEL", 16)
+    assert not blas.invert(2, gram - np.eye(50, dtype=dtype))
+    gram += np.eye(50, dtype=dtype)
+    assert blas.invert(2, gram)
+    close(gram, np.linalg.inv(full.T @ full + np.eye(50)))

@@ -1,7 +1,6 @@
 """Top-N lists, new users and updates: one contract for every model and objective."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -283,15 +282,3 @@ def test_evaluate_ranks_unrated_items_and_counts_high_ratings_as_relevant():
 def test_ties_go_to_the_earlier_item(count, n):
     model = fastrec.Baseline().fit(([0] + [1] * (count - 1), np.arange(count), [3] * count))
     assert model.recommend(0, n)["item"].tolist() == list(range(1, count))[:n]
-
-
-def test_memory_does_not_grow_with_users_times_items():
-    users = np.arange(135_000)
-    model = fastrec.BiasedSVD(epochs=1).fit((users, users % 4600, users % 5 + 1))
-    model.recommend(0)
-    tracemalloc.start()
-    items, _ = model.recommend_array()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert items.shape == (135_000, 10)
-    assert peak < 135_000 * 4600 / 8

@@ -1,6 +1,7 @@
 """The process around the library: the compile cache, forks and BLAS threads."""
 
 import os
+import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,3 +78,21 @@ def test_overlapping_blas_limits_restore_the_callers_setting():
                 other.submit(one_blas_thread.__exit__).result()
                 assert threads() == {1}
         assert threads() == {2}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is an x86 extension")
+def test_the_kernels_are_right_with_avx2_alone(tmp_path):
+    target = {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    assert (
+        python("-c", "from fastrec.kernels.cpu.simd import TILE; print(TILE)", env=target).stdout
+        == "64\n"
+    )
+    chosen = "not cuda and not float64"
+    assert (
+        " passed"
+        in python("-m", "pytest", "-q", "tests/test_kernels.py", "-k", chosen, env=target).stdout
+    )

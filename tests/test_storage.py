@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrec
-from fastrec import storage
 from fastrec.models.registry import MODELS
+from fastrec.storage import model_file, tensors
 from tests.support import ROOT
 
 
@@ -61,10 +61,8 @@ def test_a_pickle_is_refused_and_not_run(path, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_later_format_asks_for_an_upgrade(model, path, monkeypatch):
-    with monkeypatch.context() as later:
-        later.setattr(storage, "FORMAT", storage.FORMAT + 1)
-        model.save(path)
+def test_a_later_format_asks_for_an_upgrade(path):
+    tensors.write(path, {}, tensors.NEWEST_FORMAT + 1)
     with pytest.raises(fastrec.ModelFileError, match="upgrade fastrec"):
         fastrec.load(path)
 
@@ -80,7 +78,7 @@ def test_parts_that_do_not_fit_together_are_refused_despite_a_good_checksum(mode
         replace(fitted, known=replace(fitted.known, history=history)),
         replace(fitted, model="other"),
     ):
-        storage.write(path, forged)
+        model_file.write(path, forged)
         with pytest.raises(fastrec.ModelFileError):
             fastrec.load(path)
 

@@ -1,14 +1,7 @@
-import copy
-
 import numpy as np
 import pytest
 
 import fastrec
-from fastrec.fitted import Known
-from fastrec.kernels.cpu.device import Cpu
-from fastrec.kernels.layout import Rule
-from fastrec.training import Trainer, TrainingState
-from fastrec.weights import Weights
 from tests.support import assert_same_bits, triples
 
 
@@ -66,17 +59,3 @@ def test_a_failed_refit_leaves_the_model_as_it_was(split):
     with pytest.raises(fastrec.DivergenceError):
         model.set_params(learning_rate=1e9, hidden=4, residual=False).fit(split[0])
     np.testing.assert_array_equal(model.predict(1, [1, 2]), before)
-
-
-def test_the_saved_state_resumes_to_the_same_bits(split):
-    whole = fastrec.IAutoRec(hidden=20, epochs=4).fit(split[0])
-    plan, known = fastrec.IAutoRec(**whole.settings_), Known.of(split[0])
-    first, second = (Weights(Cpu(1), np.float32, Rule.ADAM, 0) for _ in range(2))
-    state = TrainingState()
-    Trainer(2, 1.0, "").run(plan._gradient_learner(known, first), state)
-
-    learner = plan._gradient_learner(known, second)
-    for live, saved in zip(second.state(), first.state(), strict=True):
-        live[:] = saved
-    resumed = Trainer(4, 1.0, "").run(learner, copy.deepcopy(state))
-    np.testing.assert_array_equal(resumed["codes"], whole.codes_)

@@ -9,14 +9,15 @@ import click
 import numpy as np
 
 from fastrec.commands import options
+from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation, note
 from fastrec.comparison import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.data.ratings import Ratings
 from fastrec.models.base import Model
-from fastrec.models.blend import Blend
 from fastrec.models.ease import MOST_ITEMS
-from fastrec.models.registry import MODELS, create
+from fastrec.models.registry import create
+from fastrec.models.singles import SINGLES
 
 
 def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model]:
@@ -33,8 +34,7 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
 def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
     """Every single model that can take this data for this objective."""
     ranks = settings.get("objective", "ranking" if data.implicit else "rating") == "ranking"
-    singles = [name for name in MODELS if not issubclass(MODELS[name], Blend)]
-    fitting = [name for name in singles if not ranks or "objective" in create(name).get_params()]
+    fitting = [name for name in SINGLES if not ranks or "objective" in create(name).get_params()]
     takes_ease = ranks and len(data.items) <= MOST_ITEMS
     return tuple(name for name in fitting if name != "ease" or takes_ease)
 
@@ -71,6 +71,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
 @click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
 @options.split_option
+@cluster_options
 @options.k_option
 @options.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
@@ -86,6 +87,8 @@ def command(
     split: str,
     k: int | None,
     as_json: bool,
+    scheduler: str | None,
+    workers: int | None,
     as_csv: bool,
     out: Path | None,
     **others: Any,
@@ -97,11 +100,11 @@ def command(
     if names:
         _models(names, settings)  # refuses a mistake before the data is read
     options.check_output(out, data, *options.feature_files(reading))
-    with announcing_compilation():
+    with announcing_compilation(), connected(scheduler, workers) as client:
         ratings = options.read_data(data, reading)
         models = _models(names or _suitable(ratings, settings), settings)
         splits = make_splits(ratings, folds, test, split, settings.get("seed", 0))
-        runs = run_all(models, _announced(splits), k)
+        runs = run_all(models, _announced(splits), k, client)
     rows = summarise(runs)
 
     columns = {

@@ -8,11 +8,20 @@ from typing import Any
 import click
 
 from fastrec.commands import options
+from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.terminal import announcing_compilation, note, report
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation import evaluate
 
 _DEMO_TEST = 0.1
+
+
+def _split(ratings: RatingSet, test: float, seed: int, by: str) -> tuple[RatingSet, Ratings]:
+    if isinstance(ratings, Ratings):
+        return ratings.split(test, seed, by=by)
+    if by != "random":
+        raise click.UsageError("a cluster holds out random rows only; give --test a file")
+    return ratings.hold_out(test, seed)
 
 
 @click.command("fit")
@@ -22,6 +31,9 @@ _DEMO_TEST = 0.1
 @options.split_option
 @click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
+@click.option("--checkpoint", metavar="FOLDER", type=Path, help="Where to keep the fit's state.")
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
+@cluster_options
 @options.k_option
 @options.json_option
 @options.selection_options
@@ -34,6 +46,10 @@ def command(
     split: str,
     validation: str | None,
     out: Path | None,
+    checkpoint: Path | None,
+    resume: bool,
+    scheduler: str | None,
+    workers: int | None,
     k: int | None,
     as_json: bool,
     **others: Any,
@@ -43,20 +59,32 @@ def command(
     model = options.new_model(name, settings, reading)
     options.check_output(out, data, test, validation, *options.feature_files(reading))
 
-    with announcing_compilation():
+    if scheduler or workers:
+        model.require_cluster()
+    with announcing_compilation(), connected(scheduler, workers) as client:
         held_out = options.fraction_or_ratings("--test", test, reading)
         checks = options.fraction_or_ratings("--validation", validation, reading)
-        train = options.read_data(data, reading)
+        train = (
+            options.read_spread_data(data, reading, client)
+            if client
+            else options.read_data(data, reading)
+        )
         if data is None and test is None:
             held_out = _DEMO_TEST
         if isinstance(held_out, float):
-            train, held_out = train.split(held_out, model.seed, by=split)
+            train, held_out = _split(train, held_out, model.seed, split)
             note(f"holding out {len(held_out):,} for the test")
         elif split != "random":
             raise click.UsageError("--split needs --test with a fraction")
-
+        train = train.amended(timestamps=None)  # they have served, and take 8 bytes a rating
         start = time.perf_counter()
-        model.fit(train, validation=checks, progress=sys.stderr.isatty())
+        model.fit(
+            train,
+            validation=checks,
+            progress=sys.stderr.isatty(),
+            checkpoint=checkpoint,
+            resume=resume,
+        )
         seconds = time.perf_counter() - start
         if out:
             model.save(out)

@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
+from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
 from fastrec.data.features import Features, as_features
-from fastrec.data.ratings import SPLIT_KINDS, Ratings
+from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
 from fastrec.data.readers import load_dataset
 from fastrec.data.synthetic import synthetic_ratings
 from fastrec.fitted import SIDES
@@ -31,6 +32,7 @@ _FILE_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "date_format": ("--date-format", {"metavar": "FORMAT", "help": "Such as %d/%m/%Y."}),
     "encoding": ("--encoding", {"metavar": "NAME", "help": "If not UTF-8, such as cp1252."}),
     "separator": ("--separator", {"metavar": "TEXT", "help": "What stands between cells."}),
+    "sheet": ("--sheet", {"metavar": "NAME", "help": "Of a workbook with several."}),
     "header": ("--header/--no-header", {"help": "Whether the first row names the columns."}),
 }
 _FEATURE_OPTIONS = ("user_features", "item_features")
@@ -51,7 +53,7 @@ split_option = click.option(
 )
 
 
-def _together(options: Iterable[Decorator]) -> Decorator:
+def together(options: Iterable[Decorator]) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(list(options)):
             function = option(function)
@@ -62,7 +64,7 @@ def _together(options: Iterable[Decorator]) -> Decorator:
 
 def file_options(*without: str) -> Decorator:
     """Flags for the keywords of `read_ratings`."""
-    return _together(
+    return together(
         click.option(flag, name, default=None, **details)
         for name, (flag, details) in _FILE_OPTIONS.items()
         if name not in without
@@ -115,13 +117,13 @@ def setting_options(*only: str) -> Decorator:
         for field in dataclasses.fields(model)
         if field.name in only or not only
     }
-    return _together(
+    return together(
         click.option(flag_of(name), type=_Setting(details["kind"]), help=details["meaning"])
         for name, details in fields.items()
     )
 
 
-selection_options = _together(
+selection_options = together(
     [
         click.option("--drop-zeros", is_flag=True, default=None, help="A 0 means not rated."),
         click.option("--core", type=int, metavar="K", help="Keep users and items with K ratings."),
@@ -135,7 +137,7 @@ selection_options = _together(
 )
 
 
-list_options = _together(
+list_options = together(
     [
         click.option("-n", type=int, default=10, show_default=True, help="The length of a list."),
         click.option("--out", metavar="FILE", type=Path, help="By default, standard output."),
@@ -188,6 +190,18 @@ def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
     ratings = synthetic_ratings() if source is None else read_ratings(source, reading)
     if "core" in reading:
         ratings = ratings.core(reading["core"])
+    note(f"read {ratings}")
+    return ratings.with_features(*(read_features(role, reading) for role in SIDES))
+
+
+def read_spread_data(source: str | None, reading: dict[str, Any], client: Any) -> RatingSet:
+    """The workers read a folder or a file. A named set and the demo are sent to them."""
+    path = Path(source or "").expanduser()
+    if not (source and path.exists()) or path.suffix.lower() == ".zip":
+        return on_cluster(client, read_data(source, reading))
+    if "core" in reading:
+        raise click.UsageError("--core cannot be used on a cluster; filter the files first")
+    ratings = read_on_cluster(client, path, **_only(reading, [*_FILE_OPTIONS, "drop_zeros"]))
     note(f"read {ratings}")
     return ratings.with_features(*(read_features(role, reading) for role in SIDES))
 

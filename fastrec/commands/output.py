@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastrec.atomic import replacing
 from fastrec.commands.terminal import inert
 from fastrec.kernels.layout import Array
+from fastrec.storage.atomic import replacing
 
 Columns = Mapping[str, Array]
 FORMATS = ("csv", "jsonl", "parquet")

@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from fastrec.commands import options
+from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.output import Columns, titled, write_table
 from fastrec.commands.terminal import announcing_compilation
 from fastrec.models.base import Model
@@ -49,6 +50,7 @@ def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
 @options.list_options
 @click.option("--candidates", metavar="A,B,C", help="List only these items.")
 @click.option("--exclude", metavar="A,B,C", help="Never list these items.")
+@cluster_options
 @options.popularity_option
 @options.setting_options("threads", "device")
 def command(
@@ -62,13 +64,15 @@ def command(
     candidates: str | None,
     exclude: str | None,
     popularity: float | None,
+    scheduler: str | None,
+    workers: int | None,
     **others: Any,
 ) -> None:
     """Leaves out the items that each user has rated."""
     if bool(users) + (items is not None) + everyone != 1:
         raise click.UsageError("give one of --user, --items and --all")
     options.check_output(out, model_file)
-    with announcing_compilation():
+    with announcing_compilation(), connected(scheduler, workers) as client:
         model = options.open_model(model_file, options.split_options(others)[1])
         known = model.predictor.known
         choice = model.choice(n, popularity, _listed(candidates), _listed(exclude))
@@ -76,7 +80,7 @@ def command(
         if items is not None:
             blocks = [model.recommend_for_columns(_ratings(items, model), choice)]
         else:
-            blocks = model.recommend_blocks(users or None, choice)
+            blocks = model.recommend_blocks(users or None, choice, client=client)
         if everyone and sys.stderr.isatty() and (out or not sys.stdout.isatty()):
             blocks = _with_progress(blocks, len(known.users))
         write_table((titled(block, known.titles) for block in blocks), out, form)

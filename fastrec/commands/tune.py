@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from fastrec.commands import options
+from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.terminal import announcing_compilation, inert, note, spelled
 from fastrec.errors import extra
 from fastrec.tuning import Trial, tune
@@ -25,6 +26,7 @@ def _show(trial: Trial) -> None:
 @click.option("--trials", type=int, default=30, show_default=True, help="How many fits in all.")
 @click.option("--validation", metavar="FILE|FRACTION", default="0.1", show_default=True)
 @click.option("--study", metavar="FILE", type=Path, help="Keeps the trials; run again to resume.")
+@cluster_options
 @options.json_option
 @options.selection_options
 @options.setting_options()
@@ -36,16 +38,26 @@ def command(
     validation: str,
     study: Path | None,
     as_json: bool,
+    scheduler: str | None,
+    workers: int | None,
     **others: Any,
 ) -> None:
     """Prints the fit command for the best settings. A setting that you give stays fixed."""
     reading, settings = options.split_options(others)
     extra("optuna", "tune")
     model = options.new_model(name, settings, reading)
-    with announcing_compilation():
+    with announcing_compilation(), connected(scheduler, workers) as client:
         checks = options.fraction_or_ratings("--validation", validation, reading)
         ratings = options.read_data(data, reading)
-        result = tune(model, ratings, trials=trials, validation=checks, study=study, callback=_show)
+        result = tune(
+            model,
+            ratings,
+            trials=trials,
+            validation=checks,
+            study=study,
+            callback=_show,
+            client=client,
+        )
     chosen = {"model": model.name, "data": data, **reading, **settings, **result.best.settings}
     line = shlex.join(["fastrec", "fit", *options.as_flags(chosen)])
     if as_json:

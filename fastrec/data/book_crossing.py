@@ -42,7 +42,7 @@ def _matching(text: Any, pattern: str) -> Any:
 def read_book_crossing(files: Files) -> Ratings:
     path = files["BX-Book-Ratings.csv"]
     user, item, rating = _columns(path, "User-ID", "ISBN", "Book-Rating")
-    ratings = ratings_from(_table(path, user=user, item=item, rating=rating), {}, None)
+    ratings = ratings_from([_table(path, user=user, item=item, rating=rating)], {}, None)
     users = items = None
     if people := files.get("BX-Users.csv"):
         user, place, age = _columns(people, "User-ID", "Location", "Age")

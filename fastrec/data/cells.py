@@ -1,5 +1,6 @@
 """Turns a column into numbers or times."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastrec.data.numbering import Numbering, is_text
 from fastrec.data.table import Table, as_arrow
 from fastrec.errors import DataError
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
 _LARGEST = 1e30  # leaves float32 room for differences and sums
@@ -47,11 +50,28 @@ def _floats(column: Any) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False))
 
 
+def _repeated_numbers(column: Any) -> Array | None:
+    """A long column of a few clean spellings, as ratings are, by parsing each of them once."""
+    if len(column) < 4096 or not is_text(column.type) or column.null_count:
+        return None
+    numbering = Numbering()
+    if numbering.add(column[:1024]).max() > 256:
+        return None
+    codes = numbering.add(column)
+    try:
+        numbers = read_numbers(Table([numbering.distinct()], None, ""), 0)
+    except DataError:
+        return None  # the whole column knows the line
+    return cpu.grouping.take(1, numbers, codes, codes.view(np.float32))
+
+
 def read_numbers(table: Table, index: int, noun: str = "rating") -> Array:
     """A column as float32, with NaN for the blank cells."""
     column = table.columns[index]
     if not (isinstance(column, np.ndarray) and column.dtype.kind in "fiu"):
         column = as_arrow(column)
+        if (repeated := _repeated_numbers(column)) is not None:
+            return repeated
         try:
             column = _floats(column)
         except pa.ArrowInvalid:
@@ -79,15 +99,27 @@ def _spelled_numbers(table: Table, text: Any, noun: str) -> Array:
     return _floats(pc.replace_substring(text, ",", "."))
 
 
+def plain_times(column: Any) -> Array | None:
+    """Numbers or ISO dates, which Arrow reads by itself; None for anything else."""
+    if is_text(column.type):
+        for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            with contextlib.suppress(pa.ArrowInvalid):
+                column[:1].cast(kind)  # a cast that fails on every cell is slow
+                return _floats(column.cast(kind).cast(pa.int64())) / (1 if kind == "int64" else 1e6)
+    with contextlib.suppress(pa.ArrowInvalid):
+        column[:1].cast(pa.float64(), safe=False)
+        return _floats(column)
+    return None
+
+
 def read_times(table: Table, index: int, date_format: str | None) -> Array:
     """A column of times as float64, with NaN for the blank cells. Dates become seconds."""
     column = as_arrow(table.columns[index])
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
     try:
-        return _floats(column) if date_format is None else _dates(table, column, date_format)
-    except pa.ArrowInvalid:
-        return _dates(table, column, None)
+        times = None if date_format else plain_times(column)
+        return _dates(table, column, date_format) if times is None else times
     except pa.ArrowNotImplementedError:
         raise DataError(f"{table.source}: times cannot be of type {column.type}") from None
 

@@ -1,20 +1,18 @@
 """Makes `Ratings` from a table, and a table from whatever holds ratings in memory."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastrec.data.cells import read_numbers, read_times
-from fastrec.data.ratings import Ratings
-from fastrec.data.roles import Choice, find_roles
-from fastrec.data.table import Table, read_ids
-from fastrec.devices import side_by_side
+from fastrec.data.columns import read_columns
+from fastrec.data.csr import Csr
+from fastrec.data.ratings import Ratings, RatingSet, superseded
+from fastrec.data.roles import Choice
+from fastrec.data.table import Table, check_sparse
 from fastrec.errors import DataError, counted, warn
-from fastrec.kernels.layout import Array
 
 _ROLES = ("user", "item", "rating", "time")
 
@@ -36,10 +34,10 @@ def as_ratings(
     if isinstance(data, Ratings):
         return data
     choices = dict(zip(_ROLES, (user, item, rating, time), strict=True))
-    return ratings_from(_table_of(data), choices, date_format, threads)
+    return ratings_from([table_of(data)], choices, date_format, threads)
 
 
-def _table_of(data: Any) -> Table:
+def table_of(data: Any) -> Table:
     # Whoever holds one of these has imported its library already.
     pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
     if pandas and isinstance(data, pandas.DataFrame):
@@ -49,6 +47,7 @@ def _table_of(data: Any) -> Table:
     if isinstance(data, pa.Table):
         return Table(data.columns, data.column_names, "the table")
     if sparse and sparse.issparse(data) and data.ndim == 2:
+        check_sparse(data)
         entries = data.tocoo()
         return Table([entries.row, entries.col, entries.data], _ROLES[:3], "the matrix")
     if isinstance(data, tuple) and 2 <= len(data) <= len(_ROLES):
@@ -67,53 +66,39 @@ def _is_column(column: Any) -> bool:
 
 
 def ratings_from(
-    table: Table, choices: Mapping[str, Choice], date_format: str | None, threads: int | None = None
+    parts: Iterable[Table],
+    choices: Mapping[str, Choice],
+    date_format: str | None,
+    threads: int | None = None,
 ) -> Ratings:
-    roles = find_roles(table, choices)
-    rows = len(table.columns[0])
-
-    def read_values() -> Array:
-        return (
-            read_numbers(table, roles["rating"]) if "rating" in roles else np.ones(rows, np.float32)
-        )
-
-    def read_timestamps() -> tuple[Array | None, DataError | None]:
-        try:
-            return np.array(
-                read_times(table, roles["time"], date_format)
-            ) if "time" in roles else None, None
-        except DataError as error:
-            return None, error  # it matters only to what depends on times
-
-    (users, user_codes), (items, item_codes), values, (timestamps, time_error) = side_by_side(
-        threads,
-        rows,
-        lambda: read_ids(table, "user", roles["user"]),
-        lambda: read_ids(table, "item", roles["item"]),
-        read_values,
-        read_timestamps,
-    )
+    columns = read_columns(parts, choices, date_format, threads)
+    (users, items), times = columns.ids, columns.times
+    by_user, order = Csr.sorted(columns.triples, (len(users), len(items)), threads)
     ratings = Ratings(
         users=users,
         items=items,
-        user_codes=user_codes,
-        item_codes=item_codes,
-        values=values,
-        timestamps=timestamps,
-        rated="rating" in roles,
-        time_problem=str(time_error) if time_error else None,
+        by_user=by_user,
+        order=order,
+        timestamps=None if isinstance(times, DataError) else times,
+        rated=columns.rated,
+        time_problem=str(times) if isinstance(times, DataError) else None,
     )
-    if missing := int(np.count_nonzero(blank := np.isnan(values))):
-        ratings = replace(ratings.take(~blank), missing=missing)
+    del by_user, order
+    if len(blank := np.flatnonzero(np.isnan(ratings.by_user.values))):
+        ratings = ratings.without(blank).amended(missing=len(blank))
     if not len(ratings):
-        raise DataError(f"there are no ratings in {table.source}")
-    ratings = ratings.without_repeats()
-    if time_error and (ratings.duplicates or date_format):
-        raise time_error
+        raise DataError(f"there are no ratings in {columns.source}")
+    if len(earlier := superseded(ratings.by_user, ratings.order, ratings.timestamps)):
+        ratings = ratings.without(earlier).amended(duplicates=len(earlier))
+    if isinstance(times, DataError) and (ratings.duplicates or date_format):
+        raise times
+    report_left_out(ratings, columns.source)
+    return ratings
 
-    if missing:
-        warn(f"{table.source}: left out {counted(missing, 'row')} with no rating")
+
+def report_left_out(ratings: RatingSet, source: str) -> None:
+    if ratings.missing:
+        warn(f"{source}: left out {counted(ratings.missing, 'row')} with no rating")
     if ratings.duplicates:
         repeats = counted(ratings.duplicates, "earlier rating")
-        warn(f"{table.source}: left out {repeats} of a repeated user and item")
-    return ratings
+        warn(f"{source}: left out {repeats} of a repeated user and item")

@@ -1,24 +1,40 @@
 """A CSR matrix that keeps zeros and never sums repeated entries, unlike SciPy's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Pattern
+
+Result = TypeVar("Result")
 
 
 def positions(count: int) -> Array:
     """0, 1, ... in the narrowest index type that the kernels take."""
-    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
+    return np.arange(count, dtype=cpu.grouping.position_type(count))
 
 
-def _offsets(counts: Array) -> Array:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets
+class Place(NamedTuple):
+    """Where a part lies in a whole matrix."""
+
+    rows: slice
+    entries: slice
+
+    def own(self, entries: Array) -> Array:
+        """Those of the whole's rising `entries` that are in the part, by its own numbers."""
+        first, stop = np.searchsorted(entries, [self.entries.start, self.entries.stop])
+        own: Array = entries[first:stop] - self.entries.start
+        return own
+
+
+def offsets(counts: Array) -> Array:
+    indptr = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=indptr[1:])
+    return indptr
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +47,27 @@ class Csr:
     @classmethod
     def grouped(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Self:
         """Triples grouped by row, in their given order within each row."""
-        counts = np.zeros(shape[0], np.int64)
-        cpu.grouping.count_keys(rows, counts)
-        matrix = cls(_offsets(counts), np.empty_like(columns), np.empty_like(values), shape[1])
-        cursors = matrix.indptr.copy()
-        cpu.grouping.place_by_key(rows, cursors, columns, values, matrix.indices, matrix.values)
-        return matrix
+        indptr, order = cpu.grouping.group(threads := usable_cores(), rows, shape[0])
+        indices = cpu.grouping.take(threads, columns, order)
+        return cls(indptr, indices, cpu.grouping.take(threads, values, order), shape[1])
 
     @classmethod
-    def sorted(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Self:
-        """Triples sorted by row and then column. Repeats stay in their given order."""
-        return cls.grouped(columns, rows, values, (shape[1], shape[0])).transposed()
+    def sorted(
+        cls, triples: list[Array], shape: tuple[int, int], threads: int | None = None
+    ) -> tuple[Self, Array]:
+        """Rows, columns and values sorted by row and then column, and where each entry came from.
+
+        Repeats stay in their given order. `triples` is emptied as it is used, to save memory.
+        """
+        threads, grouping = threads or usable_cores(), cpu.grouping
+        indptr, order = grouping.group(threads, triples.pop(0), shape[0])
+        indices = grouping.take(threads, triples.pop(0), order)
+        grouping.sort_rows(threads, indptr, indices, order, shape[1])
+        return cls(indptr, indices, grouping.take(threads, triples.pop(), order), shape[1]), order
+
+    @property
+    def entries(self) -> int:
+        return len(self.indices)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,13 +81,11 @@ class Csr:
         return np.diff(self.indptr)
 
     def column_counts(self) -> Array:
-        counts = np.zeros(self.columns, np.int64)
-        cpu.grouping.count_keys(self.indices, counts)
-        return counts
+        return cpu.grouping.counts(usable_cores(), self.indices, self.columns)
 
     def entry_rows(self) -> Array:
         rows = np.empty_like(self.indices)
-        cpu.grouping.fill_rows(self.indptr, rows)
+        cpu.grouping.fill_rows(self.indptr, np.arange(self.shape[0]), 0, rows)
         return rows
 
     def transposed(self) -> Self:
@@ -71,31 +95,55 @@ class Csr:
     def with_values(self, values: Array) -> Self:
         return type(self)(self.indptr, self.indices, values, self.columns)
 
-    def take_rows(self, rows: Array) -> Self:
-        """The given rows. The values become the entries' positions in this matrix."""
-        present, rows = rows >= 0, np.maximum(rows, 0)
-        counts = (self.indptr[rows + 1] - self.indptr[rows]) * present
-        indptr = _offsets(counts)
-        entries = np.repeat(self.indptr[rows] - indptr[:-1], counts) + np.arange(indptr[-1])
-        return type(self)(indptr, self.indices[entries], entries, self.columns)
+    def converted(self, convert: Callable[[Array], Array]) -> Self:
+        return self.with_values(convert(self.values))
+
+    def copy(self) -> Self:
+        return type(self)(self.indptr, self.indices.copy(), self.values.copy(), self.columns)
+
+    def collect(self, job_at: Callable[[Place], Callable[["Csr"], Result]]) -> list[Result]:
+        """The result of a job on each part. This matrix is one part; `Shards` has several."""
+        return [job_at(Place(slice(0, self.shape[0]), slice(0, self.entries)))(self)]
+
+    def mapped(self, job_at: Callable[[Place], Callable[["Csr"], "Csr"]]) -> "Csr":
+        """`collect` for jobs that give the entries new values."""
+        return self.collect(job_at)[0]
+
+    def at(self, entries: Array) -> tuple[Array, Array]:
+        return self.indices[entries], self.values[entries]
 
     def rows_or_empty(self, rows: Array) -> Self:
-        """The given rows with their values, where a negative number stands for an empty one."""
-        part = self.take_rows(rows)
-        return part.with_values(self.values[part.values])
+        """The given rows, where a negative number stands for an empty one."""
+        present, rows = rows >= 0, np.maximum(rows, 0)
+        indptr = offsets((self.indptr[rows + 1] - self.indptr[rows]) * present)
+        entries: Array = np.empty(indptr[-1], cpu.grouping.position_type(self.entries))
+        cpu.grouping.fill_rows(indptr, self.indptr[rows], 1, entries)
+        indices, values = (
+            cpu.grouping.take(1, each, entries) for each in (self.indices, self.values)
+        )
+        return type(self)(indptr, indices, values, self.columns)
 
     def row_range(self, first: int, stop: int) -> Self:
-        offsets = self.indptr[first : stop + 1]
-        part = slice(offsets[0], offsets[-1])
-        return type(self)(offsets - offsets[0], self.indices[part], self.values[part], self.columns)
+        indptr = self.indptr[first : stop + 1]
+        part = slice(indptr[0], indptr[-1])
+        return type(self)(indptr - indptr[0], self.indices[part], self.values[part], self.columns)
 
     @classmethod
     def stacked(cls, parts: Sequence["Csr"]) -> Self:
         counts, indices, values = zip(
             *((p.row_counts(), p.indices, p.values) for p in parts), strict=True
         )
-        indptr = _offsets(np.concatenate(counts))
+        indptr = offsets(np.concatenate(counts))
         return cls(indptr, np.concatenate(indices), np.concatenate(values), parts[0].columns)
+
+    def beside(self, other: "Csr") -> Self:
+        """Each row's entries, and then the other's."""
+        ends = np.repeat(self.indptr[1:], other.row_counts())
+        indices, values = (
+            np.insert(self.indices, ends, other.indices),
+            np.insert(self.values, ends, other.values),
+        )
+        return type(self)(self.indptr + other.indptr, indices, values, self.columns)
 
     def to_scipy(self) -> Any:
         """In float64."""
@@ -124,6 +172,7 @@ class Csr:
             and self.indices.dtype == np.int32
             and self.indptr.ndim == self.indices.ndim == 1
             and len(self.indptr) > 1
+            and self.values.dtype == np.float32
             and self.indices.shape == self.values.shape
             and self.indptr[0] == 0
             and self.indptr[-1] == len(self.indices)

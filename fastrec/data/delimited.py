@@ -1,11 +1,12 @@
-"""Parses delimited text into a table of text cells."""
+"""Parses delimited text into tables of text cells."""
 
+import contextlib
 import csv
+import dataclasses
 import functools
 import itertools
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,56 +16,39 @@ from pyarrow import csv as arrow_csv
 
 from fastrec.data.layout import SPACES, STAND_IN, Layout, find_layout, records
 from fastrec.data.table import Table
+from fastrec.data.text import LONGEST_ROW, Piece
 from fastrec.errors import DataError, counted
 
 _HEAD_BYTES = 1 << 18
-_LONGEST_ROW = 1 << 20  # Arrow's block: a row must fit in one
 
 
 def parse(
-    content: bytes,
+    pieces: Iterable[Piece],
     source: str,
-    *,
-    encoding: str | None,
     separator: str | None,
     header: bool | None,
     is_header: Callable[[list[str]], bool],
-) -> Table:
-    content = _as_utf8(content, source, encoding)
-    try:
-        layout = find_layout(_head(content), separator, header, is_header)
-        if layout is None:
-            raise DataError(
-                f"{source} has no rows of two or more cells; "
-                "if its separator is unusual, give it with --separator (separator=)"
-            )
+) -> Iterator[Table]:
+    """A table for each piece. The first decides the layout."""
+    layout = None
+    for piece in pieces:
         try:
-            columns = _read_columns(content, layout)
-        except pa.ArrowInvalid as error:
-            raise _explain(content, layout, source, error) from None
-    except csv.Error:
-        raise DataError(f"{source} has an open quote, or a row past the limit of 1 MB") from None
-
-    def line_of(row: int) -> int:
-        return next(itertools.islice(_data_rows(content, layout), row, None), (0,))[0]
-
-    return Table(columns, layout.names, source, line_of)
-
-
-def _as_utf8(content: bytes, source: str, encoding: str | None) -> bytes:
-    encoding = encoding or json.detect_encoding(content)
-    if encoding == "utf-8" and content.isascii():
-        return content
-    try:
-        return content.decode(encoding).removeprefix("\ufeff").encode()
-    except LookupError:
-        raise DataError(f"there is no text encoding named {encoding!r}") from None
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DataError(
-            f"{source}, line {line}: the text is not {encoding}; "
-            "name its encoding with --encoding (encoding=), such as cp1252"
-        ) from None
+            layout = layout or find_layout(_head(piece.content), separator, header, is_header)
+            if layout is None:
+                raise DataError(
+                    f"{source} has no rows of two or more cells; "
+                    "if its separator is unusual, give it with --separator (separator=)"
+                )
+            try:
+                columns = _read_columns(piece.content, layout)
+            except pa.ArrowInvalid as error:
+                raise _explain(piece, layout, source, error) from None
+        except csv.Error:
+            raise DataError(
+                f"{source} has an open quote, or a row past the limit of 1 MB"
+            ) from None
+        yield Table(columns, layout.names, source, functools.partial(_line_of, piece, layout))
+        layout = dataclasses.replace(layout, skipped_lines=0)
 
 
 def _head(content: bytes) -> str:
@@ -72,14 +56,21 @@ def _head(content: bytes) -> str:
     return head if len(content) <= _HEAD_BYTES else head[: max(map(head.rfind, "\r\n"))]
 
 
-def _data_rows(content: bytes, layout: Layout) -> Iterator[tuple[int, int, list[str]]]:
-    """The slow way through the file, which knows line numbers."""
-    rows = records(content.decode(), layout.separator)
-    return (row for row in rows if row[0] > layout.skipped_lines)
+def _data_rows(piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """The slow way through a piece, which knows line numbers."""
+    for line, _, cells in records(piece.content.decode(), layout.separator):
+        if line > layout.skipped_lines:
+            yield piece.lines_before + line, cells
 
 
-def _explain(content: bytes, layout: Layout, source: str, error: Exception) -> DataError:
-    for line, _, cells in _data_rows(content, layout):
+def _line_of(piece: Piece, layout: Layout, row: int) -> int:
+    with contextlib.suppress(csv.Error):  # it takes only shorter cells than Arrow does
+        return next(itertools.islice(_data_rows(piece, layout), row, None), (0,))[0]
+    return piece.lines_before + layout.skipped_lines + row + 1
+
+
+def _explain(piece: Piece, layout: Layout, source: str, error: Exception) -> DataError:
+    for line, cells in _data_rows(piece, layout):
         if len(cells) != layout.width:
             return DataError(
                 f"{source}, line {line}: found {counted(len(cells), 'cell')} where other rows have "
@@ -112,7 +103,7 @@ def _read_columns(content: bytes, layout: Layout) -> list[Any]:
     filler = delimiter.decode() + ' \t"'
     table = arrow_csv.read_csv(
         pa.BufferReader(body or b"\n"),
-        arrow_csv.ReadOptions(column_names=names, block_size=_LONGEST_ROW),
+        arrow_csv.ReadOptions(column_names=names, block_size=LONGEST_ROW),
         arrow_csv.ParseOptions(
             delimiter=delimiter.decode(),
             newlines_in_values=b'"' in body,

@@ -14,7 +14,7 @@ from fastrec.data.encoding import Column, fit_column
 from fastrec.data.files import read_table
 from fastrec.data.ids import Vocabulary
 from fastrec.data.roles import find_id_column, plain_name
-from fastrec.data.table import Table, read_ids
+from fastrec.data.table import Table, check_sparse, read_ids
 from fastrec.errors import DataError, warn
 from fastrec.kernels.layout import Array
 
@@ -53,7 +53,7 @@ class Features:
             parts.append((codes[rows], (slots + width).astype(np.int32), values.astype(np.float32)))
             width += column.width
         rows, slots, values = map(np.concatenate, zip(*parts, strict=True))
-        return cls(ids, Csr.sorted(rows, slots, values, (len(ids), _limited(width))), columns)
+        return cls(ids, Csr.sorted([rows, slots, values], (len(ids), _limited(width)))[0], columns)
 
     def for_ids(self, ids: Array) -> Csr:
         """A row for each of `ids`, which is empty for one without features."""
@@ -76,7 +76,7 @@ def as_features(data: Any, role: str, like: Features | None = None, **options: A
     """Features from a file, a DataFrame indexed by id, or a matrix whose row numbers are the ids.
 
     `role` is "user" or "item". The encoding is that of `like`, or else is fitted to the data.
-    `options` are `encoding`, `separator` and `header`, as for `read_ratings`.
+    `options` are `encoding`, `separator`, `header` and `sheet`, as for `read_ratings`.
     """
     if isinstance(data, Features):
         if like and (list(data.columns), data.width) != (list(like.columns), like.width):
@@ -136,6 +136,8 @@ def _fit_columns(table: Table, id_column: int) -> list[Column]:
 def _from_matrix(data: Any, role: str, like: Features | None) -> Features:
     import scipy.sparse
 
+    if scipy.sparse.issparse(data):
+        check_sparse(data)
     try:
         matrix = scipy.sparse.csr_array(data, dtype=np.float32, copy=True)
         rows, width = matrix.shape

@@ -3,6 +3,7 @@
 An id is text or a whole number, and is identified by its spelling: 7 is "7", but not "007".
 """
 
+import contextlib
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastrec.data.numbering import Numbering, is_text, order_of
 from fastrec.errors import DataError
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
-_SLICE = 32768
+_SLICE, _FEW = 32768, 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
@@ -44,6 +47,12 @@ class Vocabulary:
         labels, codes = _distinct(ids)
         return cls(labels), codes
 
+    @classmethod
+    def ordered(cls, distinct: Any) -> tuple[Self, Array]:
+        """`encode` for an Arrow array without repeats."""
+        labels, codes = _ordered(distinct)
+        return cls(labels), codes
+
     @cached_property
     def _codes(self) -> dict[str, int]:
         return {str(label): code for code, label in enumerate(self.labels.tolist())}
@@ -51,16 +60,16 @@ class Vocabulary:
     def lookup(self, ids: Any) -> Array:
         """The code of each id, or -1."""
         labels, codes = _distinct(ids)
+        if len(self) > _SLICE and "_codes" not in vars(self):  # making the dict would take longer
+            with contextlib.suppress(pa.ArrowException, OverflowError):  # text mixed with numbers
+                own, asked = pa.array(self.labels), pa.array(labels)
+                if own.type == asked.type and len(asked) > _FEW:
+                    return np.asarray(pc.index_in(asked, own).fill_null(-1)).take(codes)
         known = self._codes
         found = [known.get(str(label), -1) for label in labels.tolist()]
         places = np.array(found, np.int32)
         places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
         return places.take(codes)
-
-    def used_by(self, codes: Array) -> tuple[Self, Array]:
-        """The ids that occur in `codes`, and the codes renumbered to match."""
-        used, renumbered = distinct_integers(codes)
-        return type(self)(self.labels[used]), renumbered
 
     def code_of(self, label: str | int | np.integer[Any]) -> int:
         """`lookup` for one id."""
@@ -82,6 +91,8 @@ class Vocabulary:
 
     def as_integers(self, suffix: str = "") -> Self | None:
         """For ids read as text: whole numbers, if every id is spelled as one and then `suffix`."""
+        if len(self) and not re.fullmatch(_INTEGER + re.escape(suffix), self.labels[-1]):
+            return None
         text = pa.array(self.labels, pa.large_string())
         if not pc.all(pc.match_substring_regex(text, f"^{_INTEGER}{re.escape(suffix)}$")).as_py():
             return None
@@ -115,7 +126,7 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
         ids = ids.cast(ids.type.value_type)
     if pa.types.is_string_view(ids.type):
         ids = ids.cast(pa.large_string())
-    if pa.types.is_string(ids.type) or pa.types.is_large_string(ids.type):
+    if is_text(ids.type):
         return _distinct_text(ids)
     if pa.types.is_integer(ids.type) or pa.types.is_floating(ids.type):
         try:
@@ -146,24 +157,22 @@ def distinct_integers(ids: Array) -> tuple[Array, Array]:
         return np.empty(0, np.int64), np.empty(0, np.int32)
     low, high = int(ids.min()), int(ids.max())
     if low < 0 or high > 4 * len(ids) + 65536:
-        encoded = pa.array(ids, pa.int64()).dictionary_encode()
-        labels = np.asarray(encoded.dictionary)
-        return _in_order(labels, np.asarray(encoded.indices), np.argsort(labels))
+        return _by_hashing(pa.array(ids, pa.int64()))
     # Small numbers index a table, which is several times faster than hashing.
     seen = np.zeros(high + 1, bool)
     seen[ids] = True
     return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(ids)
 
 
+def _by_hashing(ids: Any) -> tuple[Array, Array]:
+    numbering = Numbering()
+    codes = numbering.add(ids)
+    labels, ranks = _ordered(numbering.distinct())
+    return labels, cpu.grouping.take(1, ranks, codes, codes)
+
+
 def _distinct_text(ids: Any) -> tuple[Array, Array]:
-    encoded = ids.dictionary_encode()
-    if isinstance(encoded, pa.ChunkedArray):
-        encoded = encoded.combine_chunks()
-    text, codes = encoded.dictionary, np.asarray(encoded.indices)
-    # Short before long, so that numbers spelled as text sort as the numbers do.
-    keys = pa.table({"length": pc.binary_length(text), "text": text})
-    order = np.asarray(pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")]))
-    labels, codes = _in_order(text.to_numpy(zero_copy_only=False), codes, order)
+    labels, codes = _by_hashing(ids)
     if len(labels) and not labels[0]:
         raise BadIdError(int(np.argmin(codes)), "is missing")
     return labels, codes
@@ -191,7 +200,8 @@ def _label(value: Any, row: int) -> str | int:
     raise BadIdError(row, f"is {value!r}; ids must be text or exact whole numbers")
 
 
-def _in_order(labels: Array, codes: Array, order: Array) -> tuple[Array, Array]:
+def _ordered(distinct: Any) -> tuple[Array, Array]:
+    order = order_of(distinct)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order), dtype=np.int32)
-    return labels[order], ranks.take(codes)
+    return np.array(distinct.take(order).to_numpy(zero_copy_only=False)), ranks

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fastrec.data.convert import ratings_from
 from fastrec.data.encoding import Column, commonest
 from fastrec.data.features import Features
-from fastrec.data.files import AnyPath, read_bytes, read_table, reading
+from fastrec.data.files import AnyPath, read_bytes, read_parts, reading
 from fastrec.data.layout import records
 from fastrec.data.ratings import Ratings
 from fastrec.data.table import Table
@@ -53,7 +53,7 @@ def _assemble(
 ) -> Ratings:
     """`films` have an id, a title and genres. The `early` sets share one list of genres."""
     choices = {"user": 1, "item": 2, "rating": 3, "time": 4}
-    data = ratings_from(read_table(ratings, choices), choices, None)
+    data = ratings_from(read_parts(ratings, choices), choices, None)
     if not films:
         return data
     ids, titles, genres = ([film[at] for film in films] for at in range(3))

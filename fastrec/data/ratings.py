@@ -1,9 +1,10 @@
-"""The one type that holds ratings."""
+"""The types that hold ratings."""
 
 from __future__ import annotations
 
 import copy
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,13 +16,17 @@ from fastrec.data import splits
 from fastrec.data.csr import Csr, positions
 from fastrec.data.features import Features, as_features
 from fastrec.data.ids import Vocabulary
+from fastrec.data.shards import Matrix
+from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError, counted
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_CHUNK = 1 << 20
 SPLIT_KINDS = ("random", "user", "time")
 
 
@@ -31,20 +36,30 @@ def _generator(seed: int, by: str) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Ratings:
-    """Ratings in their source's order, at most one for each user and item.
+def superseded(by_user: Csr, order: Array, timestamps: Array | None) -> Array:
+    """The entries whose pair has a later rating; among equals in time, the last is the latest."""
+    repeats = by_user.repeats()
+    if timestamps is None or not len(repeats):
+        return repeats
+    entries = np.union1d(repeats, repeats + 1)
+    is_earlier = np.isin(entries, repeats)
+    pairs: Array = np.cumsum(~is_earlier) - ~is_earlier
+    times = np.nan_to_num(timestamps[order[entries]], nan=-np.inf)
+    return np.sort(entries[np.lexsort((times, pairs))][is_earlier])
 
-    Get one from `read_ratings`, `load_dataset` or `as_ratings`.
-    """
+
+def _checksums(part: Csr) -> str:
+    arrays = part.indptr, part.indices, part.values
+    return "".join(f"{zlib.crc32(array.data):08x}" for array in arrays)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RatingSet(ABC):
+    """Ratings as a fit needs them, here or on a cluster: at most one for each user and item."""
 
     users: Vocabulary
     items: Vocabulary
-    user_codes: Array  # int32 positions in `users`
-    item_codes: Array
-    values: Array  # float32
-    timestamps: Array | None = None  # float64; dates are seconds since 1970
-    time_problem: str | None = None  # why the source's times could not be read
+    by_user: Matrix  # the canonical order that models train on, whatever the source's order was
     titles: Mapping[str, str] = field(default_factory=dict)  # by the item id's spelling
     user_features: Features | None = None
     item_features: Features | None = None
@@ -54,7 +69,7 @@ class Ratings:
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self.by_user.entries
 
     def __repr__(self) -> str:
         return f"<Ratings: {self}>"
@@ -67,49 +82,17 @@ class Ratings:
     def shape(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
 
-    @property
-    def implicit(self) -> bool:
-        """Whether the data only says who touched what."""
-        return bool(np.all(self.values == 1))
-
-    @cached_property
-    def by_user(self) -> Csr:
-        """The canonical order that models train on, whatever the source's order was."""
-        return Csr.sorted(self.user_codes, self.item_codes, self.values, self.shape)
+    @abstractmethod
+    def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
+        """A random split that does not depend on the order of the source's rows."""
 
     def digest(self) -> str:
         """Tells other ratings or features from these, whatever the order of the rows."""
         tables = (each.matrix for each in (self.user_features, self.item_features) if each)
-        parts = ((each.indptr, each.indices, each.values) for each in (self.by_user, *tables))
-        return "".join(f"{zlib.crc32(array.data):08x}" for part in parts for array in part)
-
-    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
-        """Each row's user and item in the codes of other vocabularies, or -1."""
-        user_codes = users.lookup(self.users.labels)[self.user_codes]
-        return user_codes, items.lookup(self.items.labels)[self.item_codes]
-
-    def take(self, rows: Array) -> Self:
-        """The rows with these distinct numbers, or under this mask, and only the ids they use."""
-        users, user_codes = self.users.used_by(self.user_codes[rows])
-        items, item_codes = self.items.used_by(self.item_codes[rows])
-        return replace(
-            self,
-            users=users,
-            items=items,
-            user_codes=user_codes,
-            item_codes=item_codes,
-            values=self.values[rows],
-            timestamps=None if self.timestamps is None else self.timestamps[rows],
-        )
-
-    def in_canonical_order(self) -> Self:
-        return self.take(self._row_numbers().values)
-
-    def _row_numbers(self) -> Csr:
-        return Csr.sorted(self.user_codes, self.item_codes, positions(len(self)), self.shape)
+        return "".join([*self.by_user.collect(lambda _: _checksums), *map(_checksums, tables)])
 
     def amended(self, **changes: Any) -> Self:
-        """With other titles, features or name. Unlike `replace`, this keeps `by_user`."""
+        """With other titles, features or name."""
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
@@ -127,11 +110,97 @@ class Ratings:
         }
         return self.amended(**changes)
 
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Ratings(RatingSet):
+    """Ratings in their source's order, at most one for each user and item.
+
+    Get one from `read_ratings`, `load_dataset` or `as_ratings`. They are held sorted, in 12 bytes
+    each, and the columns in the source's order are made on first use.
+    """
+
+    by_user: Csr
+    order: Array  # the source's row of each entry of `by_user`
+    timestamps: Array | None = None  # float64, in the source's order; dates are seconds since 1970
+    time_problem: str | None = None  # why the source's times could not be read
+
+    def _in_source_order(self, entries: Array) -> Array:
+        column = np.empty_like(entries)
+        column[self.order] = entries
+        return column
+
+    @cached_property
+    def user_codes(self) -> Array:
+        """int32 positions in `users`."""
+        return self._in_source_order(self.by_user.entry_rows())
+
+    @cached_property
+    def item_codes(self) -> Array:
+        return self._in_source_order(self.by_user.indices)
+
+    @cached_property
+    def values(self) -> Array:
+        """float32."""
+        return self._in_source_order(self.by_user.values)
+
+    @property
+    def implicit(self) -> bool:
+        """Whether the data only says who touched what."""
+        return bool(np.all(self.by_user.values == 1))
+
+    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
+        """Each row's user and item in the codes of other vocabularies, or -1."""
+        user_codes = users.lookup(self.users.labels)[self.user_codes]
+        return user_codes, items.lookup(self.items.labels)[self.item_codes]
+
+    def take(self, rows: Array) -> Self:
+        """The rows with these distinct numbers, or under this mask, and only the ids they use."""
+        try:
+            rows = positions(len(self))[rows]
+        except IndexError as error:
+            raise DataError(f"these are not rows of {self}: {error}") from None
+        places = np.full(len(self), -1, rows.dtype)
+        places[rows] = positions(len(rows))
+        order = cpu.grouping.take(usable_cores(), places, self.order)
+        kept = np.flatnonzero(order >= 0)
+        if len(kept) != len(rows):
+            raise DataError("a row can be taken only once")
+        matrix = self.by_user
+        part = Csr(np.searchsorted(kept, matrix.indptr), *matrix.at(kept), matrix.columns)
+        return self._reduced(
+            part, order[kept], None if self.timestamps is None else self.timestamps[rows]
+        )
+
+    def without(self, entries: Array) -> Self:
+        """Less these rising entries of `by_user`. It needs less memory than `take`."""
+        rows, order = np.sort(self.order[entries]), np.delete(self.order, entries)
+        for part in np.array_split(order, len(order) // _CHUNK + 1):
+            part -= np.searchsorted(rows, part)
+        times = None if self.timestamps is None else np.delete(self.timestamps, rows)
+        return self._reduced(self.by_user.without(entries), order, times)
+
+    def _reduced(self, part: Csr, order: Array, timestamps: Array | None) -> Self:
+        """With only the ids that `part`, whose arrays are its own, still uses."""
+        has_user, has_item = part.row_counts() > 0, part.column_counts() > 0
+        codes = np.cumsum(has_item, dtype=np.int32) - 1
+        cpu.grouping.take(usable_cores(), codes, part.indices, part.indices)
+        users, items = (
+            Vocabulary(self.users.labels[has_user]),
+            Vocabulary(self.items.labels[has_item]),
+        )
+        by_user = Csr(part.indptr[np.append(True, has_user)], part.indices, part.values, len(items))
+        return replace(
+            self, users=users, items=items, by_user=by_user, order=order, timestamps=timestamps
+        )
+
+    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
+        return replace(self, order=positions(len(self)), timestamps=None).split(share, seed)
+
     def without_zeros(self) -> Self:
         """For data in which 0 means "not rated", such as Book-Crossing."""
-        if not self.values.any():
+        if not self.by_user.values.any():
             raise DataError("every rating is 0")
-        return self.take(self.values != 0)
+        return self.without(np.flatnonzero(self.by_user.values == 0))
 
     def core(self, k: int) -> Self:
         """The largest part in which every user and every item has at least `k` ratings."""
@@ -189,20 +258,6 @@ class Ratings:
         if self.timestamps.min() == self.timestamps.max():
             raise DataError("a split by time is impossible: every rating has the same time")
         return np.argsort(self.timestamps, kind="stable")
-
-    def without_repeats(self) -> Self:
-        """With only the latest rating of each pair; among equals in time, the last."""
-        repeats = self.by_user.repeats()
-        if not len(repeats):
-            return self
-        entries = np.union1d(repeats, repeats + 1)
-        rows, superseded = self._row_numbers().values[entries], np.isin(entries, repeats)
-        if self.timestamps is not None:
-            pairs: Array = np.cumsum(~superseded) - ~superseded
-            rows = rows[np.lexsort((np.nan_to_num(self.timestamps[rows], nan=-np.inf), pairs))]
-        kept = np.ones(len(self), bool)
-        kept[rows[superseded]] = False
-        return replace(self.take(kept), duplicates=len(repeats))
 
     def to_frame(self) -> pd.DataFrame:
         """Columns `user`, `item`, `rating`, and `timestamp` if there are times."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastrec.data import named
 from fastrec.data.convert import ratings_from
-from fastrec.data.files import read_table
+from fastrec.data.files import read_parts, read_table
 from fastrec.data.ratings import Ratings
 from fastrec.data.roles import Choice, find_roles
 from fastrec.data.table import read_ids
@@ -27,8 +27,9 @@ def read_ratings(
     encoding: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
+    sheet: str | int | None = None,
 ) -> Ratings:
-    """Read delimited text (gzipped or not), Parquet, or a named set's zip or folder.
+    """Read delimited text or JSON Lines (gzipped or not), Parquet, .xlsx, or a named set's files.
 
     `user`, `item`, `rating` and `time` choose columns by name or by number from 1; "none" says
     that there is no such column. Whatever is left as None is found from the file.
@@ -43,8 +44,8 @@ def read_ratings(
             raise DataError(f"{path} is none of {_NAMES}; name the file that holds the ratings")
         [source] = files.values()
     choices = {"user": user, "item": item, "rating": rating, "time": time}
-    table = read_table(source, choices, encoding=encoding, separator=separator, header=header)
-    return ratings_from(table, choices, date_format)
+    options = {"encoding": encoding, "separator": separator, "header": header, "sheet": sheet}
+    return ratings_from(read_parts(source, choices, **options), choices, date_format)
 
 
 def load_dataset(name: str | os.PathLike[str], **options: Any) -> Ratings:

@@ -88,13 +88,12 @@ def _chosen(table: Table, role: str, choice: str | int) -> int:
 
 
 def _fill_by_position(table: Table, roles: dict[str, int], wanted: Sequence[str]) -> None:
+    if "rating" in wanted and {"user", "item"} & set(wanted):
+        _refuse_wide_sheet(table)
     free = [index for index in range(len(table.columns)) if index not in roles.values()]
     by_name = bool(roles) and table.names is not None
     if table.names and len(free) > 1 and plain_name(table.names[0]) in ("", "unnamed0", "index"):
-        _refuse_wide_sheet(table, wanted)
         free = [index for index in free if index]  # the row numbers that pandas and R write
-    elif "item" in wanted:
-        _refuse_wide_sheet(table, wanted)
     for role in ("user", "item"):
         if role in wanted:
             if not free:
@@ -125,18 +124,25 @@ def _sample(table: Table, index: int) -> list[str]:
     return [text for cell in cells if not is_blank(text := str(cell).strip())]
 
 
-def _refuse_wide_sheet(table: Table, wanted: Sequence[str]) -> None:
-    if "item" not in wanted or len(table.columns) < 4:
-        return
+def _looks_wide(table: Table) -> bool:
+    """One column names each row once, and the others hold ratings."""
+    if len(table.columns) < (3 if table.names else 4):
+        return False
     samples = [_sample(table, index) for index in range(1, min(len(table.columns), 12))]
-    cells = [cell for sample in samples for cell in sample]
-    first = as_arrow(table.columns[0])
-    if (
-        all(map(is_number, cells))
-        and not any(map(is_time, cells))
-        and pc.count_distinct(first).as_py() == len(first) > 1
-        and "rating" in wanted
-    ):
+    numbers = [
+        [float(cell.replace(",", ".")) for cell in each if is_number(cell)] for each in samples
+    ]
+    cells, first = [cell for sample in samples for cell in sample], as_arrow(table.columns[0])
+    if sum(map(len, numbers)) < 0.8 * len(cells) or any(map(is_time, cells)):
+        return False
+    # Of two columns, the first is one of ids if its numbers go beyond any rating.
+    if len(numbers) == 2 and max(numbers[0], default=0) > max([10, *numbers[1]]):
+        return False
+    return bool(pc.count_distinct(first).as_py() == len(first) > 1)
+
+
+def _refuse_wide_sheet(table: Table) -> None:
+    if _looks_wide(table):
         raise DataError(
             f"{table.source} looks like a users-by-items sheet; give one row for each rating, "
             "or name the columns with --user-column, --item-column and --rating-column"

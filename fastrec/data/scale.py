@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Activation, Array, Link
 
-_SAMPLE = 20_000
+_SAMPLE, _CHUNK = 20_000, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,25 @@ class Scale:
     ceiling: float
 
     @classmethod
-    def of(cls, values: Array) -> Self:
+    def of(cls, matrix: Matrix) -> Self:
+        every = matrix.entries // _SAMPLE + 1
+        surveys = matrix.collect(lambda at: partial(_survey, -at.entries.start % every, every))
+        ends, sample = map(np.concatenate, zip(*surveys, strict=True))
         # By way of text, so that a float32 0.1 gives 0.1 and not 0.100000001.
-        low, high = float(str(values.min())), float(str(values.max()))
-        floor, ceiling = _fences(values, low, high)
-        if (floor, ceiling) != (low, high):
-            values = np.clip(values, floor, ceiling)
-        mean = min(max(float(values.mean(dtype=np.float64)), low), high)
+        low, high = float(str(ends.min())), float(str(ends.max()))
+        fences = floor, ceiling = _fences(np.sort(sample), low, high)
+        mean = sum(matrix.collect(lambda _: partial(_moment, fences, None))) / matrix.entries
+        mean = min(max(mean, low), high)
         unit = (ceiling - floor) or 1.0  # keeps the squares within float32
-        deviations = (values - np.float32(mean)) / np.float32(unit)
-        spread = unit * math.sqrt(np.square(deviations, out=deviations).mean(dtype=np.float64))
+        squares = sum(matrix.collect(lambda _: partial(_moment, fences, (mean, unit))))
+        spread = unit * math.sqrt(squares / matrix.entries)
         return cls(low, high, mean, spread if low < high else 1.0, floor, ceiling)
+
+    @property
+    def is_possible(self) -> bool:
+        """For one that comes from a file."""
+        is_ordered = -1e31 < self.low <= self.floor <= self.ceiling <= self.high < 1e31
+        return is_ordered and self.low <= self.mean <= self.high and 0 < self.spread < 1e31
 
     def standardise(self, values: Array) -> Array:
         standard: Array = np.clip(values, self.floor, self.ceiling)
@@ -74,9 +85,23 @@ class Scale:
         return Link(kind.value, span / 2 - below, span / 2, logit / 2, stretch / 2)
 
 
-def _fences(values: Array, low: float, high: float) -> tuple[float, float]:
+def _survey(first: int, every: int, part: Csr) -> tuple[Array, Array]:
+    return np.array([part.values.min(), part.values.max()]), part.values[first::every]
+
+
+def _moment(fences: tuple[float, float], about: tuple[float, float] | None, part: Csr) -> float:
+    """The sum of the values within their fences, or of their squares about a mean and in a unit."""
+    total = 0.0
+    for first in range(0, part.entries, _CHUNK):
+        values = part.values[first : first + _CHUNK].clip(*fences)
+        if about:
+            values = np.square((values - np.float32(about[0])) / np.float32(about[1]))
+        total += float(values.sum(dtype=np.float64))
+    return total
+
+
+def _fences(sample: Array, low: float, high: float) -> tuple[float, float]:
     """Two spans beyond the range that holds all but the rarest 1% of the ratings at each end."""
-    sample = np.sort(values[:: len(values) // _SAMPLE + 1])
     rarest = (len(sample) + 70) // 100
     usual_low, usual_high = float(sample[rarest]), float(sample[-1 - rarest])
     if not (span := usual_high - usual_low):

@@ -1,5 +1,6 @@
 """A table from any source, before its columns have a meaning, and its columns of ids."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,13 +19,33 @@ class Table:
     names: Sequence[str] | None
     source: str
     line_of: Callable[[int], int] | None = None  # for text files: a row's line number
+    row_of: Callable[[int], int] = int  # a row's number in the whole source
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @classmethod
+    def joined(cls, parts: Sequence["Table"]) -> "Table":
+        first, starts = parts[0], np.cumsum([0, *map(len, parts)])
+
+        def line_of(row: int) -> int:
+            number = int(np.searchsorted(starts, row, "right")) - 1
+            return (parts[number].line_of or int)(row - starts[number])
+
+        columns = [
+            pa.chunked_array(
+                [chunk for part in parts for chunk in part.columns[at].chunks], each.type
+            )
+            for at, each in enumerate(first.columns)
+        ]
+        return cls(columns, first.names, first.source, first.line_of and line_of)
 
     @property
     def is_text(self) -> bool:
         return self.line_of is not None
 
     def error(self, row: int, problem: str) -> DataError:
-        place = f"line {self.line_of(row)}" if self.line_of else f"row {row} (from 0)"
+        place = f"line {self.line_of(row)}" if self.line_of else f"row {self.row_of(row)} (from 0)"
         return DataError(f"{self.source}, {place}: {problem}")
 
 
@@ -43,15 +64,28 @@ def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
         ids, codes = Vocabulary.encode(table.columns[index])
     except BadIdError as error:
         raise table.error(error.row, f"the {role} id {error.problem}") from None
+    if table.is_text and "\n" in "".join(ids.labels).replace("\r", "\n"):
+        broken = [code for code, label in enumerate(ids.labels) if len(label.splitlines()) > 1]
+        row = int(np.argmax(np.isin(codes, broken)))
+        raise table.error(row, f"a quote in the {role} id is not closed on its line")
+    return as_spelled(ids, table, role), codes
+
+
+def as_spelled(ids: Vocabulary, table: Table, role: str) -> Vocabulary:
+    """A text file's ids are whole numbers if all of them are spelled so."""
     if not table.is_text:
-        return ids, codes
+        return ids
     if integers := ids.as_integers():
-        return integers, codes
+        return integers
     if integers := ids.as_integers(".0"):  # as tools write integers that passed through floats
         warn(f"{table.source}: every {role} id ends in .0, so they are read as whole numbers")
-        return integers, codes
-    for code, label in enumerate(ids.labels):
-        if "\n" in label or "\r" in label:
-            row = int(np.argmax(codes == code))
-            raise table.error(row, f"a quote in the {role} id is not closed on its line")
-    return ids, codes
+    return integers or ids
+
+
+def check_sparse(matrix: Any) -> None:
+    """SciPy trusts a matrix's indices, as the kernels do."""
+    if hasattr(matrix, "check_format"):
+        try:
+            copy.copy(matrix).check_format(full_check=True)
+        except ValueError as error:
+            raise DataError(f"this is not a valid sparse matrix: {error}") from None

@@ -2,37 +2,39 @@
 
 import numpy as np
 
-from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Array, Rule, Targets
 from fastrec.objective import OBSERVED_LINK, UNSEEN_WEIGHT, observed_targets, surplus
-from fastrec.training import Arrays
+from fastrec.training import Arrays, State
 from fastrec.weights import Weights
 
 _STEPS = 3  # of conjugate gradients in a half-epoch, from where the last one ended
 
 
+def _zeros(values: Array) -> Array:
+    return np.zeros(len(values), values.dtype)  # pages that are never written take no memory
+
+
 class _Side:
     def __init__(
-        self, matrix: Csr, factors: int, penalties: Array, weights: Weights, name: str
+        self, matrix: Matrix, factors: int, penalties: Array, weights: Weights, name: str
     ) -> None:
-        (rows, columns), entries = matrix.shape, len(matrix.values)
-        self._weights, self._pattern = weights, matrix.pattern.moved(weights.device.put)
+        (rows, columns), self._weights = matrix.shape, weights
+        self._pattern, values = weights.hold(matrix)
         self.parameter, self._penalties = weights.add(rows, factors), weights.put(2 * penalties)
         weights.randomize(self.parameter.value, factors, 0.03)
         weights.publish(f"{name}_factors", self.parameter, np.s_[:, :factors])
         offsets = weights.zeros(rows), weights.zeros(columns)
-        self._targets = Targets(
-            weights.put(observed_targets(matrix.values)), *offsets, OBSERVED_LINK
-        )
-        self._no_targets = self._targets._replace(values=weights.zeros(entries))
+        self._targets = Targets(values, *offsets, OBSERVED_LINK)
+        zeros, self._errors = (weights.hold(matrix.converted(_zeros))[1] for _ in range(2))
+        self._no_targets = self._targets._replace(values=zeros)
         width = self.parameter.value.shape[1]
         self._gradient, self._direction, self._image, self._spare = (
             weights.zeros(rows, width) for _ in range(4)
         )
         self.gram, self._weighted_gram = weights.zeros(width, width), weights.zeros(width, width)
         self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
-        self._errors = weights.zeros(entries)
         self.losses, self._unused = (weights.device.zeros((rows,), np.float64) for _ in range(2))
 
     def _derivative(self, point: Array, targets: Targets, others: Array, losses: Array) -> None:
@@ -65,18 +67,17 @@ class AlsLearner:
     def __init__(
         self, known: Known, weights: Weights, factors: int, reg: float, vector_reg: float
     ) -> None:
-        matrix = known.preferences()
-        self._weights, self._count, self._surplus = (
-            weights,
-            len(matrix.values),
-            surplus(matrix.values),
-        )
+        matrix = known.preferences().converted(weights.cast).converted(observed_targets)
+        self._weights, self._count, self._surplus = weights, matrix.entries, surplus(matrix)
         self._users, self._items = (
             _Side(own, factors, reg * known.counts(side) + vector_reg, weights, SIDES[side])
             for side, own in enumerate((matrix, matrix.transposed()))
         )
         self._replay = weights.device.replayer()
         weights.plan(np.zeros(1))
+
+    def state(self) -> State:
+        return State(self._weights.device, self._weights.state())
 
     def _step(self) -> None:
         self._users.solve(self._items)

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastrec.fitted import Known
-from fastrec.models.blend import Blend, Report, entry
-from fastrec.models.ease import EASE, MOST_ITEMS
+from fastrec.models.blend import Blend, Report, entry, suits_ease
+from fastrec.models.ease import EASE
 from fastrec.settings import POSITIVE, setting
 
 Member = dict[str, Any]
 
 
 def _for_ratings(known: Known) -> list[list[Member]]:
-    per_id = len(known.history.values) / sum(known.history.shape)
+    per_id = known.history.entries / sum(known.history.shape)
     sizes = (63, 47, 31, 15) if per_id >= 50 else (31, 15) if per_id >= 10 else (15,)
     samplers = [(size, sweeps) for sweeps in (400, 200, 100, 50) for size in sizes]
     # More factors are worth having only while there are sweeps enough to average them.
     samplers.sort(key=lambda each: (-min(each[1], 200), -each[0], -each[1]))
-    return [
+    wishes: list[list[Member]] = [
         [{"model": "bayes-mf", "factors": size, "epochs": sweeps} for size, sweeps in samplers],
         [{"model": "semi-ae", "encodes": "item"}],
         [{"model": "svd++"}, {"model": "biased-svd"}, {"model": "baseline"}],
@@ -26,6 +26,7 @@ def _for_ratings(known: Known) -> list[list[Member]]:
         [{"model": "semi-ae-mf"}],
         [{"model": "semi-ae", "encodes": "user"}],
     ]
+    return wishes[not known.local_ratings :]  # bayes-mf cannot use a cluster
 
 
 def _for_ranking(known: Known) -> list[list[Member]]:
@@ -35,7 +36,7 @@ def _for_ranking(known: Known) -> list[list[Member]]:
         [{"model": "mf", "factors": 16}],
         [{"model": "mf", "factors": 192}],
     ]
-    if len(known.items) <= MOST_ITEMS:
+    if suits_ease(known):
         usual = EASE().resolved(known).reg
         wishes.insert(0, [{"model": "ease"}])
         wishes += [[{"model": "ease", "reg": float(f"{usual * times:.3g}")}] for times in (4, 0.25)]

@@ -10,8 +10,8 @@ import numpy as np
 
 from fastrec.errors import SettingError
 from fastrec.fitted import Known
-from fastrec.kernels.layout import LANES, Activation, Link
-from fastrec.models.autoencoder import Design
+from fastrec.kernels.layout import LANES, Activation, Link, padded
+from fastrec.models.autoencoder import KEPT_RATINGS, Design
 from fastrec.models.autorec_learner import AutoRecLearner
 from fastrec.models.gradient import GradientLearner, GradientModel
 from fastrec.objective import OBSERVED_LINK, objective_setting
@@ -23,7 +23,7 @@ from fastrec.weights import Weights
 _ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
 _MEMORY = 2 << 30  # bytes that the default `hidden` may ask for
 _SPARE_LANES = 5  # for biases, in a padded row
-_MOST_BATCH_RATINGS = 2_000_000  # keeps a step short enough for Ctrl-C
+_MOST_BATCH_RATINGS = 10_000_000  # bounds the memory that a step needs
 
 
 class _Recipe(NamedTuple):
@@ -49,24 +49,38 @@ def affordable_units(known: Known, side: int, usual: int) -> int:
     """`usual`, or fewer if the ratings or the memory cannot support so many."""
     rows, columns = _rows_and_columns(known, side)
     # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
-    most = int(min(10 * len(known.history.values) / columns, _MEMORY / (24 * columns + 16 * rows)))
+    most = int(min(10 * known.history.entries / columns, _MEMORY / (24 * columns + 16 * rows)))
     return usual if most >= usual else max(most // LANES, 2) * LANES - _SPARE_LANES
 
 
 def batch_size_for(known: Known, side: int) -> int:
-    batches = max(12, len(known.history.values) / _MOST_BATCH_RATINGS)
+    batches = max(12, known.history.entries / _MOST_BATCH_RATINGS)
     return math.ceil(len(known.vocabularies[side]) / batches)
 
 
 def network_seconds(
     known: Known, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
 ) -> float:
-    (rows, columns), ratings = _rows_and_columns(known, side), len(known.history.values)
+    (rows, columns), ratings = _rows_and_columns(known, side), known.history.entries
     stepped = min(ratings, math.ceil(rows / batch_size) * columns)
     dense = rows * sum(map(math.prod, itertools.pairwise(sizes)))
     return 1e-7 * ratings + epochs * (
         (1e-10 * ratings + 7e-10 * stepped) * sizes[0] + 1e-10 * dense
     )
+
+
+def network_memory(
+    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, kept: int = KEPT_RATINGS
+) -> float:
+    (rows, columns), ratings = _rows_and_columns(known, side), known.local_ratings
+    features = known.features[side]
+    sparse = (columns + (features.width if features else 0)) * padded(sizes[0] + 1)
+    weights = (
+        sparse + columns * padded(sizes[-1] + 1) + sum(map(math.prod, itertools.pairwise(sizes)))
+    )
+    batches = 22 * ratings * (ratings <= kept) + 45 * ratings * min(batch_size / rows, 1)
+    layers = 4 * rows * sizes[-1] + 8 * min(batch_size, rows) * sum(sizes)
+    return 16 * weights + layers + 8 * ratings + batches
 
 
 def network_shapes(known: Known, side: int, sizes: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
@@ -106,7 +120,7 @@ class AutoRec(GradientModel):
     adds a third of the squared score of every unobserved cell.
     """
 
-    search_space: ClassVar = {
+    search_space: ClassVar[dict[str, Search]] = {
         "hidden": Search.among(59, 123, 251, 500),
         "learning_rate": Search.around(3),
         "reg": Search.around(10),
@@ -137,7 +151,7 @@ class AutoRec(GradientModel):
         if ranks and self.output_activation != "identity":
             raise SettingError("the ranking objective needs the output_activation identity")
         rows, columns = _rows_and_columns(known, self.side)
-        per_column = len(known.history.values) / columns
+        per_column = known.history.entries / columns
         recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
         recipe = recipes[len(self.sizes) > 1]
         hidden = affordable_units(known, self.side, recipe.hidden)
@@ -151,7 +165,7 @@ class AutoRec(GradientModel):
         rate = (
             recipe.rate
             * (500 / (self.sizes[0] or hidden)) ** 0.4
-            * min(brevity, math.sqrt(brevity))
+            * min(brevity, math.sqrt(brevity), 1.5 if ranks else math.inf)
         )
         reg = recipe.reg * per_column**recipe.reg_power
         if self.activation != "sigmoid":  # the others are four times as steep
@@ -170,6 +184,10 @@ class AutoRec(GradientModel):
 
     def seconds(self, known: Known) -> float:
         return network_seconds(known, self.side, self.sizes, self.batch_size, self.epochs)
+
+    def memory(self, known: Known) -> float:
+        network = network_memory(known, self.side, self.sizes, self.batch_size)
+        return max(network, (12 + 8 * self.side) * known.local_ratings)
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         design = Design(

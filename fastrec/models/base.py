@@ -11,9 +11,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastrec import storage
+from fastrec.cluster.reading import ClusterRatings, is_dask_frame, on_cluster
 from fastrec.data.convert import as_ratings
-from fastrec.data.ratings import Ratings
+from fastrec.data.csr import Csr
+from fastrec.data.ratings import RatingSet
 from fastrec.devices import DEVICES, open_device
 from fastrec.errors import DataError, NotFittedError, SettingError
 from fastrec.fitted import Fitted, Known
@@ -28,7 +29,10 @@ from fastrec.scoring.scorer import Scorer
 from fastrec.scoring.uncertainty import Uncertainty
 from fastrec.scoring.updating import restored, snapshot
 from fastrec.settings import COUNT, SEED, Search, plain, setting, whole
+from fastrec.storage import model_file
 from fastrec.training import Arrays, Epoch, Monitor
+
+MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -37,6 +41,7 @@ class Model(Serving):
 
     name: ClassVar[str]
     takes_features: ClassVar[bool] = False
+    takes_cluster: ClassVar[bool] = True
     search_space: ClassVar[dict[str, Search]] = {}
 
     epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
@@ -54,7 +59,7 @@ class Model(Serving):
         """Roughly how long a fit takes on two recent cores, once every setting has its value."""
 
     @abstractmethod
-    def _fit(self, ratings: Ratings, validation: Any, monitor: Monitor) -> Fitted: ...
+    def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted: ...
 
     @abstractmethod
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
@@ -116,16 +121,32 @@ class Model(Serving):
         validation: Any = None,
         callback: Callable[[Epoch], object] | None = None,
         progress: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        client: Any = None,
     ) -> Self:
         """Learn from a `Ratings`, a DataFrame, a sparse matrix or `(users, items, ratings)`.
 
         Features are a DataFrame indexed by id, a matrix or a file; False ignores a set's own.
         `validation` is more such data, or a fraction to hold out: the best epoch on it is kept.
         `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
+
+        `checkpoint` is a folder for the fit's state, from which `resume` goes on if there is any.
+        With a Dask `client` the ratings, which may be a Dask DataFrame, stay on its workers.
         """
         self.check_device()
-        ratings = self._ratings(data, user_features, item_features)
-        return self._adopt(self._fit(ratings, validation, Monitor(callback, progress)))
+        if resume and checkpoint is None:
+            raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
+        file = None if checkpoint is None else Path(checkpoint).expanduser() / "fit.checkpoint"
+        ratings = self._ratings(data, client, user_features, item_features)
+        fitted = self._fit(ratings, validation, Monitor(callback, progress, file, resume))
+        history = fitted.known.history
+        if not isinstance(history, Csr) and history.entries <= MOST_FETCHED_HISTORY:
+            known = dataclasses.replace(
+                fitted.known, history=history.row_range(0, history.shape[0])
+            )
+            fitted = dataclasses.replace(fitted, known=known)
+        return self._adopt(fitted)
 
     def settings_for(self, data: Any) -> dict[str, Any]:
         """The settings that a fit on `data` would use."""
@@ -137,9 +158,22 @@ class Model(Serving):
                 f"{self.name} takes no features; bayes-mf, semi-ae-mf, semi-ae and dcf do"
             )
 
-    def _ratings(self, data: Any, user_features: Any, item_features: Any) -> Ratings:
+    def require_cluster(self) -> None:
+        if not self.takes_cluster:
+            raise SettingError(
+                f"{self.name} is fitted on one machine; svd++ and mf can use a cluster"
+            )
+        if self.device != "cpu":
+            raise SettingError("a cluster computes on its CPUs; leave out --device (device=)")
+
+    def _ratings(self, data: Any, client: Any, user_features: Any, item_features: Any) -> RatingSet:
         if any(each is not None and each is not False for each in (user_features, item_features)):
             self.require_features()
+        if client is not None or isinstance(data, ClusterRatings):
+            self.require_cluster()
+            return on_cluster(client, data).with_features(user_features, item_features)
+        if is_dask_frame(data):
+            raise SettingError("a Dask DataFrame needs client=, or else call its compute() first")
         return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
 
     def view_of(self, known: Known) -> Known:
@@ -151,7 +185,7 @@ class Model(Serving):
         objective = getattr(self, "objective", "rating")
         return objective == "ranking" or (objective is None and known.implicit)
 
-    def _know(self, ratings: Ratings) -> Known:
+    def _know(self, ratings: RatingSet) -> Known:
         known = Known.of(ratings, self.takes_features)
         if known.implicit and not self.ranks(known):
             raise DataError(
@@ -221,7 +255,7 @@ class Model(Serving):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
-        storage.write(Path(path).expanduser(), self.fitted)
+        model_file.write(Path(path).expanduser(), self.fitted)
 
     def _check_plan(self, given: Self, known: Known) -> None:
         if any(getattr(self, name) is None for name in given._defaults(known)):

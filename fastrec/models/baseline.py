@@ -1,17 +1,17 @@
 """User and item biases: the floor that every other model must beat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastrec.fitted import Known
-from fastrec.kernels.layout import Link
+from fastrec.kernels.layout import Array, Link
 from fastrec.models.biases import BiasSolver, usual_sweeps
 from fastrec.models.iterative import Iterative
 from fastrec.scoring.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, setting
-from fastrec.training import Arrays, Learner
+from fastrec.training import Arrays, Learner, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -25,7 +25,7 @@ class Baseline(Iterative):
     """
 
     name = "baseline"
-    search_space: ClassVar = {"reg": Search.between(0.3, 100)}
+    search_space: ClassVar[dict[str, Search]] = {"reg": Search.between(0.3, 100)}
     usual_popularity = 3.0  # its predictions say nothing personal about what to list
 
     reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
@@ -34,7 +34,10 @@ class Baseline(Iterative):
         return {"epochs": usual_sweeps(known.history)}
 
     def seconds(self, known: Known) -> float:
-        return (2e-8 + 2e-9 * self.epochs) * len(known.history.values)
+        return (2e-8 + 2e-9 * self.epochs) * known.history.entries
+
+    def memory(self, known: Known) -> float:
+        return 4 * known.local_ratings + 50 * sum(known.history.shape)
 
     def _learner(self, known: Known) -> Learner:
         solver = BiasSolver(known.standardised(), known.item_counts, self.reg)
@@ -51,9 +54,21 @@ class Baseline(Iterative):
 class _BaselineLearner:
     solver: BiasSolver
     spread: float
+    penalties: Array = field(default_factory=lambda: np.zeros(2))
+
+    def state(self) -> State:
+        solver = self.solver
+        return State(
+            None, [solver.rows.biases, solver.columns.biases, solver.error, self.penalties]
+        )
 
     def run_epoch(self, epoch: int) -> float:
-        return self.solver.sweep()
+        rows, columns = self.solver.rows, self.solver.columns
+        if epoch:
+            rows.penalty, columns.penalty = self.penalties.tolist()
+        loss = self.solver.sweep()
+        self.penalties[:] = rows.penalty, columns.penalty
+        return loss
 
     def learned(self) -> Arrays:
         sides = {"user_biases": self.solver.rows, "item_biases": self.solver.columns}

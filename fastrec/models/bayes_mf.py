@@ -34,8 +34,8 @@ class BayesMF(Iterative):
     """
 
     name = "bayes-mf"
-    takes_features = True
-    search_space: ClassVar = {"factors": Search.among(7, 15, 31, 47, 63)}
+    takes_features, takes_cluster = True, False
+    search_space: ClassVar[dict[str, Search]] = {"factors": Search.among(7, 15, 31, 47, 63)}
 
     factors: int = setting(None, whole(1, 511), "The length of each user's and item's vector.")
     patience: int = setting(50, COUNT, "Epochs without a better validation error before stopping.")
@@ -45,15 +45,18 @@ class BayesMF(Iterative):
         return 2 * (self.factors + 1)
 
     def _defaults(self, known: Known) -> dict[str, Any]:
-        is_dense = len(known.history.values) >= 50 * sum(known.history.shape)
+        is_dense = known.history.entries >= 50 * sum(known.history.shape)
         factors = self.factors or (31 if is_dense else 15)
         sweeps = _USUAL_SECONDS / self.unfitted(factors=factors, epochs=1).seconds(known)
         return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEPS))}
 
     def seconds(self, known: Known) -> float:
         width = padded(self.factors + 1)
-        rows = 1.2e-11 * len(known.history.values) + 7e-10 * sum(known.history.shape)
+        rows = 1.2e-11 * known.history.entries + 7e-10 * sum(known.history.shape)
         return self.epochs * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
+
+    def memory(self, known: Known) -> float:
+        return 22 * known.local_ratings + 72 * padded(self.factors + 1) * sum(known.history.shape)
 
     def _learner(self, known: Known) -> Learner:
         weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)

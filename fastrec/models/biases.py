@@ -1,11 +1,13 @@
 """Row and column biases by ridge regression, with penalties that the data itself decides."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
@@ -13,9 +15,9 @@ _FIRST_PENALTY = 4.0
 _PENALTY_RANGE = 0.01, 1e4
 
 
-def usual_sweeps(matrix: Csr) -> int:
+def usual_sweeps(matrix: Matrix) -> int:
     """Sparse data converges more slowly."""
-    return 3 if len(matrix.values) >= 20 * sum(matrix.shape) else 8
+    return 3 if matrix.entries >= 20 * sum(matrix.shape) else 8
 
 
 @dataclass
@@ -35,6 +37,12 @@ class Side:
         return type(self)(counts, self.biases - change, self.penalty)
 
 
+def _sweep(penalty: float, column_biases: Array, part: Csr) -> tuple[Array, Array, float]:
+    biases, sums = np.empty(part.shape[0]), np.zeros(part.columns)
+    left = cpu.biases.sweep(part.pattern, part.values, penalty, biases, column_biases, sums)
+    return biases, sums, left
+
+
 class BiasSolver:
     """Minimises Σ (z - a_row - b_column)² + λ_a ‖a‖² + λ_b ‖b‖² for standardised ratings z.
 
@@ -42,8 +50,9 @@ class BiasSolver:
     re-estimated before every sweep by MacKay's evidence rule.
     """
 
-    def __init__(self, matrix: Csr, column_counts: Array, penalty: float | None = None) -> None:
-        self._matrix, self._adapts, self._error = matrix, penalty is None, 0.0
+    def __init__(self, matrix: Matrix, column_counts: Array, penalty: float | None = None) -> None:
+        self._matrix, self._adapts = matrix, penalty is None
+        self.error = np.zeros(1)
         first = _FIRST_PENALTY if penalty is None else float(penalty)
         self.rows = Side(matrix.row_counts(), np.zeros(matrix.shape[0]), first)
         self.columns = Side(column_counts, np.zeros(matrix.columns), first)
@@ -51,26 +60,25 @@ class BiasSolver:
     def sweep(self) -> float:
         """Solve for each side in turn, and return the mean squared error."""
         matrix, rows, columns = self._matrix, self.rows, self.columns
-        if self._adapts and self._error:
+        if self._adapts and self.error[0]:
             self._estimate_penalties()
-        sums = np.zeros(matrix.columns)
-        left = cpu.biases.sweep(
-            matrix.pattern, matrix.values, rows.penalty, rows.biases, columns.biases, sums
-        )
-        columns.biases = sums / (columns.counts + columns.penalty)
+        parts = matrix.collect(lambda _: partial(_sweep, rows.penalty, columns.biases))
+        rows.biases[:] = np.concatenate([part[0] for part in parts])
+        sums, left = sum(part[1] for part in parts), sum(part[2] for part in parts)
+        columns.biases[:] = sums / (columns.counts + columns.penalty)
         explained = np.sum(columns.biases * (2 * sums - columns.counts * columns.biases))
-        self._error = max(left - float(explained), 0)
-        return self._error / len(matrix.values)
+        self.error[0] = max(left - float(explained), 0)
+        return float(self.error[0]) / matrix.entries
 
     def _estimate_penalties(self) -> None:
         freedoms = self.rows.freedom(), self.columns.freedom()
-        noise = self._error / max(len(self._matrix.values) - sum(freedoms), 1)
+        noise = self.error[0] / max(self._matrix.entries - sum(freedoms), 1)
         for side, freedom in zip((self.rows, self.columns), freedoms, strict=True):
             penalty = noise * freedom / max(float(np.sum(side.biases**2)), 1e-12)
             side.penalty = float(np.clip(penalty, *_PENALTY_RANGE))
 
 
-def fit_biases(matrix: Csr, column_counts: Array) -> tuple[Side, Side]:
+def fit_biases(matrix: Matrix, column_counts: Array) -> tuple[Side, Side]:
     solver = BiasSolver(matrix, column_counts)
     for _ in range(usual_sweeps(matrix)):
         solver.sweep()

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import RatingSet
 from fastrec.errors import DataError, SettingError
 from fastrec.evaluation import HeldOut, hold_out
 from fastrec.fitted import Fitted, Known
 from fastrec.kernels.layout import Array
 from fastrec.models.base import Model
 from fastrec.models.ease import MOST_ITEMS
+from fastrec.models.singles import SINGLES, named
 from fastrec.models.weighing import greedy_weights, ranking_error, rating_error
 from fastrec.objective import objective_setting
 from fastrec.scoring.form import Form
@@ -30,6 +31,10 @@ _SHARED = ("threads", "device")
 Report = list[dict[str, Any]]
 
 
+def suits_ease(known: Known) -> bool:
+    return len(known.items) <= MOST_ITEMS and known.local_ratings > 0
+
+
 def _described(model: Model) -> dict[str, Any]:
     """The name and the settings that differ from the usual ones."""
     usual, own = type(model)().stored_params(), model.stored_params()
@@ -38,15 +43,10 @@ def _described(model: Model) -> dict[str, Any]:
 
 
 def _as_model(member: str | Model | Mapping[str, Any]) -> Model:
-    from fastrec.models.registry import create  # which lists this module's class too
-
     if isinstance(member, Model):
         member = _described(member)
     settings = {"model": member} if isinstance(member, str) else dict(member)
-    model = create(settings.pop("model", ""), **settings)
-    if isinstance(model, Blend):
-        raise SettingError(f"members must be single models, not {model.name!r}")
-    return model
+    return named(SINGLES, settings.pop("model", ""), settings)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -84,8 +84,8 @@ class Blend(Model):
 
     def _usual_members(self, known: Known) -> Sequence[Any]:
         if not self.ranks(known):
-            return "bayes-mf", "semi-ae"
-        return ("ease", "mf", "u-autorec")[len(known.items) > MOST_ITEMS :]
+            return "bayes-mf" if known.local_ratings else "svd++", "semi-ae"
+        return ("ease", "mf", "u-autorec")[not suits_ease(known) :]
 
     def _defaults(self, known: Known) -> dict[str, Any]:
         members = self.members or self._usual_members(known)
@@ -100,6 +100,8 @@ class Blend(Model):
         model, objective = _as_model(member), "ranking" if self.ranks(known) else "rating"
         if objective == "ranking" or "objective" in model.get_params():
             model.set_params(objective=objective).check_settings()
+        if not known.local_ratings:
+            model.require_cluster()
         return model.set_params(
             seed=(model.seed + self.seed) % 2**63,
             epochs=model.epochs or self.epochs,
@@ -113,7 +115,7 @@ class Blend(Model):
         model = self._adapted(member, known)
         return model.resolved(model.view_of(known)).seconds(model.view_of(known))
 
-    def _fit(self, ratings: Ratings, validation: Any, monitor: Monitor) -> Fitted:
+    def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted:
         known = self._know(ratings)
         plan = self.resolved(known)
         members = [self._adapted(member, known) for member in plan.members]
@@ -153,7 +155,7 @@ class Blend(Model):
         return []
 
     def _weigh(
-        self, members: list[Model], ratings: Ratings, validation: Any, monitor: Monitor
+        self, members: list[Model], ratings: RatingSet, validation: Any, monitor: Monitor
     ) -> tuple[Array, list[float]] | None:
         """The weights, and the error of each member and of the blend; None if rows are too few."""
         if validation is None:

@@ -10,7 +10,7 @@ from fastrec.data.csr import Csr
 from fastrec.errors import DataError
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Parameter, Pattern, Rule, pad
+from fastrec.kernels.layout import Array, Parameter, Rule, pad, padded
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.unbiased import LinearMF, UnbiasedLearner
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, Search, setting
@@ -35,7 +35,7 @@ class DCF(LinearMF):
     """
 
     name = "dcf"
-    search_space: ClassVar = LinearMF.search_space | {
+    search_space: ClassVar[dict[str, Search]] = LinearMF.search_space | {
         "coupling": Search.around(30),
         "noise": Search.between(0, 0.8),
     }
@@ -47,6 +47,9 @@ class DCF(LinearMF):
 
     def _usual_penalties(self, known: Known) -> dict[str, float]:
         return {"reg": 0.033, "vector_reg": 3.0}
+
+    def memory(self, known: Known) -> float:
+        return super().memory(known) + 12 * padded(self.factors) * sum(known.history.shape)
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         return _Learner(self, known, weights)
@@ -123,7 +126,7 @@ class _Coupling:
         rows = np.flatnonzero(features.row_counts()).astype(np.int32)
         having = Csr.grouped(rows, rows, np.ones(len(rows), np.float32), (len(vectors.value),) * 2)
         self._features, self._transposed, self._having = map(
-            self._put, (features, features.transposed(), having)
+            weights.hold, (features, features.transposed(), having)
         )
         self._own, self._pulled, self._gradient = (
             weights.zeros(*vectors.value.shape) for _ in range(3)
@@ -139,10 +142,6 @@ class _Coupling:
         ):
             weights.publish(f"{side}_{name}", parameter, part)
         self.loss = 0.0
-
-    def _put(self, matrix: Csr) -> tuple[Pattern, Array]:
-        weights = self._weights
-        return matrix.pattern.moved(weights.device.put), weights.put(matrix.values)
 
     def _host(self, array: Array, part: Any) -> Array:
         return np.array(self._weights.device.get(array)[part], np.float64)

@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError
 from fastrec.fitted import Known
 from fastrec.kernels import cpu
-from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.models.iterative import Iterative
+from fastrec.objective import sum_of_squares
 from fastrec.scoring.item_weights import ItemWeights
 from fastrec.settings import POSITIVE, Search, one_of, setting
-from fastrec.training import Arrays, Learner
+from fastrec.training import Arrays, Learner, State
 
 MOST_ITEMS = 30_000
-_PANEL = 128  # columns of the Gram matrix that are formed at once
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,7 +32,8 @@ class EASE(Iterative):
     """
 
     name = "ease"
-    search_space: ClassVar = {"reg": Search.around(30)}
+    takes_cluster = False
+    search_space: ClassVar[dict[str, Search]] = {"reg": Search.around(30)}
 
     objective: str = setting("ranking", one_of("ranking"), "It only ranks.")
     reg: float = setting(None, POSITIVE, "The weight of the L2 penalty.")
@@ -43,15 +44,19 @@ class EASE(Iterative):
                 f"ease takes up to {MOST_ITEMS:,} items, not {len(known.items):,}; "
                 "keep the commoner ones with --core, or use mf with --objective ranking"
             )
-        squares = np.square(known.preferences().values).sum(dtype=np.float64)
+        squares = sum_of_squares(known.preferences())
         return {"epochs": 1, "reg": float(f"{0.55 * squares**0.5:.3g}")}
 
     def seconds(self, known: Known) -> float:
-        items = len(known.items)
-        return 8e-12 * items**3 + 3e-11 * items * len(known.history.values)
+        return 5e-12 * len(known.items) ** 3 + 3e-10 * float(np.sum(known.counts(0) ** 2))
+
+    def memory(self, known: Known) -> float:
+        return 8 * len(known.items) ** 2 + 20 * known.local_ratings
 
     def _learner(self, known: Known) -> Learner:
-        return _Learner(known.preferences(), self.reg, self.open_device())
+        preferences = known.preferences()
+        assert isinstance(preferences, Csr)
+        return _Learner(preferences, self.reg, self.threads or usable_cores())
 
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
         return {"weights": (len(known.items),) * 2}
@@ -60,18 +65,12 @@ class EASE(Iterative):
         return ItemWeights.of(arrays["weights"], known.item_counts / len(known.users), known.scale)
 
 
-def _gram(matrix: Csr, device: Device) -> Array:
-    by_item, items = matrix.transposed(), matrix.columns
-    pattern, values = by_item.pattern.moved(device.put), device.put(by_item.values)
-    gram, out = np.empty((items, items), np.float32), device.zeros((items, _PANEL), np.float32)
-    panel = np.zeros((matrix.shape[0], _PANEL), np.float32)
-    for first in range(0, items, _PANEL):
-        part = by_item.row_range(first, first + _PANEL)
-        cells = part.indices, part.entry_rows()
-        panel[cells] = part.values
-        device.spmm(pattern, values, device.put(panel), out)
-        gram[:, first : first + _PANEL] = device.get(out)[:, : part.shape[0]]
-        panel[cells] = 0
+def _lower_gram(matrix: Csr, threads: int) -> Array:
+    by_item, gram = matrix.transposed(), np.zeros((matrix.columns,) * 2, np.float32)
+    work = 4 * int(np.sum(matrix.row_counts() ** 2))
+    tasks = min(cpu.threads.tasks_for(threads, work), matrix.columns)
+    operands = matrix.pattern, matrix.values, by_item.pattern, by_item.values, gram
+    cpu.threads.run_tasks(threads, tasks, cpu.sparse.lower_gram, *operands, work=work)
     return gram
 
 
@@ -79,9 +78,12 @@ def _gram(matrix: Csr, device: Device) -> Array:
 class _Learner:
     preferences: Csr
     reg: float
-    device: Device
+    threads: int
     weights: Array | None = None
     error: float = 0.0
+
+    def state(self) -> State:
+        return State(None, [])
 
     def run_epoch(self, epoch: int) -> float:
         if self.weights is None:
@@ -89,20 +91,10 @@ class _Learner:
         return self.error
 
     def _solve(self) -> None:
-        from scipy.linalg import lapack
-
-        gram = _gram(self.preferences, self.device)
-        gram[np.diag_indices_from(gram)] += self.reg
-        with cpu.blas.one_blas_thread:  # so that the number of threads cannot change a bit
-            factor, failed = lapack.spotrf(gram.T, lower=True, overwrite_a=True, clean=False)
-            inverse, _ = lapack.spotri(factor, lower=True, overwrite_c=True)
-        if failed:
+        weights = _lower_gram(self.preferences, self.threads)
+        weights[np.diag_indices_from(weights)] += self.reg
+        if not cpu.blas.invert(self.threads, weights):
             raise SettingError(f"reg={self.reg:g} is too small to solve for; raise it")
-        weights = inverse.T
-        for first in range(0, len(weights), _PANEL):  # LAPACK fills one triangle
-            rows = slice(first, first + _PANEL)
-            weights[rows, :first] = weights[:first, rows].T
-            weights[rows, rows] = np.triu(weights[rows, rows]) + np.triu(weights[rows, rows], 1).T
         diagonal = weights.diagonal().astype(np.float64)
         weights /= -diagonal.astype(np.float32)
         np.fill_diagonal(weights, 0)
@@ -112,5 +104,6 @@ class _Learner:
         self.weights, self.error = weights, float(error) / len(self.preferences.values)
 
     def learned(self) -> Arrays:
+        self.run_epoch(0)
         assert self.weights is not None
         return {"weights": self.weights}

@@ -13,7 +13,7 @@ from fastrec.models.biases import Side, fit_biases
 from fastrec.models.gradient import OPTIMIZERS, GradientModel
 from fastrec.models.probe import Probe
 from fastrec.settings import NON_NEGATIVE, SIZE, Search, setting
-from fastrec.training import Arrays
+from fastrec.training import Arrays, State
 from fastrec.weights import Weights, decay
 
 
@@ -33,7 +33,7 @@ class Factorisation(GradientModel):
     # Factors grow from near 0 by each rating's step, so few ratings need more epochs.
     usual_visits: ClassVar[int] = 1_000_000
     deviation: ClassVar[float] = 0.01  # of 20 factors at the start
-    search_space: ClassVar = {
+    search_space: ClassVar[dict[str, Search]] = {
         "factors": Search.among(14, 20, 30, 64, 126),
         "learning_rate": Search.around(3),
         "reg": Search.around(10),
@@ -56,7 +56,7 @@ class Factorisation(GradientModel):
     def _defaults(self, known: Known) -> dict[str, Any]:
         usual = self._usual_penalties(known)
         given = {name: value for name in usual if (value := getattr(self, name)) is not None}
-        usual_epochs = min(max(self.usual_visits // len(known.history.values), 12), 40)
+        usual_epochs = min(max(self.usual_visits // known.history.entries, 12), 40)
         epochs = self.epochs or usual_epochs
         rate = self.usual_rate * math.sqrt(usual_epochs / epochs) / slope_at_mean(self.link(known))
         if self.optimizer == "adam":
@@ -66,7 +66,13 @@ class Factorisation(GradientModel):
         return usual | {"epochs": epochs, "learning_rate": float(f"{rate:.3g}")}
 
     def seconds(self, known: Known) -> float:
-        return (3e-8 + 1.3e-10 * self.epochs * padded(self.factors + 2)) * len(known.history.values)
+        return (3e-8 + 1.3e-10 * self.epochs * padded(self.factors + 2)) * known.history.entries
+
+    def memory(self, known: Known) -> float:
+        copies = 4 if self.optimizer == "adam" else 2
+        return 13 * known.local_ratings + (4 * copies * padded(self.factors + 2) + 60) * sum(
+            known.history.shape
+        )
 
     def _stiffest_penalty(self) -> float:
         return sum(self.penalties())
@@ -108,6 +114,8 @@ class Anchor:
 class FactorLearner(ABC):
     """A vector is an anchor and then free factors. Subclasses say what the anchor is."""
 
+    reads_ratings_again = False  # unless it does, the device may reorder `_training`
+
     def __init__(self, model: Factorisation, known: Known, weights: Weights, width: int) -> None:
         self._model, self._scale, self._weights = model, known.scale, weights
         self._link, self._width = model.link(known), width
@@ -117,12 +125,13 @@ class FactorLearner(ABC):
         self._baseline = fit_biases(matrix, known.item_counts)
         self._calibrates = model.calibrate and weights.rule != Rule.RECORD
         self._probe = Probe.of(matrix, self._calibrates, model.seed)
-        self._training = matrix.without(self._probe.entries)
-        self._sides = self._probe.hidden_from(self._baseline)
-        values = self._training.values.astype(weights.dtype, copy=False)
-        self._ratings = weights.device.arrange(
-            self._training.with_values(values), self._sides[1].counts
+        self._sides, self._training = (
+            self._probe.hidden_from(self._baseline),
+            matrix.without(self._probe.entries),
         )
+        del matrix
+        own: Any = self._training.copy() if self.reads_ratings_again else self._training
+        self._ratings = weights.device.arrange(own.converted(weights.cast), self._sides[1].counts)
         self._losses = weights.device.zeros((self._ratings.parts,), np.float64)
         self._replay = weights.device.replayer()
         self._factors = [self._add_side(number, side) for number, side in enumerate(self._sides)]
@@ -179,9 +188,12 @@ class FactorLearner(ABC):
         )
         weights.device.advance(weights.optimizer)
 
+    def state(self) -> State:
+        return State(self._weights.device, self._weights.state())
+
     def run_epoch(self, epoch: int) -> float:
         self._replay(0, self._step)
-        return float(self._weights.device.get(self._losses).sum()) / len(self._training.values)
+        return float(self._weights.device.get(self._losses).sum()) / self._training.entries
 
     def _penalty(self, number: int, prior: Array | None) -> float:
         """The L2 terms of one side."""
@@ -193,7 +205,7 @@ class FactorLearner(ABC):
         return float(np.sum(penalty * value**2, where=get(parameter.pace) > 0)) / 2
 
     def loss(self) -> float:
-        error = self.run_epoch(0) * len(self._training.values)
+        error = self.run_epoch(0) * self._training.entries
         return error + sum(map(self._penalty, (0, 1), self._priors or (None, None)))
 
     def _measure_trust(self) -> float:

@@ -38,7 +38,7 @@ class GradientModel(Iterative):
 
     def _learner(self, known: Known) -> Learner:
         rule = Rule[self.optimizer.upper()]
-        weights = Weights(self.open_device(), np.float32, rule, self.seed)
+        weights = Weights(self._training_device(known), np.float32, rule, self.seed)
         return self._gradient_learner(known, weights)
 
     def _remedy(self) -> str:

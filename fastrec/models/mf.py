@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastrec.fitted import Known
-from fastrec.kernels.layout import Link
+from fastrec.kernels.layout import Link, padded
 from fastrec.models.als import AlsLearner
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.unbiased import LinearMF
@@ -37,7 +37,7 @@ class MF(LinearMF):
     def _defaults(self, known: Known) -> dict[str, Any]:
         if not self.ranks(known):
             return super()._defaults(known) | {"factors": 20, "objective": "rating"}
-        usual_count = 2 * len(known.history.values) / sum(known.history.shape)
+        usual_count = 2 * known.history.entries / sum(known.history.shape)
         vector_reg = float(f"{0.7 * usual_count**0.5:.3g}")
         return {
             "factors": 64,
@@ -50,8 +50,13 @@ class MF(LinearMF):
     def seconds(self, known: Known) -> float:
         if not self.ranks(known):
             return super().seconds(known)
-        work = 6e-10 * len(known.history.values) + 2e-10 * sum(known.history.shape) * self.factors
+        work = 6e-10 * known.history.entries + 2e-10 * sum(known.history.shape) * self.factors
         return self.epochs * self.factors * work
+
+    def memory(self, known: Known) -> float:
+        if not self.ranks(known):
+            return super().memory(known)
+        return 22 * known.local_ratings + 24 * padded(self.factors) * sum(known.history.shape)
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         if self.ranks(known):

@@ -4,12 +4,11 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from fastrec.kernels.layout import Activation, Array, Parameter, Pattern, Rule, Targets, padded
-from fastrec.models.blocks import Block
+from fastrec.kernels.layout import Activation, Array, Parameter, Rule, padded
+from fastrec.models.blocks import SparseBatch
 from fastrec.objective import UNSEEN_WEIGHT
 from fastrec.weights import Weights
 
@@ -36,11 +35,6 @@ def _wrapped_identity(inputs: int, units: int) -> Array:
     return matrix
 
 
-class Input(NamedTuple):
-    block: Block
-    values: Array
-
-
 class Encoder:
     """h = g(... g(x V + y F + a₁) ... U + aₙ) for sparse rows of ratings x and any features y."""
 
@@ -52,16 +46,16 @@ class Encoder:
         hidden: Sequence[int],
         activation: Activation,
         reg: float,
-        capacity: tuple[int, int],
+        rows: int,
     ) -> None:
         """`columns` is the width of x. `features` is the width of y, and the penalty on F.
 
-        `capacity` is the most rows and the most entries that a batch has.
+        `rows` is the most that a batch has.
         """
         self._weights, self._activation = weights, activation
         self._layers: list[_Layer] = []
         for inputs, units in zip((columns, *hidden), hidden, strict=False):
-            self._add_layer(inputs, units, reg, capacity[0])
+            self._add_layer(inputs, units, reg, rows)
         self._sparse = [self._layers[0].matrix]
         if features:
             width, penalty = features
@@ -72,7 +66,6 @@ class Encoder:
         self._matrix_gradients = [
             weights.zeros(*each.matrix.value.shape) for each in self._layers[1:]
         ]
-        self._scratch = weights.zeros(capacity[1])
 
     def _add_layer(self, inputs: int, units: int, reg: float, rows: int) -> None:
         weights, number = self._weights, len(self._layers) + 1
@@ -107,16 +100,15 @@ class Encoder:
             layer.bias.value[0, : layer.units] = weights.put(bias)
             resting_output = sigmoid / (1 + math.exp(-resting_input))
 
-    def forward(self, inputs: Sequence[tuple[Pattern, Array]]) -> Array:
+    def forward(self, inputs: Sequence[SparseBatch], rows: int) -> Array:
         """The codes of a batch. They stay valid until the next call."""
-        device, rows = self._weights.device, len(inputs[0][0].indptr) - 1
-        below = None
+        device, below = self._weights.device, None
         for layer in self._layers:
             output, spare = layer.output[:rows], layer.gradient[:rows]
             if below is None:
-                device.spmm(*inputs[0], layer.matrix.value, output)
+                inputs[0].encode(layer.matrix.value, output)
                 for source, matrix in zip(inputs[1:], self._sparse[1:], strict=True):
-                    device.spmm(*source, matrix.value, spare)
+                    source.encode(matrix.value, spare)
                     device.add(output, spare, output)
             else:
                 device.matmul(below, layer.matrix.value, output)
@@ -128,18 +120,17 @@ class Encoder:
         """Where `backward` expects the gradient for the codes."""
         return self._layers[-1].gradient[:rows]
 
-    def backward(self, inputs: Sequence[Input], share: float) -> None:
+    def backward(self, inputs: Sequence[SparseBatch], rows: int, share: float) -> None:
         """Step every layer. `share` is this batch's part of the dense layers' penalty."""
-        weights, rows = self._weights, inputs[0].block.rows
-        device, optimizer = weights.device, weights.optimizer
+        device, optimizer = self._weights.device, self._weights.optimizer
         for depth, layer in reversed(list(enumerate(self._layers))):
             gradient = layer.gradient[:rows]
             device.activate_backward(self._activation, layer.output[:rows], gradient, layer.units)
             device.column_sums(gradient, self._bias_gradients[depth])
             device.update(self._bias_gradients[depth], 0.0, layer.bias, optimizer)
             if depth == 0:
-                for (block, values), matrix in zip(inputs, self._sparse, strict=True):
-                    block.update(matrix, values, gradient, self._scratch, device, optimizer)
+                for block, matrix in zip(inputs, self._sparse, strict=True):
+                    block.step_encoder(gradient, matrix, optimizer)
                 continue
             below, matrix_gradient = self._layers[depth - 1], self._matrix_gradients[depth - 1]
             device.matmul(gradient, layer.matrix.value.T, below.gradient[:rows])
@@ -157,34 +148,19 @@ class Encoder:
 class Decoder:
     """The squared error of link(offsets + h Wᵀ + b) on the observed entries alone."""
 
-    def __init__(
-        self, weights: Weights, columns: int, units: int, reg: float, entries: int
-    ) -> None:
+    def __init__(self, weights: Weights, columns: int, units: int, reg: float) -> None:
         self._weights = weights
         # b is the column of W that meets the codes' constant 1, and has no penalty.
         self.matrix = weights.add(columns, units + 1, np.append(np.full(units, reg), 0))
         weights.randomize(self.matrix.value, units, _SPARSE_DEVIATION)
         weights.publish("decoder", self.matrix, np.s_[:, :units])
         weights.publish("decoder_bias", self.matrix, np.s_[:, units])
-        self._errors, self._scratch = weights.zeros(entries), weights.zeros(entries)
 
     def backward(
-        self,
-        block: Block,
-        targets: Targets,
-        codes: Array,
-        gradient: Array,
-        losses: Array,
-        share: float,
+        self, block: SparseBatch, codes: Array, gradient: Array, losses: Array, share: float
     ) -> None:
         """Fill `losses` for each row and `gradient` for the codes, then step W and b."""
-        errors = self._errors[: block.entries]
-        self._weights.device.reconstruct(
-            block.by_row, targets, codes, self.matrix.value, errors, gradient, losses
-        )
-        block.update(
-            self.matrix, errors, codes, self._scratch, self._weights.device, self._weights.optimizer
-        )
+        block.decode(codes, gradient, losses, self.matrix, self._weights.optimizer)
 
     def take_further_loss(self) -> float:
         """Any loss beyond the observed entries', since the last call."""
@@ -194,14 +170,12 @@ class Decoder:
 class RankingDecoder(Decoder):
     """Adds w Σ (h Wᵀ + b)² over every cell, by Gram matrices. A step then moves all of W."""
 
-    def __init__(
-        self, weights: Weights, columns: int, units: int, reg: float, capacity: tuple[int, int]
-    ) -> None:
-        super().__init__(weights, columns, units, reg, capacity[1])
+    def __init__(self, weights: Weights, columns: int, units: int, reg: float, rows: int) -> None:
+        super().__init__(weights, columns, units, reg)
         width = self.matrix.value.shape[1]
         self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
         self._gram, self._weighted = weights.zeros(width, width), weights.zeros(width, width)
-        self._spare, self._energy = weights.zeros(capacity[0], width), weights.zeros(width, width)
+        self._spare, self._energy = weights.zeros(rows, width), weights.zeros(width, width)
         self.loss = weights.zeros(
             width, width
         )  # its trace is twice the term, summed over the steps
@@ -215,30 +189,16 @@ class RankingDecoder(Decoder):
         return self._weighted
 
     def backward(
-        self,
-        block: Block,
-        targets: Targets,
-        codes: Array,
-        gradient: Array,
-        losses: Array,
-        share: float,
+        self, block: SparseBatch, codes: Array, gradient: Array, losses: Array, share: float
     ) -> None:
         device, optimizer, value = self._weights.device, self._weights.optimizer, self.matrix.value
-        errors, spare = self._errors[: block.entries], self._spare[: len(codes)]
-        device.reconstruct(block.by_row, targets, codes, value, errors, gradient, losses)
+        spare = self._spare[: len(codes)]
+        device.matmul(value, self._weighted_gram(codes), self._sum.mean)
+        block.decode(codes, gradient, losses, self._sum, optimizer._replace(rule=int(Rule.RECORD)))
         device.matmul(codes, self._weighted_gram(value), spare)
         device.add(gradient, spare, gradient)
         device.matmul(codes.T, spare, self._energy)
         device.add(self.loss, self._energy, self.loss)
-        device.matmul(value, self._weighted_gram(codes), self._sum.mean)
-        block.update(
-            self._sum,
-            errors,
-            codes,
-            self._scratch,
-            device,
-            optimizer._replace(rule=int(Rule.RECORD)),
-        )
         device.update(self._sum.mean, share, self.matrix, optimizer)
 
     def take_further_loss(self) -> float:

@@ -36,6 +36,6 @@ class PMF(Unbiased):
         return Link(link.kind, link.origin - link.gain / 8, link.gain * 10 / 8)
 
     def _usual_penalties(self, known: Known) -> dict[str, float]:
-        usual_count = 2 * len(known.history.values) / sum(known.history.shape)
+        usual_count = 2 * known.history.entries / sum(known.history.shape)
         reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self.link(known))
         return {"reg": float(f"{reg:.3g}")}

@@ -42,8 +42,7 @@ class _Group:
     """Features, with a row for each, and their slopes."""
 
     def __init__(self, features: Csr, width: int, weights: Weights) -> None:
-        self.pattern = features.pattern.moved(weights.device.put)
-        self.values = weights.put(features.values)
+        self.pattern, self.values = weights.hold(features)
         self.slopes, self.turned, self.noise = (
             weights.zeros(features.shape[0], width) for _ in range(3)
         )

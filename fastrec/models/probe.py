@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.models.biases import Side
@@ -23,13 +23,13 @@ class Probe:
     values: Array
 
     @classmethod
-    def of(cls, matrix: Csr, wanted: bool, seed: int) -> Self:
+    def of(cls, matrix: Matrix, wanted: bool, seed: int) -> Self:
         """A tenth of few ratings, and under 1% of a million. It is empty if not `wanted`."""
-        count, rng = len(matrix.values), np.random.default_rng([seed, 0, 2])
+        count, rng = matrix.entries, np.random.default_rng([seed, 0, 2])
         size = min(count // 10, int(8 * count**0.5)) if wanted else 0
         entries = np.sort(rng.choice(count, size, replace=False, shuffle=False))
         rows = (np.searchsorted(matrix.indptr, entries, "right") - 1).astype(np.int32)
-        return cls(entries, rows, matrix.indices[entries], matrix.values[entries])
+        return cls(entries, rows, *matrix.at(entries))
 
     def offsets(self, sides: tuple[Side, Side]) -> Array:
         offsets: Array = sides[0].biases[self.rows] + sides[1].biases[self.columns]

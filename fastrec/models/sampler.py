@@ -8,7 +8,7 @@ from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Evidence, Pattern, padded
 from fastrec.models.priors import Draws, NoisePrior, VectorPrior
 from fastrec.models.summary import Summary
-from fastrec.training import Arrays
+from fastrec.training import Arrays, State
 from fastrec.weights import Weights
 
 # Adler's over-relaxation: a draw leans away from the last one, which keeps the posterior exact
@@ -26,7 +26,7 @@ class _Side:
     def __init__(self, ratings: Csr, features: list[Csr], units: int, weights: Weights) -> None:
         rows, put = ratings.shape[0], weights.device.put
         self._weights, self._units, self.counts = weights, units, ratings.row_counts()
-        self._ratings = ratings.pattern.moved(put), weights.put(ratings.values)
+        self._ratings = weights.hold(ratings)
         self._diagonal = Pattern(put(np.arange(rows + 1)), put(positions(rows)))
         self._prior, self._noise = (
             VectorPrior(rows, units, features, weights),
@@ -76,6 +76,7 @@ class Sampler:
         self._weights, self._scale, self._units = weights, known.scale, factors + 1
         self._burn_in = min(max(sweeps // 10, 2 * _UNSETTLED), sweeps // 2)
         by_user = known.standardised()
+        assert isinstance(by_user, Csr)
         matrices = by_user, by_user.transposed()
         self.sides = []
         for side in (0, 1):
@@ -97,9 +98,10 @@ class Sampler:
         self._precision = np.array([1.5])
         self._kept = np.zeros(2, np.int64)  # samples in the summary, and in the present run
 
-    def state(self) -> list[Array]:
+    def state(self) -> State:
         own = self._summary.users, self._summary.items, self._precision, self._kept
-        return [*own, *self._variances, *self.sides[0].state(), *self.sides[1].state()]
+        sides = (array for side in self.sides for array in side.state())
+        return State(self._weights.device, [*own, *self._variances, *sides])
 
     def run_epoch(self, epoch: int) -> float:
         draws, keeps = Draws(self._weights, epoch), epoch >= self._burn_in

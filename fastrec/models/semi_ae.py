@@ -23,7 +23,9 @@ class SemiAE(AutoRec):
     """
 
     name = "semi-ae"
-    search_space: ClassVar = AutoRec.search_space | {"feature_reg": Search.around(30)}
+    search_space: ClassVar[dict[str, Search]] = AutoRec.search_space | {
+        "feature_reg": Search.around(30)
+    }
     takes_features = True
 
     encodes: str = setting(None, one_of(*SIDES), "Whose ratings and features are a row.")

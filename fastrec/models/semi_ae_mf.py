@@ -8,15 +8,23 @@ import numpy as np
 
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels.layout import Activation, Array, Factors, Link, Rule, padded
-from fastrec.models.autoencoder import Autoencoder, Batch, Design, View
-from fastrec.models.autorec import affordable_units, batch_size_for, network_seconds, network_shapes
+from fastrec.models.autoencoder import Autoencoder, Batch, Design
+from fastrec.models.autorec import (
+    affordable_units,
+    batch_size_for,
+    network_memory,
+    network_seconds,
+    network_shapes,
+)
 from fastrec.models.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.semi_ae import feature_reg_setting
+from fastrec.models.views import View
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, setting
 from fastrec.weights import Weights
 
 BIAS_STRENGTH = 0.6  # of the mapping term, beside a factor's
+KEPT_RATINGS = 40_000_000  # fewer than a single network keeps
 MAPPING_REG, _MAPPING_PACE = 75.0, 0.3
 
 
@@ -37,7 +45,7 @@ class SemiAEMF(BiasedSVD):
     """
 
     name = "semi-ae-mf"
-    search_space: ClassVar = BiasedSVD.search_space | {
+    search_space: ClassVar[dict[str, Search]] = BiasedSVD.search_space | {
         "gamma": Search.around(10),
         "network_reg": Search.around(10),
         "noise": Search.between(0, 0.8),
@@ -72,8 +80,20 @@ class SemiAEMF(BiasedSVD):
             for side in (0, 1)
         )
 
+    def memory(self, known: Known) -> float:
+        sizes = (batch_size_for(known, side) for side in (0, 1))
+        networks = sum(
+            network_memory(known, side, self.sizes, size, KEPT_RATINGS)
+            for side, size in enumerate(sizes)
+        )
+        return (
+            super().memory(known)
+            + networks
+            + 12 * padded(self.factors + 2) * sum(known.history.shape)
+        )
+
     def design(self, known: Known, side: int) -> Design:
-        per_column = len(known.history.values) / known.history.shape[1 - side]
+        per_column = known.history.entries / known.history.shape[1 - side]
         return Design(
             sizes=self.sizes,
             activation=Activation.SIGMOID,
@@ -85,6 +105,7 @@ class SemiAEMF(BiasedSVD):
             learning_rate=0.0043 * (127 / self.sizes[0]) ** 0.4 * math.sqrt(20 / self.epochs),
             epochs=self.epochs,
             weight=self.beta,
+            kept_ratings=KEPT_RATINGS,
         )
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
@@ -151,6 +172,8 @@ class _Mapping:
 
 
 class _Learner(BiasedLearner):
+    reads_ratings_again = True
+
     def __init__(self, model: SemiAEMF, known: Known, weights: Weights) -> None:
         self._pull = model.beta * model.gamma
         super().__init__(model, known, weights)
@@ -158,7 +181,7 @@ class _Learner(BiasedLearner):
         for side, factors in enumerate(self._factors):
             matrix = self._training.transposed() if side else self._training
             sides = self._sides[side], self._sides[1 - side]
-            view = View.residual(matrix, sides, len(known.history.values) / matrix.shape[0])
+            view = View.residual(matrix, sides, known.history.entries / matrix.shape[0])
             own = weights.branch(Rule.ADAM, f"{SIDES[side]}_")
             network = Autoencoder(own, model.design(known, side), view, known.feature_rows(side))
             mapping = _Mapping(

@@ -12,7 +12,7 @@ import numpy as np
 from fastrec.data.convert import as_ratings
 from fastrec.data.ids import Vocabulary, as_id_column
 from fastrec.data.roles import role_named
-from fastrec.devices import side_by_side
+from fastrec.devices import open_device, side_by_side
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.fitted import SIDES
 from fastrec.kernels import cpu
@@ -134,12 +134,15 @@ class Serving(ABC):
         return labels, ids
 
     def recommend_blocks(
-        self, users: Any, choice: Choice, user_features: Any = None
+        self, users: Any, choice: Choice, user_features: Any = None, client: Any = None
     ) -> Iterator[Columns]:
         """The columns of `recommend`, a block of users at a time."""
-        predictor, device = self.predictor, self.open_device()
+        predictor, device = (
+            self.predictor,
+            self.open_device() if client is None else open_device("cpu", 1),
+        )
         labels, ids = self._users(predictor, users, user_features)
-        blocks = Ranker(predictor).blocks(device, ids, choice)
+        blocks = Ranker(predictor).blocks(device, ids, choice, client)
         nothing = slice(0), np.empty((0, 1), np.int32), np.empty((0, 1))
         for part, items, scores in blocks if len(labels) else [nothing]:
             rows = np.nonzero(items >= 0)[0]
@@ -157,15 +160,17 @@ class Serving(ABC):
         exclude: Any = None,
         popularity: float | None = None,
         user_features: Any = None,
+        client: Any = None,
     ) -> pd.DataFrame:
         """The best `n` unrated items for one user, several, or by default all.
 
         The columns are `user`, `rank`, `item` and `score`. A rating model's score is its unclipped
         prediction plus `popularity` (1) × the ratings' spread × log(1 + the item's count), and it
-        adds the column `prediction`. Ties go to the item that is first in `item_ids_`.
+        adds the column `prediction`. Ties go to the item that is first in `item_ids_`. With a
+        Dask `client`, its workers make the lists.
         """
         choice = self.choice(n, popularity, candidates, exclude)
-        blocks = list(self.recommend_blocks(users, choice, user_features))
+        blocks = list(self.recommend_blocks(users, choice, user_features, client))
         return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
 
     def recommend_array(

@@ -1,13 +1,15 @@
 """SVD++ (Koren 2008), in time linear in the number of ratings."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.fitted import Known
-from fastrec.kernels.layout import Array, Pattern, Rule
+from fastrec.kernels.layout import Array, Rule
 from fastrec.models.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
 from fastrec.scoring.scorer import Scorer
@@ -30,7 +32,9 @@ class SVDPlusPlus(BiasedSVD):
     """
 
     name = "svd++"
-    search_space: ClassVar = BiasedSVD.search_space | {"implicit_reg": Search.around(10)}
+    search_space: ClassVar[dict[str, Search]] = BiasedSVD.search_space | {
+        "implicit_reg": Search.around(10)
+    }
 
     implicit_reg: float = setting(25.0, NON_NEGATIVE, "An L2 penalty on each implicit vector.")
 
@@ -39,6 +43,9 @@ class SVDPlusPlus(BiasedSVD):
 
     def seconds(self, known: Known) -> float:
         return 2 * super().seconds(known)
+
+    def memory(self, known: Known) -> float:
+        return 2.2 * super().memory(known) + 12 * known.local_ratings
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         return _Learner(self, known, weights)
@@ -52,7 +59,17 @@ class SVDPlusPlus(BiasedSVD):
         return super()._scorer(known, arrays | {"user_factors": arrays["user_vectors"]})
 
 
+def _spread_over_rows(values: Array, part: Csr) -> Csr:
+    return part.with_values(np.repeat(values, part.row_counts()))
+
+
+def _valued(matrix: Matrix, values: Array) -> Matrix:
+    """Each entry has the value of its row."""
+    return matrix.mapped(lambda place: partial(_spread_over_rows, values[place.rows]))
+
+
 class _Learner(BiasedLearner):
+    reads_ratings_again = True
     _factor_names = ("user_vectors", "item_factors")
 
     def __init__(self, model: SVDPlusPlus, known: Known, weights: Weights) -> None:
@@ -67,9 +84,8 @@ class _Learner(BiasedLearner):
         counts = self._sides[0].counts
         user_penalties = model.reg * counts + self._vector_penalty(0)
         pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
-        raters = self._training.transposed()
-        put, items = weights.device.put, raters.shape[0]
-        self._raters = raters.pattern.moved(put), put(pulls[raters.indices])
+        self._raters = weights.hold(_valued(self._training, pulls).transposed())
+        put, items = weights.device.put, self._training.columns
         self._all_items = put(np.arange(items, dtype=np.int32)), weights.put(np.ones(items))
 
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
@@ -79,10 +95,9 @@ class _Learner(BiasedLearner):
         self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, pace)
         weights.publish("implicit_factors", self._implicit, self._free)
 
-    def _normalised(self, matrix: Csr) -> tuple[Pattern, Array]:
-        counts = matrix.row_counts()
-        values = np.repeat((np.maximum(counts, 1) ** -0.5).astype(self._weights.dtype), counts)
-        return matrix.pattern.moved(self._weights.device.put), self._weights.put(values)
+    def _normalised(self, matrix: Matrix) -> tuple[Any, Any]:
+        shares = self._weights.cast(np.maximum(matrix.row_counts(), 1) ** -0.5)
+        return self._weights.hold(_valued(matrix, shares))
 
     def _vector_penalty(self, number: int) -> float:
         return super()._vector_penalty(number) * (1 if number else 2)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array
 
 Row = tuple[Array, Array]  # rising codes, and their values
@@ -25,7 +26,7 @@ def matrix_of(rows: list[Row], columns: int) -> Csr:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    fitted: Csr
+    fitted: Matrix
     changed: dict[int, Row] = field(default_factory=dict)
 
     def row(self, user: int) -> Row:
@@ -33,6 +34,9 @@ class History:
             return self.changed[user]
         if not 0 <= user < self.fitted.shape[0]:
             return EMPTY
+        if not isinstance(self.fitted, Csr):
+            own = self.fitted.row_range(user, user + 1)
+            return own.indices, own.values
         part = slice(*self.fitted.indptr[user : user + 2])
         return self.fitted.indices[part], self.fitted.values[part]
 

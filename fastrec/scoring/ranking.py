@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastrec.cluster.tasks import spread
 from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, catalogue_width
@@ -61,20 +62,23 @@ class Ranker:
         return items, predictor.restore(scores, clip=False)
 
     def blocks(
-        self, device: Device, users: Ids, choice: Choice
+        self, device: Device, users: Ids, choice: Choice, client: Any = None
     ) -> Iterator[tuple[slice, Array, Array]]:
         predictor = self.predictor
         width, items = predictor.form.width, len(predictor.known.items)
         by_time = _BLOCK_WORK // (items * min(width, 256))
         scores = items if isinstance(predictor.form, Mixture) else min(choice.n, items)
         size = 1 + min(by_time, _BLOCK_CELLS // (width + scores))
-        for first in range(0, len(users.codes), size):
-            part = slice(first, first + size)
-            vectors = predictor.form.vectors(0, users.take(part))
-            yield (
-                part,
-                *self.top(device, vectors, predictor.history.rows(users.codes[part]), choice),
-            )
+        parts = [slice(first, first + size) for first in range(0, len(users.codes), size)]
+        jobs = (
+            (device, users.take(part), predictor.history.rows(users.codes[part]), choice)
+            for part in parts
+        )
+        for part, block in zip(parts, spread(client, Ranker._top_of, self, jobs), strict=True):
+            yield part, *block
+
+    def _top_of(self, device: Device, users: Ids, seen: Csr, choice: Choice) -> tuple[Array, Array]:
+        return self.top(device, self.predictor.form.vectors(0, users), seen, choice)
 
     def lists(self, device: Device, users: Ids, choice: Choice) -> tuple[Array, Array]:
         shape = len(users.codes), min(choice.n, len(self.predictor.known.items))

@@ -2,3 +2,6 @@ from . import biases as biases
 from . import blas as blas
 from . import device as device
 from . import grouping as grouping
+from . import numbering as numbering
+from . import sparse as sparse
+from . import threads as threads

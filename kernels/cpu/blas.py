@@ -1,6 +1,5 @@
 """Dense products by BLAS, cut into fixed blocks so that the thread count cannot change a bit."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from fastrec.kernels.cpu.threads import run
+from fastrec.kernels.cpu.threads import drained, run
 from fastrec.kernels.layout import Array
 
+_PANEL = 256
 _FEWEST_ROWS, _LEAST_WORK = 128, 1 << 22  # of a block; multiply-adds
 
 
@@ -63,9 +63,8 @@ if hasattr(os, "register_at_fork"):
 
 def _multiply_blocks(blocks: deque[slice], left: Array, right: Array, out: Array) -> None:
     # Overflow is the trainer's to report, as divergence.
-    with contextlib.suppress(IndexError), np.errstate(all="ignore"):
-        while True:
-            block = blocks.popleft()
+    with np.errstate(all="ignore"):
+        for block in drained(blocks):
             np.matmul(left[block], right, out=out[block])
 
 
@@ -74,3 +73,39 @@ def matmul(threads: int, left: Array, right: Array, out: Array) -> None:
     blocks = deque(slice(start, start + rows) for start in range(0, len(out), rows))
     with one_blas_thread:
         run(max(min(threads, len(blocks)), 1), _multiply_blocks, blocks, left, right, out)
+
+
+def _subtract_products(blocks: deque[slice], left: Array, right: Array, matrix: Array) -> None:
+    with np.errstate(all="ignore"):
+        for rows in drained(blocks):
+            matrix[rows, : rows.stop] -= left[rows] @ right[: rows.stop].T
+
+
+def invert(threads: int, matrix: Array) -> bool:
+    """A symmetric matrix in place, from its lower triangle. False if not positive definite.
+
+    LAPACK's one call could not be interrupted, and would give other bits on other threads.
+    """
+    size = len(matrix)
+    panels = [slice(at, min(at + _PANEL, size)) for at in range(0, size, _PANEL)]
+    with one_blas_thread:
+        for own in panels:  # only the lower triangle is kept true, and ends as minus the inverse
+            column = np.vstack([matrix[own, : own.start].T, matrix[own.start :, own]])
+            try:
+                root = np.linalg.inv(np.linalg.cholesky(column[own].astype(np.float64)))
+            except np.linalg.LinAlgError:
+                return False
+            half, swept = np.empty_like(column), np.empty_like(column)
+            matmul(threads, column, root.T.astype(matrix.dtype), half)
+            matmul(threads, half, root.astype(matrix.dtype), swept)
+            others = deque(rows for rows in reversed(panels) if rows != own)
+            run(threads, _subtract_products, others, half, half, matrix)
+            swept[own] = -root.T @ root
+            matrix[own, : own.start], matrix[own.start :, own] = (
+                swept[: own.start].T,
+                swept[own.start :],
+            )
+    for own in panels:
+        matrix[own, : own.stop] *= -1
+        matrix[: own.start, own] = matrix[own, : own.start].T
+    return True

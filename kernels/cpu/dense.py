@@ -42,17 +42,11 @@ def randomize(
 
 
 @kernel
-def take(values: Array, positions: Array, out: Array) -> None:
-    for entry in range(len(out)):
-        out[entry] = values[np.uint32(positions[entry])]
-
-
-@kernel
-def mask(values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
+def mask(values: Array, noise: float, seed: int, step: Array, first: int, out: Array) -> None:
     stream = step[0]
     for entry in range(len(out)):
         value = values[entry]
-        kept = uniform(seed, stream, entry) >= np.float32(noise)
+        kept = uniform(seed, stream, first + entry) >= np.float32(noise)
         out[entry] = value * like(value, 1 / (1 - noise)) if kept else 0
 
 

@@ -1,6 +1,8 @@
 """`Device` on the CPU: each operation is a kernel and a way to share it among threads."""
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastrec.kernels.cpu import blas, dense, factors, gibbs, ranking, sparse
+from fastrec.kernels.cpu import blas, dense, factors, gibbs, grouping, ranking, sparse
+from fastrec.kernels.cpu import threads as sharing
 from fastrec.kernels.cpu.simd import PANEL
-from fastrec.kernels.cpu.threads import queue_of, run, run_tasks
+from fastrec.kernels.cpu.threads import drained, queue_of, run, run_tasks, tasks_for
 from fastrec.kernels.layout import (
     LANES,
     Activation,
@@ -31,10 +34,7 @@ from fastrec.kernels.layout import (
     pad,
 )
 
-_LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
-_TASKS_PER_THREAD = 16
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
-_MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
 _NO_LINK = Link()
 _BLOCK_RATINGS, _FINEST_GRID = 4000, 512
 
@@ -48,10 +48,7 @@ class Cpu:
     threads: int
 
     def _run(self, work: int, kernel: Callable[..., None], *args: Any) -> None:
-        run_tasks(self.threads, self._tasks(work), kernel, *args)
-
-    def _tasks(self, work: int) -> int:
-        return max(1, min(work // _LEAST_TASK_WORK, self.threads * _TASKS_PER_THREAD))
+        run_tasks(self.threads, tasks_for(self.threads, work), kernel, *args, work=work)
 
     def put(self, array: Array) -> Array:
         return array
@@ -100,10 +97,12 @@ class Cpu:
         np.subtract(left, right, out=out)
 
     def take(self, values: Array, positions: Array, out: Array) -> None:
-        dense.take(values, positions, out)
+        grouping.take(1, values, positions, out)
 
-    def mask(self, values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
-        dense.mask(values, float(noise), seed, step, out)
+    def mask(
+        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
+    ) -> None:
+        dense.mask(values, float(noise), seed, step, first, out)
 
     def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
         self._run(layer.size * _ELEMENT_WORK, dense.activate, int(kind), layer, bias, units)
@@ -156,11 +155,18 @@ class Cpu:
         user_ranges = balanced_ranges(np.diff(pattern.indptr), size)
         first_users = np.searchsorted(user_ranges, np.arange(size + 1))
         ranges = balanced_ranges(column_counts, size)
-        users, items = np.empty_like(pattern.indices), np.empty_like(pattern.indices)
-        grid = Grid(
-            np.zeros((size, size + 1), np.int64), users, items, np.empty_like(values), size**2
-        )
-        run_tasks(self.threads, size, factors.fill_grid, pattern, values, first_users, ranges, grid)
+        starts, users = np.zeros((size, size + 1), np.int64), np.empty_like(pattern.indices)
+        grid = Grid(starts, users, pattern.indices, values, size**2)
+
+        def fill(waiting: deque[int]) -> None:
+            for row in drained(waiting):
+                part = slice(*pattern.indptr[first_users[row : row + 2]])
+                copies = grid.items[part].copy(), values[part].copy()
+                factors.fill_grid(
+                    pattern.indptr, *copies, first_users[row : row + 2], ranges, row, grid
+                )
+
+        run(min(self.threads, size), fill, deque(range(size)))
         return grid
 
     def step_ratings(
@@ -175,11 +181,11 @@ class Cpu:
         losses: Array,
     ) -> None:
         work = len(ratings.values) * users.parameter.value.shape[1]
-        threads = max(1, min(self.threads, work // _LEAST_TASK_WORK))
+        threads = max(1, min(self.threads, work // sharing.LEAST_TASK_WORK))
         # The coarse level changes no bit: it only has to feed the threads and keep calls short.
-        wanted = max(2 * threads - 1, work / (threads * _MOST_CALL_WORK))
+        wanted = max(2 * threads - 1, work / (threads * sharing.MOST_CALL_WORK))
         coarse = min(_power_of_two_up_to(wanted) * 2, len(ratings.starts))
-        rounds = max(1, coarse * threads * _MOST_CALL_WORK // work)
+        rounds = max(1, coarse * threads * sharing.MOST_CALL_WORK // work)
         # None compiles a kernel without the case that is not needed.
         curve = None if link == _NO_LINK else link
         plain = True if optimizer.rule == Rule.SGD else None
@@ -196,7 +202,7 @@ class Cpu:
         )
         progress = np.zeros((2, coarse), np.int64)
         for first in range(0, coarse, rounds):
-            queue = queue_of(min(first + rounds, coarse) * coarse, first * coarse)
+            queue = queue_of(first * coarse, min(first + rounds, coarse) * coarse, coarse**2)
             run(min(threads, coarse), factors.step_blocks, queue, progress, *operands)
 
     def descend(
@@ -226,11 +232,12 @@ class Cpu:
         losses: Array,
     ) -> None:
         rows, width = draws.shape
-        tasks = self._tasks((len(evidence.values) + rows * width) * width**2 // 4)
+        work = (len(evidence.values) + rows * width) * width**2 // 4
+        tasks = tasks_for(self.threads, work)
         systems = aligned_zeros((tasks, width**2 // LANES, LANES), draws.dtype)
         vectors = aligned_zeros((tasks, 2, 4, width), draws.dtype)
         operands = evidence, precision, units, float(lean), noise, centres, draws, losses
-        run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, systems, vectors)
+        run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, systems, vectors, work=work)
 
     def draw_slopes(
         self,
@@ -241,8 +248,13 @@ class Cpu:
         slopes: Array,
         residuals: Array,
     ) -> None:
-        operands = pattern, values, penalties, noise, slopes, residuals
-        self._run(2 * len(values) * slopes.shape[1], gibbs.draw_slopes, *operands)
+        step = sharing.MOST_CALL_WORK // (4 * slopes.shape[1])
+        firsts = np.searchsorted(pattern.indptr, np.arange(0, len(values), step)[1:]).tolist()
+        for first, stop in itertools.pairwise([0, *firsts, len(slopes)]):
+            part = Pattern(pattern.indptr[first : stop + 1], pattern.indices)
+            work = 2 * int(part.indptr[-1] - part.indptr[0]) * slopes.shape[1]
+            operands = part, values, penalties, noise[first:stop], slopes[first:stop], residuals
+            self._run(work, gibbs.draw_slopes, *operands)
 
     def catalogue(self, items: Array) -> Array:
         return pad(
@@ -260,7 +272,9 @@ class Cpu:
     ) -> tuple[Array, Array]:
         rows = len(left)
         work = rows * (offsets.size if catalogue is None else catalogue.size)
-        tasks = max(1, min(work // _LEAST_TASK_WORK, self.threads * 4, rows // ranking.GROUP))
+        tasks = max(
+            1, min(work // sharing.LEAST_TASK_WORK, self.threads * 4, rows // ranking.GROUP)
+        )
         results = np.empty((rows, n), np.int32), np.empty((rows, n), np.float32)
         # Twice the rows that a task needs, so that neighbours share no cache line.
         scratch = np.empty((tasks, 2 * ranking.GROUP, PANEL), np.float32), np.empty(rows, np.int64)

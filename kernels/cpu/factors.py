@@ -15,7 +15,7 @@ from fastrec.kernels.cpu.rows import apply_rule, prefetch_row
 from fastrec.kernels.cpu.scalar import linked, uniform
 from fastrec.kernels.cpu.simd import load, narrow, total
 from fastrec.kernels.cpu.threads import claimed, finish, wait_for
-from fastrec.kernels.layout import LANES, Array, Factors, Grid, Link, Optimizer, Pattern, Rule
+from fastrec.kernels.layout import LANES, Array, Factors, Grid, Link, Optimizer, Rule
 
 _SGD = Rule.SGD.value
 _STREAMS = 4
@@ -23,26 +23,24 @@ _STREAMS = 4
 
 @kernel
 def fill_grid(
-    queue: Array, pattern: Pattern, values: Array, first_users: Array, ranges: Array, grid: Grid
+    indptr: Array, items: Array, values: Array, users: Array, ranges: Array, row: int, grid: Grid
 ) -> None:
-    """Sort each user range's ratings by item range. `ranges` has the range of each item."""
-    for task in claimed(queue):
-        users, starts = range(first_users[task], first_users[task + 1]), grid.starts[task]
-        first, stop = pattern.indptr[users.start], pattern.indptr[users.stop]
-        for entry in range(first, stop):
-            starts[np.uint32(ranges[np.uint32(pattern.indices[np.uint64(entry)])]) + 1] += 1
-        # Each block's cursor is kept one place on, where it ends up as the next block's start.
-        starts[0] = first
-        for block in range(1, len(starts)):
-            starts[block], first = first, first + starts[block]
-        for user in users:
-            for entry in range(pattern.indptr[user], pattern.indptr[user + 1]):
-                item = pattern.indices[np.uint64(entry)]
-                cursor = np.uint32(ranges[np.uint32(item)]) + 1
-                place = np.uint64(starts[cursor])
-                starts[cursor] += 1
-                grid.users[place], grid.items[place] = user, item
-                grid.values[place] = values[np.uint64(entry)]
+    """Sort the ratings of users[0]:users[1], which are all of `items`, by the items' `ranges`."""
+    starts, offset = grid.starts[row], indptr[users[0]]
+    for item in items:
+        starts[np.uint32(ranges[np.uint32(item)]) + 1] += 1
+    # Each block's cursor is kept one place on, where it ends up as the next block's start.
+    starts[0] = first = offset
+    for block in range(1, len(starts)):
+        starts[block], first = first, first + starts[block]
+    for user in range(users[0], users[1]):
+        for entry in range(indptr[user] - offset, indptr[user + 1] - offset):
+            item = items[np.uint64(entry)]
+            cursor = np.uint32(ranges[np.uint32(item)]) + 1
+            place = np.uint64(starts[cursor])
+            starts[cursor] += 1
+            grid.users[place], grid.items[place] = user, item
+            grid.values[place] = values[np.uint64(entry)]
 
 
 @inline

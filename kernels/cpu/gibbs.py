@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastrec.kernels.cpu.jit import inline, kernel
-from fastrec.kernels.cpu.rows import clear, dot, gather_tile
+from fastrec.kernels.cpu.rows import clear, dot, gather_tile, prefetch_row
 from fastrec.kernels.cpu.scalar import like, normal
-from fastrec.kernels.cpu.simd import TILE, load, narrow, outer, sqrt, store, total, wide
+from fastrec.kernels.cpu.simd import TILE, load, narrow, outer, prefetch, sqrt, store, total, wide
 from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
 from fastrec.kernels.layout import LANES, LEAST_PIVOT, Array, Evidence, Pattern
 
 _LANES = np.uint64(LANES)
+_AHEAD = 32
 _GROUP = 128  # ratings whose rows stay in the nearest cache for all passes over them
 _BAND = TILE // LANES  # rows of a panel whose sums stay in registers
 
@@ -36,6 +37,10 @@ def _add_ratings(entries: range, evidence: Evidence, system: Array, vector: Arra
     for start in range(0, width, LANES):
         sums = load(vector, 0, start, narrow(design))
         for entry in entries:
+            if start == 0:
+                ahead = indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))]
+                prefetch_row(design, ahead)
+                prefetch(evidence.offsets, ahead, 0)
             sums += load(design, indices[np.uint64(entry)], start, sums) * _target(evidence, entry)
         store(vector, 0, start, sums)
         for first in range(0, start + LANES, _BAND):

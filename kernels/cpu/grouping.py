@@ -1,33 +1,160 @@
-"""A stable counting sort, which builds and transposes CSR matrices."""
+"""Stable counting sorts, which build, sort and transpose CSR matrices."""
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import kernel
+from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.threads import claimed, rows_of, run_tasks, share_of, tasks_for
 from fastrec.kernels.layout import Array
 
-
-@kernel
-def count_keys(keys: Array, counts: Array) -> None:
-    for key in keys:
-        counts[np.uint32(key)] += 1
+_ENTRY_WORK = 16  # in multiply-adds
+_SHORT_ROW, _MOST_DIGIT_BITS = 32, 11
 
 
 @kernel
-def place_by_key(
-    keys: Array, cursors: Array, labels: Array, values: Array, out_labels: Array, out_values: Array
-) -> None:
-    """Move each label and value to its key's cursor, and advance the cursor."""
-    for entry in range(len(keys)):
-        key = np.uint32(keys[entry])
-        place = np.uint64(cursors[key])
-        cursors[key] += 1
-        out_labels[place] = labels[entry]
-        out_values[place] = values[entry]
+def count_keys(queue: Array, keys: Array, counts: Array) -> None:
+    """Each task has its own row of `counts`."""
+    for task in claimed(queue):
+        own = counts[task]
+        for entry in share_of(queue, task, len(keys)):
+            own[np.uint32(keys[np.uint64(entry)])] += 1
 
 
 @kernel
-def fill_rows(indptr: Array, rows: Array) -> None:
-    """The row of each entry of a CSR matrix."""
+def place_by_key(queue: Array, keys: Array, cursors: Array, order: Array) -> None:
+    """Put each entry's number at its key's cursor, and advance the cursor."""
+    for task in claimed(queue):
+        own = cursors[task]
+        for entry in share_of(queue, task, len(keys)):
+            key = np.uint32(keys[np.uint64(entry)])
+            order[np.uint64(own[key])] = entry
+            own[key] += 1
+
+
+@kernel
+def take_entries(queue: Array, values: Array, positions: Array, out: Array) -> None:
+    for task in claimed(queue):
+        for entry in share_of(queue, task, len(out)):
+            out[np.uint64(entry)] = values[np.uint64(np.int64(positions[np.uint64(entry)]))]
+
+
+@kernel
+def fill_rows(indptr: Array, starts: Array, step: int, out: Array) -> None:
+    """The entries of each row get starts[row], starts[row] + step, and so on."""
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row], indptr[row + 1]):
-            rows[np.uint64(entry)] = row
+            out[np.uint64(entry)] = starts[row] + step * (entry - indptr[row])
+
+
+@inline
+def _place_by_rank(keys: Array, labels: Array, new_keys: Array, new_labels: Array) -> None:
+    for entry in range(len(keys)):
+        rank = 0
+        for other in range(len(keys)):
+            rank += keys[other] < keys[entry] + (other < entry)
+        new_keys[rank], new_labels[rank] = keys[entry], labels[entry]
+
+
+@inline
+def _place_by_digit(
+    keys: Array, labels: Array, new_keys: Array, new_labels: Array, shift: int, cursors: Array
+) -> None:
+    mask = len(cursors) - 1
+    for digit in range(len(cursors)):
+        cursors[digit] = 0
+    for entry in range(len(keys)):
+        cursors[np.uint64(keys[entry] >> shift & mask)] += 1
+    first = 0
+    for digit in range(len(cursors)):
+        cursors[digit], first = first, first + cursors[digit]
+    for entry in range(len(keys)):
+        own = np.uint64(keys[entry] >> shift & mask)
+        place = np.uint64(cursors[own])
+        cursors[own] += 1
+        new_keys[place], new_labels[place] = keys[entry], labels[entry]
+
+
+@kernel
+def sort_each_row(
+    queue: Array,
+    indptr: Array,
+    all_keys: Array,
+    all_labels: Array,
+    bits: int,
+    spare_keys: Array,
+    spare_labels: Array,
+    cursors: Array,
+) -> None:
+    """Short rows by counting the smaller keys, and long ones a digit at a time."""
+    for task in claimed(queue):
+        for row in rows_of(queue, task, indptr):
+            first, length = indptr[row], indptr[row + 1] - indptr[row]
+            keys, labels = all_keys[first : first + length], all_labels[first : first + length]
+            falls = 0
+            for entry in range(length - 1):
+                falls += keys[entry + 1] < keys[entry]
+            if not falls:
+                continue
+            new_keys, new_labels = spare_keys[task, :length], spare_labels[task, :length]
+            widest = 4
+            while widest < _MOST_DIGIT_BITS and 1 << widest < 2 * length:
+                widest += 1
+            passes = 1 if length <= _SHORT_ROW else (bits + widest - 1) // widest
+            width = (bits + passes - 1) // passes
+            for turn in range(passes):
+                if length <= _SHORT_ROW:
+                    _place_by_rank(keys, labels, new_keys, new_labels)
+                else:
+                    own = cursors[task, : 1 << width]
+                    _place_by_digit(keys, labels, new_keys, new_labels, turn * width, own)
+                keys, labels, new_keys, new_labels = new_keys, new_labels, keys, labels
+            for entry in range(length if passes % 2 else 0):
+                new_keys[entry], new_labels[entry] = keys[entry], labels[entry]
+
+
+def position_type(count: int) -> type:
+    return np.int32 if count < 2**31 else np.int64
+
+
+def _counted(threads: int, keys: Array, size: int) -> Array:
+    tasks = max(
+        1, min(tasks_for(threads, len(keys) * _ENTRY_WORK), threads, len(keys) // (size + 1))
+    )
+    counts = np.zeros((tasks, size), np.int64)
+    run_tasks(threads, tasks, count_keys, keys, counts)
+    return counts
+
+
+def counts(threads: int, keys: Array, size: int) -> Array:
+    summed: Array = _counted(threads, keys, size).sum(axis=0)
+    return summed
+
+
+def group(threads: int, keys: Array, size: int) -> tuple[Array, Array]:
+    """Where each key's entries start, and the entries' numbers in the order of their keys."""
+    counted, indptr = _counted(threads, keys, size), np.zeros(size + 1, np.int64)
+    np.cumsum(counted.sum(axis=0), out=indptr[1:])
+    cursors = np.tile(indptr[:-1], (len(counted), 1))
+    for task in range(1, len(counted)):
+        cursors[task] = cursors[task - 1] + counted[task - 1]
+    order: Array = np.empty(len(keys), position_type(len(keys)))
+    run_tasks(threads, len(cursors), place_by_key, keys, cursors, order)
+    return indptr, order
+
+
+def take(threads: int, values: Array, positions: Array, out: Array | None = None) -> Array:
+    """values[positions], without NumPy's copy of the positions. `out` may be `positions`."""
+    out = np.empty(len(positions), values.dtype) if out is None else out
+    whole, work = f"i{values.itemsize}", len(out) * _ENTRY_WORK  # one kernel serves each width
+    operands = values.view(whole), positions, out.view(whole)
+    run_tasks(threads, tasks_for(threads, work), take_entries, *operands, work=work)
+    return out
+
+
+def sort_rows(threads: int, indptr: Array, keys: Array, labels: Array, size: int) -> None:
+    """In place and stably, by keys that are below `size`."""
+    work, longest = 4 * len(keys) * _ENTRY_WORK, int(np.diff(indptr).max(initial=0))
+    tasks = max(1, min(tasks_for(threads, work), len(keys) // (4 * longest + 1)))
+    spare = (np.empty((tasks, longest), each.dtype) for each in (keys, labels))
+    scratch = *spare, np.empty((tasks, 1 << _MOST_DIGIT_BITS), np.int64)
+    operands = indptr, keys, labels, size.bit_length(), *scratch
+    run_tasks(threads, tasks, sort_each_row, *operands, work=work)

@@ -21,6 +21,7 @@ from fastrec.kernels.layout import (
     Rule,
 )
 
+_CACHED, _AHEAD = 1 << 22, 16  # rows of a matrix with more cells are fetched so far ahead
 _SGD, _ADAM = Rule.SGD.value, Rule.ADAM.value
 
 
@@ -56,8 +57,11 @@ def gather_tile(
     entries: range, indices: Array, values: Array, dense: Array, start: int, result: Any
 ) -> Any:
     """The vector `result` plus one tile of `values[entries] @ dense[indices[entries]]`."""
+    is_far = dense.size > _CACHED and dense.shape[1] > 2 * LANES  # short rows gain nothing
     for entry in entries:
         at = np.uint64(entry)  # unsigned, so that Numba does not test for a negative index
+        if is_far and start == 0:
+            prefetch_row(dense, indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))])
         result += load(dense, indices[at], start, result) * values[at]
     return result
 

@@ -84,7 +84,7 @@ def linked(link: Link, score: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _mix(bits: Any) -> Any:
+def mix(bits: Any) -> Any:
     """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -95,8 +95,8 @@ def _mix(bits: Any) -> Any:
 def uniform(seed: int, stream: int, position: int) -> Any:
     """A float32 in [0, 1) that depends on the arguments alone, not on the order of the calls."""
     golden = np.uint64(0x9E3779B97F4A7C15)
-    key = _mix(_mix(np.uint64(seed) + golden) + np.uint64(stream) * golden)
-    bits = _mix(key + np.uint64(position) * golden) >> np.uint64(40)
+    key = mix(mix(np.uint64(seed) + golden) + np.uint64(stream) * golden)
+    bits = mix(key + np.uint64(position) * golden) >> np.uint64(40)
     return np.float32(np.int32(bits)) * np.float32(2.0**-24)
 
 

@@ -52,7 +52,8 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: Vect
 def _address(context: Any, builder: Any, matrix: Any, args: Any, target: Any) -> Any:
     array = context.make_array(matrix)(context, builder, args[0])
     return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, matrix, array, args[1:3]), target.as_pointer()
+        cgutils.get_item_pointer(context, builder, matrix, array, args[1 : 1 + matrix.ndim]),
+        target.as_pointer(),
     )
 
 
@@ -120,8 +121,19 @@ def outer(typing: Any, matrix: Any, row: Any, start: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def word_at(typing: Any, data: Any, start: Any) -> Any:
+    """Eight bytes of a flat array, from any place, as an int64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(data, types.intp), generate
+
+
+@intrinsic
 def prefetch(typing: Any, matrix: Any, row: Any, start: Any) -> Any:
-    """Start fetching `matrix[row, start]` into the cache. Any address is safe."""
+    """Start fetching `matrix[row, start]`, or `flat[row]`, into the cache. Any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, matrix, args, ir.IntType(8))

@@ -32,7 +32,11 @@ def spmm(queue: Array, pattern: Pattern, values: Array, dense: Array, out: Array
     for task in claimed(queue):
         for row in rows_of(queue, task, pattern.indptr):
             clear(out, row)
-            gather(_entries(pattern, row), pattern.indices, values, dense, out, row)
+            entries = _entries(pattern, row)
+            # A group's rows stay in cache from its first tile to its last.
+            for first in range(entries.start, entries.stop, 8 * _GROUP):
+                group = range(first, min(first + 8 * _GROUP, entries.stop))
+                gather(group, pattern.indices, values, dense, out, row)
 
 
 @kernel
@@ -46,6 +50,7 @@ def reconstruct(
     gradient: Array,
     losses: Array,
 ) -> None:
+    ahead = max(_AHEAD, 768 // weights.shape[1])  # as many bytes, however short the rows
     for task in claimed(queue):
         for row in rows_of(queue, task, pattern.indptr):
             clear(gradient, row)
@@ -54,7 +59,7 @@ def reconstruct(
             for first in range(entries.start, entries.stop, _GROUP):
                 group = range(first, min(first + _GROUP, entries.stop))
                 for entry in group:
-                    prefetch_row(weights, pattern.indices[min(entry + _AHEAD, len(errors) - 1)])
+                    prefetch_row(weights, pattern.indices[min(entry + ahead, len(errors) - 1)])
                     at = np.uint64(entry)
                     column = pattern.indices[at]
                     offset = targets.row_offsets[row] + targets.column_offsets[column]
@@ -111,3 +116,20 @@ def score_pairs(
             prefetch_row(left, rows[ahead])
             prefetch_row(right, columns[ahead])
             out[pair] = linked(link, dot(left, rows[pair], right, columns[pair]))[0]
+
+
+@kernel
+def lower_gram(
+    queue: Array, rows: Pattern, values: Array, columns: Pattern, column_values: Array, out: Array
+) -> None:
+    """The lower triangle of S.T @ S, from S with rising indices and its transpose."""
+    for task in claimed(queue):
+        for column in range(task, len(out), queue[2]):
+            sums = out[column]
+            for entry in _entries(columns, column):
+                row, value = columns.indices[np.uint64(entry)], column_values[np.uint64(entry)]
+                for other in _entries(rows, row):
+                    index = np.uint32(rows.indices[np.uint64(other)])
+                    if index > column:
+                        break
+                    sums[index] += value * values[np.uint64(other)]

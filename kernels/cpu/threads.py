@@ -4,13 +4,15 @@ Numba's `parallel=True` is no choice for a library: depending on its threading l
 when two threads call at once or after a fork. Kernels that release the GIL have neither fault.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import binding, ir
@@ -22,7 +24,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from fastrec.kernels.cpu.jit import inline
 from fastrec.kernels.layout import Array
 
+Task = TypeVar("Task")
 _INT64 = ir.IntType(64)
+LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
+MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
+_TASKS_PER_THREAD = 16
 _MOST_HELPERS = 1024  # a ceiling only: the pool starts threads as they are needed
 
 
@@ -50,14 +56,35 @@ def run(threads: int, work: Callable[..., object], *args: Any) -> None:
         helper.result()
 
 
-def run_tasks(threads: int, tasks: int, work: Callable[..., object], *args: Any) -> None:
-    """Call `work(queue, *args)` on several threads, with one queue of `tasks` tasks."""
-    run(min(threads, tasks), work, queue_of(tasks), *args)
+def drained(waiting: deque[Task]) -> Iterator[Task]:
+    """For Python jobs: the tasks that this thread is the first to claim."""
+    try:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield waiting.popleft()
+    finally:
+        waiting.clear()  # if this thread is interrupted, the others stop too
 
 
-def queue_of(tasks: int, first: int = 0) -> Array:
-    """The next task's number, and the count of tasks."""
-    return np.array([first, tasks], np.int64)
+def tasks_for(threads: int, work: int) -> int:
+    """How many tasks to cut so many multiply-adds into."""
+    many = max(threads * _TASKS_PER_THREAD, 4 * work // MOST_CALL_WORK)
+    return max(1, min(work // LEAST_TASK_WORK, many))
+
+
+def run_tasks(
+    threads: int, tasks: int, job: Callable[..., object], *args: Any, work: int = 0
+) -> None:
+    """Call `job(queue, *args)` on several threads. Much `work` is done in several rounds."""
+    size = max(threads, tasks * threads * MOST_CALL_WORK // (work + 1))
+    for first in range(0, tasks, size):
+        stop = min(first + size, tasks)
+        run(min(threads, stop - first), job, queue_of(first, stop, tasks), *args)
+
+
+def queue_of(first: int, stop: int, tasks: int) -> Array:
+    """The next task's number, where this round stops, and the count of all tasks."""
+    return np.array([first, stop, tasks], np.int64)
 
 
 class _Claims(types.SimpleIteratorType):
@@ -131,7 +158,7 @@ def wait_for(counters: Array, row: int, column: int, count: int) -> None:
 @inline
 def share_of(queue: Array, task: int, count: int) -> range:
     """A task's part of `range(count)`."""
-    return range(count * task // queue[1], count * (task + 1) // queue[1])
+    return range(count * task // queue[2], count * (task + 1) // queue[2])
 
 
 @inline

@@ -11,10 +11,10 @@ KERNEL take(whole count, const real *values, const int *positions, real *out) {
 }
 
 KERNEL mask(whole count, const real *values, double noise, whole seed, const whole *step,
-            real *out) {
+            whole first, real *out) {
     whole at = thread_number();
     if (at >= count) return;
-    bool kept = uniform(seed, *step, at) >= (float)noise;
+    bool kept = uniform(seed, *step, first + at) >= (float)noise;
     out[at] = kept ? values[at] * (real)(1 / (1 - noise)) : 0;
 }
 

@@ -117,8 +117,10 @@ class Cuda(Runtime):
     def take(self, values: Array, positions: Array, out: Array) -> None:
         self._each("take", out, out.size, values, positions, out)
 
-    def mask(self, values: Array, noise: float, seed: int, step: Array, out: Array) -> None:
-        self._each("mask", out, out.size, values, float(noise), seed, step, out)
+    def mask(
+        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
+    ) -> None:
+        self._each("mask", out, out.size, values, float(noise), seed, step, first, out)
 
     def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
         self._each("activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)

@@ -1,0 +1,1 @@
+"""Work on a cluster of dask.distributed, which the extra `dask` installs."""

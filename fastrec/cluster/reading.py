@@ -1,0 +1,241 @@
+"""Reads ratings on the workers, agrees on their ids, and deals them out by user."""
+
+import itertools
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastrec.cluster.shards import ClusterShards, even_cuts
+from fastrec.cluster.tasks import Workers
+from fastrec.data.columns import Columns, read_columns
+from fastrec.data.convert import as_ratings, report_left_out, table_of
+from fastrec.data.csr import Csr, offsets
+from fastrec.data.files import read_parts
+from fastrec.data.ids import Vocabulary
+from fastrec.data.ratings import Ratings, RatingSet, superseded
+from fastrec.errors import DataError, FastrecWarning, SettingError
+from fastrec.kernels import cpu
+from fastrec.kernels.layout import Array
+
+MOST_HELD_OUT = 20_000_000
+_FAN_IN = 8
+_ROLES = ("user", "item", "rating", "time")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ClusterRatings(RatingSet):
+    by_user: ClusterShards
+
+    def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
+        """The held-out rows come here. Every user and item keeps a rating for training."""
+        matrix, size = self.by_user, int(share * len(self))
+        if size > MOST_HELD_OUT:
+            raise SettingError(
+                f"a cluster holds out at most {MOST_HELD_OUT:,} rows; lower the share"
+            )
+        entries = np.sort(np.random.default_rng(seed).choice(len(self), size, False, shuffle=False))
+        users = np.searchsorted(matrix.indptr, entries, "right") - 1
+        (items, values), can_go = matrix.at(entries), np.ones(size, bool)
+        for codes, counts in ((users, matrix.row_counts()), (items, matrix.column_counts())):
+            can_go &= (np.bincount(codes, minlength=len(counts)) < counts)[codes]
+        if not can_go.any():
+            raise SettingError(f"this split of {self} leaves one side empty")
+        rows = self.users.labels[users[can_go]], self.items.labels[items[can_go]], values[can_go]
+        training = replace(self, by_user=matrix.without(entries[can_go]))
+        return training, as_ratings(rows).amended(rated=self.rated)
+
+
+class _Census(NamedTuple):
+    """What the driver needs to know of some pieces."""
+
+    users: Array
+    user_counts: Array
+    items: Array
+    rated: set[bool]
+    missing: int
+    time_problem: DataError | None
+
+
+def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, int]:
+    """Without the rows that have no rating, and their count."""
+    with warnings.catch_warnings(action="ignore", category=FastrecWarning):
+        columns = read(*source)
+    if not (blank := np.isnan(columns.triples[2])).any():
+        return columns, 0
+    users, items, values = (each[~blank] for each in columns.triples)
+    used = [np.unique(codes, return_inverse=True) for codes in (users, items)]
+    left, right = (
+        Vocabulary(ids.labels[own]) for ids, (own, _) in zip(columns.ids, used, strict=True)
+    )
+    times = columns.times[~blank] if isinstance(columns.times, np.ndarray) else columns.times
+    triples = [used[0][1], used[1][1], values]
+    return Columns(columns.source, (left, right), triples, times, columns.rated), int(blank.sum())
+
+
+def _from_file(options: dict[str, Any], path: Path) -> Columns:
+    choices = {role: options.get(role) for role in _ROLES}
+    others = {
+        name: options[name] for name in options.keys() - {*_ROLES, "date_format", "drop_zeros"}
+    }
+    parts = read_parts(path, choices, **others)
+    columns = read_columns(parts, choices, options.get("date_format"), None)
+    if options.get("drop_zeros"):
+        columns.triples[2][columns.triples[2] == 0] = np.nan
+    return columns
+
+
+def _from_frame(frame: Any) -> Columns:
+    return read_columns([table_of(frame)], {}, None, None)
+
+
+def _count(piece: tuple[Columns, int]) -> _Census:
+    columns, missing = piece
+    (users, items), codes = columns.ids, columns.triples[0]
+    problem = columns.times if isinstance(columns.times, DataError) else None
+    rated = {columns.rated} if len(codes) else set()
+    counts = np.bincount(codes, minlength=len(users))
+    return _Census(users.labels, counts, items.labels, rated, missing, problem)
+
+
+def _united(labels: list[Array]) -> tuple[Vocabulary, Array]:
+    labels = [each for each in labels if len(each)] or labels
+    if len({each.dtype for each in labels}) > 1:  # as in one file: numbers only if all are
+        labels = [
+            each if each.dtype == object else each.astype(str).astype(object) for each in labels
+        ]
+    return Vocabulary.encode(np.concatenate(labels))
+
+
+def _merged(*parts: _Census) -> _Census:
+    (users, codes), (items, _) = (
+        _united([p.users for p in parts]),
+        _united([p.items for p in parts]),
+    )
+    counts = np.bincount(codes, np.concatenate([part.user_counts for part in parts]), len(users))
+    return _Census(
+        users.labels,
+        counts.astype(np.int64),
+        items.labels,
+        set().union(*(part.rated for part in parts)),
+        sum(part.missing for part in parts),
+        next((part.time_problem for part in parts if part.time_problem), None),
+    )
+
+
+def _dealt(piece: tuple[Columns, int], census: _Census, firsts: Array) -> list[list[Array]]:
+    """For each shard: its users, counted from its first, and their items, ratings and times."""
+    columns = piece[0]
+    users, items = (
+        cpu.grouping.take(1, Vocabulary(everyone).lookup(ids.labels), codes)
+        for everyone, ids, codes in zip(
+            (census.users, census.items), columns.ids, columns.triples, strict=False
+        )
+    )
+    owners = np.repeat(np.arange(len(firsts) - 1, dtype=np.int32), np.diff(firsts))
+    starts, order = cpu.grouping.group(1, cpu.grouping.take(1, owners, users), len(firsts) - 1)
+    times = [columns.times] if isinstance(columns.times, np.ndarray) else []
+    return [
+        [users[rows] - int(first), *(each[rows] for each in (items, columns.triples[2], *times))]
+        for first, rows in zip(firsts, np.split(order, starts[1:-1]), strict=False)
+    ]
+
+
+def _shard(shape: tuple[int, int], threads: int, *hands: list[Array]) -> Csr:
+    times = None
+    if any(len(hand) > 3 for hand in hands):
+        times = np.concatenate([(hand[3:] or [np.full(len(hand[0]), np.nan)])[0] for hand in hands])
+    triples = [np.concatenate([hand[at] for hand in hands]) for at in range(3)]
+    matrix, order = Csr.sorted(triples, shape, threads)
+    return matrix.without(earlier) if len(earlier := superseded(matrix, order, times)) else matrix
+
+
+def _assembled(workers: Workers, pieces: list[Any], source: str) -> ClusterRatings:
+    submit = workers.submit
+    counted = [submit(_count, piece) for piece in pieces]
+    while len(counted) > 1:
+        groups = (counted[at : at + _FAN_IN] for at in range(0, len(counted), _FAN_IN))
+        counted = [submit(_merged, *group) for group in groups]
+    census: _Census = workers.gather(counted[0])
+    if not census.rated:
+        raise DataError(f"there are no ratings in {source}")
+    if len(census.rated) > 1:
+        raise DataError(f"only some parts of {source} have a rating column")
+    firsts = even_cuts(census.user_counts, len(workers.addresses))
+    dealt = [submit(_dealt, piece, counted[0], firsts) for piece in pieces]
+    parts = [
+        submit(
+            _shard,
+            (int(stop - first), len(census.items)),
+            workers.threads,
+            *(submit(operator.getitem, hands, number) for hands in dealt),
+            near=number,
+        )
+        for number, (first, stop) in enumerate(itertools.pairwise(firsts))
+    ]
+    del dealt, pieces[:]  # so that the workers can let them go
+    counts = np.concatenate(workers.gather([submit(Csr.row_counts, part) for part in parts]))
+    ratings = ClusterRatings(
+        users=Vocabulary(census.users),
+        items=Vocabulary(census.items),
+        by_user=ClusterShards(offsets(counts), len(census.items), firsts, workers, parts),
+        rated=True in census.rated,
+        missing=census.missing,
+        duplicates=int(census.user_counts.sum() - counts.sum()),
+    )
+    if census.time_problem and ratings.duplicates:
+        raise census.time_problem
+    report_left_out(ratings, source)
+    return ratings
+
+
+def read_on_cluster(client: Any, path: str | Path, **options: Any) -> ClusterRatings:
+    """A file, or all files in a folder, in the order of their names. Workers open the same path."""
+    root = Path(path).expanduser().absolute()
+    paths = [root]
+    if root.is_dir():
+        # Spark and Dask leave such files as _SUCCESS and .crc beside the data.
+        found = (each for each in sorted(root.rglob("*")) if each.is_file())
+        paths = [p for p in found if not any(n[0] in "._" for n in p.relative_to(root).parts)]
+    if not paths:
+        raise DataError(f"there are no files in {path}")
+    workers, read = Workers.of(client), partial(_from_file, options)
+    pieces = [workers.submit(_read_piece, read, each, near=at) for at, each in enumerate(paths)]
+    return _assembled(workers, pieces, str(path))
+
+
+def is_dask_frame(data: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return bool(frames) and isinstance(data, getattr(frames, "DataFrame", ()))
+
+
+def on_cluster(client: Any, data: Any) -> ClusterRatings:
+    """From a Dask DataFrame, a path, or anything that is in memory here."""
+    if isinstance(data, ClusterRatings):
+        return data
+    if isinstance(data, str | Path):
+        return read_on_cluster(client, data)
+    workers = Workers.of(client)
+    if is_dask_frame(data):
+        pieces = [
+            workers.submit(_read_piece, _from_frame, each)
+            for each in client.compute(data.to_delayed())
+        ]
+        return _assembled(workers, pieces, "the Dask DataFrame")
+    ratings = as_ratings(data)
+    matrix = ratings.by_user
+    firsts = even_cuts(matrix.row_counts(), len(workers.addresses))
+    runs = enumerate(itertools.pairwise(firsts))
+    parts = [workers.share(matrix.row_range(*ends), number) for number, ends in runs]
+    fields: dict[str, Any] = {
+        name: getattr(ratings, name) for name in RatingSet.__dataclass_fields__
+    }
+    shards = ClusterShards(matrix.indptr, matrix.columns, firsts, workers, parts)
+    fields["by_user"] = shards
+    return ClusterRatings(**fields)

@@ -1,0 +1,1 @@
+"""Model files and checkpoints, each written whole or not at all."""

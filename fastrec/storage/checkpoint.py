@@ -1,0 +1,82 @@
+"""The state of a fit after some epoch, from which it goes on to the same bits."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fastrec import __version__
+from fastrec.errors import SettingError
+from fastrec.kernels.layout import Array
+from fastrec.storage import tensors as files
+from fastrec.storage.atomic import DRAFTS
+
+# Writing may take a twentieth of the time. The first epoch and the end are always written.
+_PATIENCE = 20
+
+
+@dataclass
+class Progress:
+    """How far a fit has come."""
+
+    losses: list[float] = field(default_factory=list)
+    validation_errors: list[float] = field(default_factory=list)
+    best: dict[str, Array] | None = None  # what was learned by the best epoch
+    is_finished: bool = False
+
+    @property
+    def best_epoch(self) -> int:
+        if errors := self.validation_errors:
+            return errors.index(min(errors)) + 1
+        return len(self.losses)
+
+
+class Checkpoint:
+    """`subject` is all that decides the fit's result."""
+
+    def __init__(self, path: Path, subject: dict[str, Any]) -> None:
+        self._path, self._due = path, 0.0
+        self._subject = files.unpack(files.pack({"version": __version__, **subject}))
+
+    def start(self, resume: bool) -> tuple[Progress, list[Array]]:
+        """Where to go on from, and the learner's state there."""
+        with files.writing(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            for draft in self._path.parent.glob(DRAFTS):
+                draft.unlink()
+            if not os.access(self._path.parent, os.W_OK):
+                raise PermissionError(0, "Permission denied")
+        if not self._path.exists():
+            return Progress(), []
+        with files.opened(self._path, "checkpoint") as tensors:
+            record = files.unpack(tensors["record"])
+            best = {name[5:]: tensors[name] for name in tensors if name.startswith("best.")}
+            progress = Progress(best=best or None, **record["progress"])
+            state = [tensors[f"state.{number}"] for number in range(record["arrays"])]
+            other = [key for key, own in self._subject.items() if record["subject"].get(key) != own]
+        if not resume and not progress.is_finished:
+            raise SettingError(
+                f"{self._path.parent} holds an unfinished fit; go on with it by --resume "
+                "(resume=True), or delete it"
+            )
+        if resume and other:
+            raise SettingError(
+                f"the checkpoint in {self._path.parent} differs in its {', '.join(other)}; "
+                "resume with what it was started with, or use another folder"
+            )
+        return (progress, state) if resume else (Progress(), [])
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def write(self, progress: Progress, fetch_state: Callable[[], list[Array]]) -> None:
+        start, state = time.monotonic(), fetch_state()
+        plain = {name: value for name, value in vars(progress).items() if name != "best"}
+        record = {"subject": self._subject, "progress": plain, "arrays": len(state)}
+        tensors = {f"state.{number}": array for number, array in enumerate(state)}
+        tensors |= {f"best.{name}": array for name, array in (progress.best or {}).items()}
+        files.write(self._path, tensors | {"record": files.pack(record)})
+        self._due = start + (time.monotonic() - start) * _PATIENCE

@@ -1,0 +1,100 @@
+"""Named arrays in a safetensors file, with a format number and a checksum."""
+
+import contextlib
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from fastrec.errors import FastrecError, ModelFileError
+from fastrec.kernels.layout import Array
+from fastrec.storage.atomic import replacing
+
+Tensors = dict[str, Array]
+NEWEST_FORMAT = 2
+
+
+def pack(value: Any) -> Array:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def unpack(array: Array) -> Any:
+    return json.loads(array.tobytes())
+
+
+def checksum(tensors: Tensors) -> int:
+    total = 0
+    for name, array in sorted(tensors.items()):
+        total = zlib.crc32(f"{name} {array.dtype.name} {list(array.shape)}".encode(), total)
+        total = zlib.crc32(array.ravel().data, total)
+    return total
+
+
+def write(path: Path, tensors: Tensors, form: int = 1) -> None:
+    """The library's writers would copy every array, or could not write to our draft."""
+    stamp = json.dumps({"format": form, "crc32": checksum(tensors)})
+    header: dict[str, Any] = {"__metadata__": {"fastrec": stamp}}
+    ordered, end = sorted(tensors.items(), key=lambda each: -each[1].itemsize), 0
+    for name, array in ordered:
+        kind, offsets = f"{array.dtype.kind.upper()}{8 * array.itemsize}", [end, end + array.nbytes]
+        header[name], end = (
+            {"dtype": kind, "shape": array.shape, "data_offsets": offsets},
+            offsets[1],
+        )
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with writing(path), replacing(path) as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        for _, array in ordered:
+            stream.write(array.ravel().data)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def damaged(path: Path, cause: object) -> ModelFileError:
+    return ModelFileError(f"{path} is damaged ({cause}); restore it, or fit the model again")
+
+
+@contextlib.contextmanager
+def opened(path: Path, noun: str) -> Iterator[Tensors]:
+    """The arrays. Whatever the block finds wrong with them is reported as the file's fault."""
+    try:
+        path.open("rb").close()  # for the system's own word on a missing file or a folder
+        with safetensors.safe_open(path, "numpy") as file:
+            stamp = json.loads(file.metadata()["fastrec"])
+            if stamp["format"] not in range(1, NEWEST_FORMAT + 1):
+                raise ModelFileError(
+                    f"{path} has format {stamp['format']!r}, and this fastrec reads up to "
+                    f"format {NEWEST_FORMAT}; upgrade fastrec"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if checksum(tensors) != stamp["crc32"]:
+            raise damaged(path, "its checksum is wrong")
+        yield tensors
+    except (ModelFileError, MemoryError):
+        raise
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror or error}") from None
+    except (
+        safetensors.SafetensorError,
+        FastrecError,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ):
+        raise ModelFileError(
+            f"{path} is not a fastrec {noun}, or is cut short or damaged"
+        ) from None
