@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test bench gpu
+.PHONY: demo test oldest bench gpu
 
 demo: .venv/installed
 	$(BIN)/python cli.py fit --model i-autorec
@@ -12,6 +12,14 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# The tests again, on the lowest version that setup.cfg allows of each dependency.
+oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -nE 's/^    ([a-z_-]+)(\[.*\])?>=/\1==/p' setup.cfg > .venv-oldest/constraints.txt
+	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/constraints.txt --editable ".[dev]"
+	FASTREC_TEST_DATA=$(DATA) .venv-oldest/bin/python -m pytest -q -n 2 --dist loadfile \
+		-W ignore::DeprecationWarning -W ignore::PendingDeprecationWarning
 
 # Some machines set these two for old BLAS builds; they would slow the peers down.
 bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf

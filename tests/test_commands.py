@@ -207,7 +207,7 @@ def test_help_imports_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "Usage" in result.stdout
     assert "click" in imported
-    assert not imported & {"numba", "pandas", "scipy", "rich", "pooch"}
+    assert not imported & {"numba", "pandas._libs", "scipy", "rich", "pooch"}
 
 
 def test_tune_prints_a_fit_command_that_gives_its_error(run):

@@ -282,3 +282,13 @@ def test_evaluate_ranks_unrated_items_and_counts_high_ratings_as_relevant():
 def test_ties_go_to_the_earlier_item(count, n):
     model = fastrec.Baseline().fit(([0] + [1] * (count - 1), np.arange(count), [3] * count))
     assert model.recommend(0, n)["item"].tolist() == list(range(1, count))[:n]
+
+
+def test_ease_scores_scattered_pairs_as_it_scores_whole_rows(split):
+    model = fastrec.EASE().fit(split[0]).update(([5, "new"], ["late", "late"], [4, 4]))
+    users, items = [5, "new", "?", 9], [1, 2, 3, "late"]
+    with pytest.warns(fastrec.FastrecWarning):
+        got, *rows = (
+            model.predict(*pair) for pair in [(users, items), *((u, items * 9) for u in users)]
+        )
+    np.testing.assert_allclose(got, np.diag(rows), atol=1e-6)

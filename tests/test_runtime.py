@@ -6,9 +6,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import scipy.linalg  # noqa: F401  # its BLAS must be loaded before the limit is set
 import threadpoolctl
 
+from fastrec.kernels.cpu import blas
 from fastrec.kernels.cpu.blas import one_blas_thread
 from tests.support import ROOT, python
 
@@ -67,8 +67,7 @@ print(os.waitpid(child, 0)[1])"""
 
 def test_overlapping_blas_limits_restore_the_callers_setting():
     def threads():
-        libraries = threadpoolctl.threadpool_info()
-        return {each["num_threads"] for each in libraries if each["user_api"] == "blas"}
+        return {each.get_num_threads() for each in blas._libraries()}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
         with ThreadPoolExecutor(1) as other:

@@ -28,6 +28,21 @@ _COMMANDS = {
 }
 
 
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def _keep_pandas_out_of_arrow() -> None:
+    """Arrow tries once to import pandas, to know its objects, of which no command has any."""
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        importlib.import_module("pyarrow").array([])
+    finally:
+        sys.meta_path.remove(finder)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -35,6 +50,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        _keep_pandas_out_of_arrow()
         command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
         command.help = f"{_COMMANDS[cmd_name]}\n\n{command.callback.__doc__ or ''}"
         return command

@@ -19,7 +19,8 @@ from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
-_SLICE, _FEW = 32768, 1000
+_SLICE, _FEW, _HANDFUL = 32768, 1000, 200
+_PLAIN = {str, int, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
@@ -59,6 +60,8 @@ class Vocabulary:
 
     def lookup(self, ids: Any) -> Array:
         """The code of each id, or -1."""
+        if (codes := self.codes_if_known(ids)) is not None:
+            return codes
         labels, codes = _distinct(ids)
         if len(self) > _SLICE and "_codes" not in vars(self):  # making the dict would take longer
             with contextlib.suppress(pa.ArrowException, OverflowError):  # text mixed with numbers
@@ -70,6 +73,13 @@ class Vocabulary:
         places = np.array(found, np.int32)
         places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
         return places.take(codes)
+
+    def codes_if_known(self, ids: Any) -> Array | None:
+        """A shortcut for a few plain ids that are all here."""
+        if not isinstance(ids, list | np.ndarray) or len(ids) > _HANDFUL or np.ndim(ids[:0]) != 1:
+            return None
+        codes = [self.code_of(each) if type(each) in _PLAIN else -1 for each in ids]
+        return None if -1 in codes else np.array(codes, np.int32)
 
     def code_of(self, label: str | int | np.integer[Any]) -> int:
         """`lookup` for one id."""

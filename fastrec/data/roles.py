@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastrec.data.cells import is_blank, is_number, is_time
@@ -120,6 +121,8 @@ def _fill_by_position(table: Table, roles: dict[str, int], wanted: Sequence[str]
 def _sample(table: Table, index: int) -> list[str]:
     """Some cells that are not blank, from all over a column."""
     column = as_arrow(table.columns[index])
+    if pa.types.is_timestamp(column.type):  # Python's own times have no nanoseconds
+        column = column.cast(pa.timestamp("us"), safe=False)
     cells = column[:: max(1, len(column) // _SAMPLE_ROWS)].to_pylist()
     return [text for cell in cells if not is_blank(text := str(cell).strip())]
 

@@ -62,12 +62,14 @@ def _spelled(cell: Any, place: str) -> str:
 def as_text(content: bytes, source: str, sheet: str | int | None) -> bytes:
     import python_calamine
 
-    _check_size(content, source)
     try:
+        _check_size(content, source)
         book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         chosen = _chosen_sheet(book, source, sheet)
         rows = chosen.to_python()
-    except python_calamine.CalamineError as error:
+    except DataError:
+        raise
+    except (python_calamine.CalamineError, ValueError) as error:
         raise DataError(f"cannot read {source}: {error}") from None
     above = (chosen.start or (0,))[0]
     text = io.StringIO("\n" * above)

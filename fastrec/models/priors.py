@@ -1,5 +1,6 @@
 """The priors of Bayesian factorisation, and a Gibbs draw of each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -124,8 +125,7 @@ class NoisePrior:
     counts: Array
 
     def __post_init__(self) -> None:
-        from scipy.special import gammaln
-
+        gammaln = np.vectorize(math.lgamma)
         self._sample = slice(None, None, len(self.counts) // _SHAPE_SAMPLE + 1)
         self._shapes = _SHAPES[:, None] + self.counts[self._sample] / 2
         fixed = _SHAPES * np.log(_SHAPES) - gammaln(_SHAPES)

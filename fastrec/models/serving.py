@@ -123,6 +123,8 @@ class Serving(ABC):
         if users is None:
             return known.users.labels, Ids(np.arange(len(known.users), dtype=np.int32))
         column = as_id_column(users)
+        if features is None and (codes := known.users.codes_if_known(column)) is not None:
+            return known.users.labels[codes], Ids(codes)
         vocabulary, codes = Vocabulary.encode(column)
         ids = Ids.given(vocabulary.labels, known, 0, features).take(codes)
         if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):

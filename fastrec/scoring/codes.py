@@ -49,6 +49,8 @@ class Ids:
             if not known.features[side]:
                 raise DataError(f"the model was fitted without {SIDES[side]} features")
             features = as_features(features, SIDES[side], known.features[side])
+        if (codes := known.vocabularies[side].codes_if_known(ids)) is not None:
+            return cls(codes)
         return cls.of(*Vocabulary.encode(ids), known, side, features)
 
 

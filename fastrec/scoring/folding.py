@@ -1,6 +1,8 @@
 """Finds the vector of a user, or an item, from a few ratings, with the other side held fixed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Activation, Array, Link
 from fastrec.objective import UNSEEN_WEIGHT
+from fastrec.scoring.history import Row
 from fastrec.scoring.scorer import apply_link
 
 _SAMPLE = 20_000  # vectors that a prior is estimated from
@@ -38,7 +41,9 @@ class Prior:
         weights = weights / weights.sum()
         with cpu.blas.one_blas_thread:
             mean = weights @ sample
-            variances, axes = np.linalg.eigh((sample - mean).T * weights @ (sample - mean))
+            sample -= mean
+            sample *= np.sqrt(weights)[:, None]
+            variances, axes = np.linalg.eigh(sample.T @ sample)
         kept = variances > 1e-9 * max(variances[-1], 1e-9)
         return cls(mean, axes[:, kept] * np.sqrt(variances[kept]), link)
 
@@ -53,31 +58,47 @@ class Prior:
             mean = self.mean - root @ (root.T @ (gram @ self.mean))
         return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - UNSEEN_WEIGHT)
 
-    def solve(self, others: Array, targets: Array) -> Array:
-        """The vector that best explains `targets`, its scores against the rows `others`."""
-        root = self.root
-        features, base = (others @ root) * self.weight**0.5, others @ self.mean
-        position, noise = np.zeros(root.shape[1]), self.noise
+    @cached_property
+    def _narrow_root(self) -> Array:
+        return self.root.astype(np.float32)
+
+    def positions(self, others: Array, rows: Sequence[Row]) -> Array:
+        """For each row of targets, the x that best explains them as scores against `others`."""
+        used, places = np.unique(np.concatenate([codes for codes, _ in rows]), return_inverse=True)
+        features, bases = others[used] @ self._narrow_root, others[used] @ self.mean
+        ends = np.cumsum([len(codes) for codes, _ in rows])
+        found = np.zeros((len(rows), self.root.shape[1]))
+        for number, (own, (_, targets)) in enumerate(
+            zip(np.split(places, ends[:-1]), rows, strict=True)
+        ):
+            if len(own):
+                found[number] = self._position(
+                    features[own].astype(np.float64), bases[own], targets
+                )
+        return found
+
+    def _position(self, features: Array, base: Array, targets: Array) -> Array:
         if self.link.kind == Activation.IDENTITY:
-            gaps = (targets / self.weight - self.link.origin - base) * self.weight**0.5
-            position = _ridge(features, gaps, noise)
-        elif len(targets):
-            for _ in range(_NEWTON_STEPS):
-                scores = base + features @ position
-                nearby = np.concatenate([scores - 0.05, scores + 0.05])
-                below, above = np.split(apply_link(cpu.device.Cpu(1), self.link, nearby), 2)
-                slopes = features * ((above - below) / 0.1)[:, None]
-                position = _ridge(slopes, targets - (above + below) / 2 + slopes @ position, noise)
-        vector: Array = self.mean + root @ position
-        return vector
+            gaps = targets / self.weight - self.link.origin - base
+            return _ridge(features, gaps, self.noise / self.weight)
+        position = np.zeros(features.shape[1])
+        for _ in range(_NEWTON_STEPS):
+            scores = base + features @ position
+            nearby = apply_link(
+                cpu.device.Cpu(1), self.link, np.append(scores - 0.05, scores + 0.05)
+            )
+            below, above = nearby.reshape(2, -1)
+            slopes = features * ((above - below) / 0.1)[:, None]
+            position = _ridge(slopes, targets - (above + below) / 2 + slopes @ position, self.noise)
+        return position
 
 
 def _ridge(features: Array, targets: Array, penalty: float) -> Array:
     """By whichever of the two equivalent systems is smaller."""
-    count, width = features.shape
-    if count < width:
-        solution: Array = features.T @ np.linalg.solve(
-            features @ features.T + penalty * np.eye(count), targets
-        )
+    is_dual = features.shape[0] < features.shape[1]
+    system = features @ features.T if is_dual else features.T @ features
+    system.ravel()[:: len(system) + 1] += penalty
+    if is_dual:
+        solution: Array = np.linalg.solve(system, targets) @ features
         return solution
-    return np.linalg.solve(features.T @ features + penalty * np.eye(width), features.T @ targets)
+    return np.linalg.solve(system, targets @ features)

@@ -1,5 +1,6 @@
 """What a way of scoring must provide. Everything that a fitted model does is written over it."""
 
+from collections.abc import Sequence
 from typing import Protocol, Self
 
 from fastrec.data.csr import Csr
@@ -7,7 +8,7 @@ from fastrec.fitted import Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.history import History, Row
+from fastrec.scoring.history import Change, History, Row
 
 
 class Form(Protocol):
@@ -41,8 +42,8 @@ class Form(Protocol):
     def with_room(self, users: int, items: int) -> Self:
         """For so many ids. The two may share their arrays."""
 
-    def move(self, side: int, code: int, old: Row, new: Row) -> None:
-        """Follow a change in one id's ratings."""
+    def move(self, side: int, changes: Sequence[Change]) -> None:
+        """Follow changes in some ids' ratings."""
 
     def assign(self, side: int, codes: Array, vectors: Array) -> None:
         """The inverse of `vectors`. Raises ValueError if the shapes do not agree."""

@@ -9,6 +9,7 @@ from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array
 
 Row = tuple[Array, Array]  # rising codes, and their values
+Change = tuple[int, Row, Row]  # an id's code, and its ratings before and after
 EMPTY: Row = np.empty(0, np.int32), np.empty(0, np.float32)
 
 

@@ -1,5 +1,6 @@
 """EASE's form: a user's scores are their preferences times items × items weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,11 +11,12 @@ from fastrec.data.ids import distinct_integers
 from fastrec.data.scale import Scale
 from fastrec.fitted import Known
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link, Pattern, aligned_zeros, catalogue_width, pad
+from fastrec.kernels.layout import Array, Link, aligned_zeros, catalogue_width, pad
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.history import History, Row
+from fastrec.scoring.history import Change, History, Row
 
 _BLOCK_CELLS = 1 << 22
+_PAIRS, _SCATTERED = 4096, 100  # at once; what a lone weight costs beside one in a row
 _NO_VECTOR = np.empty((1, 0), np.float32)
 
 
@@ -54,12 +56,24 @@ class ItemWeights:
     def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array:
         distinct, rows = distinct_integers(users.codes)
         columns = np.maximum(items.codes, -1)  # the last column is padding
+        if len(rows) * _SCATTERED < len(distinct) * self.width:
+            return self._scattered(users.codes, columns, history)
         order, scores = np.argsort(rows, kind="stable"), np.zeros(len(rows), np.float32)
         firsts = np.arange(0, len(distinct), size := _BLOCK_CELLS // self.width + 1)
         groups = np.split(order, np.searchsorted(rows[order], firsts[1:]))
         for first, pairs in zip(firsts, groups, strict=False):
             block = device.get(self._scores(device, history.rows(distinct[first : first + size])))
             scores[pairs] = block[rows[pairs] - first, columns[pairs]]
+        return scores
+
+    def _scattered(self, users: Array, columns: Array, history: History) -> Array:
+        """For few pairs a user: only the weights that each needs, on the host."""
+        scores, order = np.empty(len(users), np.float32), np.argsort(columns, kind="stable")
+        for first in range(0, len(order), _PAIRS):
+            pairs = order[first : first + _PAIRS]
+            rated = self._preferences(history.rows(users[pairs]))
+            weights = self.weights[rated.indices, np.repeat(columns[pairs], rated.row_counts())]
+            scores[pairs] = np.add.reduceat(weights * rated.values, rated.indptr[:-1])
         return scores
 
     def operands(
@@ -70,17 +84,21 @@ class ItemWeights:
     def all_scores(self, device: Device, vectors: Array, seen: Csr, items: int) -> Array:
         return device.get(self._scores(device, seen))
 
-    def _scores(self, device: Device, seen: Csr) -> Array:
-        if type(device) not in self._resident:
-            self._resident[type(device)] = device.put(self.weights)
+    def _preferences(self, seen: Csr) -> Csr:
+        """Of the items that have weights. A user without any gets the last row's."""
         known = seen.without(np.flatnonzero(seen.indices >= self._count))
         blank = np.flatnonzero(known.row_counts() == 0)
         indptr = known.indptr + np.searchsorted(blank, np.arange(len(known.indptr)))
         indices = np.insert(known.indices, known.indptr[blank], self._count)
         values = np.insert(self.scale.preferences(known.values), known.indptr[blank], 1)
-        out = device.zeros((known.shape[0], self.width), np.float32)
-        pattern = Pattern(device.put(indptr), device.put(indices))
-        device.spmm(pattern, device.put(values), self._resident[type(device)], out)
+        return Csr(indptr, indices, values, len(self.weights))
+
+    def _scores(self, device: Device, seen: Csr) -> Array:
+        if type(device) not in self._resident:
+            self._resident[type(device)] = device.put(self.weights)
+        rated, out = self._preferences(seen), device.zeros((seen.shape[0], self.width), np.float32)
+        pattern, values = rated.pattern.moved(device.put), device.put(rated.values)
+        device.spmm(pattern, values, self._resident[type(device)], out)
         return out
 
     def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
@@ -100,7 +118,7 @@ class ItemWeights:
             return self
         return type(self)(pad(self.weights, np.float32, catalogue_width(items)), self.scale)
 
-    def move(self, side: int, code: int, old: Row, new: Row) -> None:
+    def move(self, side: int, changes: Sequence[Change]) -> None:
         pass
 
     def assign(self, side: int, codes: Array, vectors: Array) -> None:

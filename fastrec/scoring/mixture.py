@@ -13,7 +13,7 @@ from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.scoring.codes import Ids
 from fastrec.scoring.form import Form
-from fastrec.scoring.history import History, Row
+from fastrec.scoring.history import Change, History, Row
 from fastrec.scoring.rows import Rows
 from fastrec.scoring.scorer import Scorer
 
@@ -85,9 +85,9 @@ class Mixture:
     def with_room(self, users: int, items: int) -> Self:
         return type(self)([form.with_room(users, items) for form in self.forms], self.weights)
 
-    def move(self, side: int, code: int, old: Row, new: Row) -> None:
+    def move(self, side: int, changes: Sequence[Change]) -> None:
         for form in self.forms:
-            form.move(side, code, old, new)
+            form.move(side, changes)
 
     def assign(self, side: int, codes: Array, vectors: Array) -> None:
         for form, own in self._split(vectors):

@@ -1,6 +1,6 @@
 """The form of most models: a dot product of a user's and an item's row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -9,6 +9,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.ids import distinct_integers
+from fastrec.devices import usable_cores
 from fastrec.fitted import Known
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
@@ -16,9 +17,10 @@ from fastrec.kernels.layout import Array, Link, catalogue_width, pad
 from fastrec.scoring.codes import UNKNOWN, Ids
 from fastrec.scoring.cold import ColdStart
 from fastrec.scoring.folding import Prior
-from fastrec.scoring.history import EMPTY, History, Row
+from fastrec.scoring.history import Change, History, Row
 from fastrec.scoring.scorer import Scorer, apply_link
 
+_BATCH = 1000
 Kept = TypeVar("Kept")
 
 
@@ -55,8 +57,11 @@ class Rows:
         return self.scorer.users[user : user + 1]
 
     def stranger(self, row: Row) -> Array:
-        vector = self._fold_in(0, row) if len(row[0]) else self.scorer.users[UNKNOWN]
-        return vector[None].astype(np.float32)
+        if not len(row[0]):
+            return self.scorer.users[UNKNOWN:]
+        prior = self._folding_prior(0)
+        vectors: Array = prior.mean + self._positions(0, [row]) @ prior.root.T
+        return vectors.astype(np.float32)
 
     def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array:
         scores = self.scorer.score(device, users.codes, items.codes)
@@ -94,18 +99,22 @@ class Rows:
 
     def with_room(self, users: int, items: int) -> Self:
         for side in (0, 1):  # estimate now, before any fitted row moves
-            self._fold_in(side, EMPTY)
+            self._folding_prior(side)
             if self.fitted.features[side]:
                 self._cold_start(side)
         return replace(self, scorer=self.scorer.with_room(users, items), _cache={})
 
-    def move(self, side: int, code: int, old: Row, new: Row) -> None:
+    def move(self, side: int, changes: Sequence[Change]) -> None:
         """A fitted row moves by the difference that the new ratings make, and keeps the rest."""
         matrix = self.scorer.matrix(side)
-        start = matrix[code] - self._fold_in(side, old) if len(old[0]) else 0
-        matrix[code] = start + self._fold_in(side, new)
-        if side:
-            self.scorer.forget_items()
+        for first in range(0, len(changes), _BATCH):
+            codes, old, new = zip(*changes[first : first + _BATCH], strict=True)
+            before, after = np.split(self._positions(side, old + new), 2)
+            had_some, prior = np.array([len(row[0]) > 0 for row in old]), self._folding_prior(side)
+            starts = np.where(had_some[:, None], matrix[list(codes)], prior.mean)
+            matrix[list(codes)] = starts + (after - before) @ prior.root.T
+            if side:
+                self.scorer.forget_items()
 
     def assign(self, side: int, codes: Array, vectors: Array) -> None:
         self.scorer.matrix(side)[codes] = vectors.reshape(len(codes), self.width)
@@ -129,19 +138,24 @@ class Rows:
 
         return _remembered(self._estimates, ("prior", side), make)
 
-    def _fold_in(self, side: int, row: Row) -> Array:
-        """The row of a user, or an item, with these ratings."""
-        prior, scale = self._prior(side), self.fitted.scale
-        if self.ranks:
-            narrow = partial(prior.given_nothing_seen, self._fitted_rows(1 - side))
-            prior = _remembered(self._estimates, ("ranking prior", side), narrow)
-        targets = scale.preferences(row[1]) if self.ranks else scale.standardise(row[1])
-        return prior.solve(self.scorer.matrix(1 - side)[row[0]], targets)
+    def _folding_prior(self, side: int) -> Prior:
+        if not self.ranks:
+            return self._prior(side)
+        narrow = partial(self._prior(side).given_nothing_seen, self._fitted_rows(1 - side))
+        return _remembered(self._estimates, ("ranking prior", side), narrow)
+
+    def _positions(self, side: int, rows: Sequence[Row]) -> Array:
+        """Where users, or items, with these ratings lie in their prior."""
+        target = self.fitted.scale.preferences if self.ranks else self.fitted.scale.standardise
+        rows = [(codes, target(values)) for codes, values in rows]
+        return self._folding_prior(side).positions(self.scorer.matrix(1 - side), rows)
 
     def _unit_rows(self, side: int, count: int) -> Array:
         """Their dot products are the correlation of two ids' scores, beyond what all ids share."""
         rows = self.scorer.matrix(side)[:count] - self._prior(side).mean.astype(np.float32)
-        with cpu.blas.one_blas_thread:
-            rows = rows @ self._prior(1 - side).root.astype(np.float32)
-        units: Array = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
+        root = self._prior(1 - side).root.astype(np.float32)
+        cpu.blas.matmul(
+            usable_cores(), rows, root, units := np.empty((count, root.shape[1]), np.float32)
+        )
+        units /= np.maximum(np.sqrt(np.einsum("ij,ij->i", units, units)), 1e-6)[:, None]
         return units

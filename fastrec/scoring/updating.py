@@ -10,7 +10,7 @@ from fastrec.fitted import Updates
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.history import EMPTY, Row, matrix_of, merged
+from fastrec.scoring.history import EMPTY, Change, Row, matrix_of, merged
 from fastrec.scoring.predictor import Predictor
 
 
@@ -37,17 +37,19 @@ def updated(before: Predictor, ratings: Ratings) -> Predictor:
     after = _grown(before, ratings.users.labels, ratings.items.labels)
     users, items = ratings.codes_in(*after.known.vocabularies)
     is_late = items >= len(after.fitted.items)
+    changes: tuple[list[Change], list[Change]] = [], []
+    for user, row in _rows(users, items, ratings.values).items():
+        old = after.history.row(user)
+        new = after.history.changed[user] = merged(old, row)
+        after.known.item_counts[new[0]] += 1
+        after.known.item_counts[old[0]] -= 1
+        changes[0].append((user, old, new))
+    for item, row in _rows(items[is_late], users[is_late], ratings.values[is_late]).items():
+        after.raters[item] = merged(after.raters.get(item, EMPTY), row)
+        changes[1].append((item, EMPTY, after.raters[item]))
     with cpu.blas.one_blas_thread:
-        for user, row in _rows(users, items, ratings.values).items():
-            old = after.history.row(user)
-            new = merged(old, row)
-            after.form.move(0, user, old, new)
-            after.known.item_counts[new[0]] += 1
-            after.known.item_counts[old[0]] -= 1
-            after.history.changed[user] = new
-        for item, row in _rows(items[is_late], users[is_late], ratings.values[is_late]).items():
-            after.raters[item] = merged(after.raters.get(item, EMPTY), row)
-            after.form.move(1, item, EMPTY, after.raters[item])
+        for side in (0, 1):
+            after.form.move(side, changes[side])
     return after
 
 

@@ -18,8 +18,6 @@ _FEWEST_ROWS, _LEAST_WORK = 128, 1 << 22  # of a block; multiply-adds
 
 @functools.cache
 def _libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own
-
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

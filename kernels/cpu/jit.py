@@ -24,6 +24,11 @@ class _PackageCache(FunctionCache):
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), _SOURCE_DIGEST
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first load all that it needs to compile, which takes a quarter of a short run.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
 
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # Kernels allocate nothing, so they do without Numba's runtime and its atomic reference counts.
