@@ -15,7 +15,7 @@ from fastrec.models import semi_ae_mf
 from fastrec.models.iterative import Iterative
 from fastrec.models.registry import MODELS
 from fastrec.storage import checkpoint
-from tests.support import ROOT, assert_same_bits, tasteful
+from tests.support import ROOT, assert_same_bits, python, tasteful
 
 KINDS = [(name, {}) for name in MODELS] + [
     ("mf", {"objective": "ranking"}),
@@ -96,6 +96,8 @@ def test_a_killed_command_resumes_and_an_interrupted_one_leaves_the_old_model(tm
     for stop, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130), (None, 0)):
         before = saved.exists() and saved.stat().st_mtime_ns
         options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        # A shell makes its background jobs ignore Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with subprocess.Popen([sys.executable, *line.split()], **options) as process:
             while (
                 process.poll() is None and (saved.exists() and saved.stat().st_mtime_ns) == before
@@ -143,3 +145,19 @@ def test_the_estimate_of_memory_is_near_what_a_fit_allocates(name, settings, sha
         tracemalloc.stop()
     known = Known.of(data)
     assert 0.7 < model.resolved(known).memory(known) / peak < 2
+
+
+def test_ctrl_c_ends_a_call_that_does_not_return_and_leaves_no_draft(tmp_path):
+    script = """import hashlib, os, signal, sys, threading
+from fastrec.commands.main import main
+def endless(_):
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.fsync = endless
+main()"""
+    result = python(
+        "-c", script, "fit", "--model", "mf", "--out", tmp_path / "m", check=False, timeout=60
+    )
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (130, "error: interrupted")
+    assert list(tmp_path.iterdir()) == []

@@ -177,3 +177,15 @@ def test_a_mangled_file_gives_a_result_or_a_clear_error(samples, tmp_path_factor
     except fastrec.DataError as error:
         result = str(error)
     assert "file" in result if isinstance(result, str) else isinstance(result, list | tuple)
+
+
+def test_a_word_among_numeric_features_is_not_passed_over(tmp_path):
+    def read(*cells):
+        table = [["user", "age"], *enumerate([*cells, 30, 30, 40, 40])]
+        return fastrec.as_features(saved(tmp_path, text(table)), "user")
+
+    for cells in (["#DIV/0!"], ["about 30", 4.5]):
+        with pytest.raises(fastrec.DataError, match=f"line 2: '{cells[0]}' is not a number"):
+            read(*cells)
+    with pytest.warns(fastrec.FastrecWarning, match="line 2: 'T8H1N'.*read as categories"):
+        assert read("T8H1N").width == 3

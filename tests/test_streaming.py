@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrec
-from fastrec.data import files, numbering
+from fastrec.data import csr, files, numbering
 from fastrec.data.csr import Csr, offsets, positions
 from fastrec.data.readers import read_pairs
 from fastrec.kernels import cpu
@@ -143,3 +143,13 @@ def test_text_is_ordered_by_length_and_then_by_bytes(cells, prefix):
         patch.setattr(numbering, "_FEW", 0)
         order = numbering.order_of(pa.array(cells))
     assert [cells[at] for at in order] == sorted(cells, key=lambda c: (len(c.encode()), c.encode()))
+
+
+@given(st.sets(st.integers(0, 29)))
+def test_deleting_in_parts(entries):
+    entries = np.array(sorted(entries), int)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csr, "_CHUNK", 7)
+        np.testing.assert_array_equal(
+            csr.deleted(np.arange(30), entries), np.delete(np.arange(30), entries)
+        )

@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from fastrec import __version__
+from fastrec.commands.interrupts import INTERRUPTED, watch_for_ctrl_c
 from fastrec.commands.terminal import note
 from fastrec.errors import FastrecError, FastrecWarning
 
@@ -81,6 +82,7 @@ def _fail(message: object, status: int = 1) -> NoReturn:
 def main() -> None:
     # Importing Numba makes many objects that live to the end. Not walking them saves 0.2 s.
     gc.set_threshold(500_000)
+    watch_for_ctrl_c()
     try:
         run(sys.argv[1:])
     finally:
@@ -95,7 +97,7 @@ def run(arguments: list[str]) -> None:
         except click.ClickException as error:
             _fail(error.format_message(), error.exit_code)
         except click.Abort:
-            _fail("interrupted", 130)
+            _fail("interrupted", INTERRUPTED)
         except (FastrecError, OSError) as error:
             _fail(error)
         except MemoryError:

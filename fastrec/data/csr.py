@@ -10,12 +10,23 @@ from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Pattern
 
+_CHUNK = 1 << 20
 Result = TypeVar("Result")
 
 
 def positions(count: int) -> Array:
     """0, 1, ... in the narrowest index type that the kernels take."""
     return np.arange(count, dtype=cpu.grouping.position_type(count))
+
+
+def deleted(array: Array, entries: Array) -> Array:
+    """`np.delete` for rising entries, a part at a time, to save memory and to let Ctrl-C in."""
+    result = np.empty(len(array) - len(entries), array.dtype)
+    for first in range(0, len(array), _CHUNK):
+        before, through = np.searchsorted(entries, [first, first + _CHUNK])
+        kept = np.delete(array[first : first + _CHUNK], entries[before:through] - first)
+        result[first - before : first - before + len(kept)] = kept
+    return result
 
 
 class Place(NamedTuple):
@@ -155,7 +166,7 @@ class Csr:
     def without(self, entries: Array) -> Self:
         """The matrix less the entries at these distinct, rising positions."""
         indptr = self.indptr - np.searchsorted(entries, self.indptr)
-        indices, values = np.delete(self.indices, entries), np.delete(self.values, entries)
+        indices, values = deleted(self.indices, entries), deleted(self.values, entries)
         return type(self)(indptr, indices, values, self.columns)
 
     def repeats(self) -> Array:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fastrec.data.cells import is_blank, is_number, read_numbers, read_times
 from fastrec.data.table import Table, as_arrow
+from fastrec.errors import warn
 from fastrec.kernels.layout import Array
 
 MOST_CATEGORIES = 10_000  # for one column; the rarest beyond that are ignored
@@ -105,6 +106,19 @@ def commonest(name: str, column: Any, most: int, separator: str = "") -> Column:
     return Column(name, "categories", sorted(kept), separator)
 
 
+def _question_stray_text(table: Table, index: int, name: str, cells: dict[str, int]) -> None:
+    """A few words among numbers are mistakes, unless the numbers could be codes like postcodes."""
+    numbers = [cell for cell in cells if is_number(cell.strip())]
+    words = [cell for cell in cells if not (is_number(cell.strip()) or is_blank(cell.strip()))]
+    if 3 * sum(map(cells.__getitem__, words)) > sum(map(cells.__getitem__, numbers)):
+        return
+    row = pc.index(_as_text(table.columns[index]), words[0]).as_py()
+    error = table.error(row, f"{words[0]!r} is not a number, as most of the column {name!r} is")
+    if words[0].startswith("#") or any("." in cell for cell in numbers):
+        raise error
+    warn(f"{error}, so the column is read as categories")
+
+
 def fit_column(table: Table, index: int, name: str) -> Column | None:
     """An encoding that suits the column's content, or None if it tells no rows apart or all."""
     column = as_arrow(table.columns[index])
@@ -116,6 +130,8 @@ def fit_column(table: Table, index: int, name: str) -> Column | None:
         return None
     if is_date or (not declared and all(map(is_number, filled))):
         return _fit_number(name, _as_numbers(table, index))
+    if not declared:
+        _question_stray_text(table, index, name, cells)
     # A comma or a semicolon separates only if there are no more parts than whole cells.
     if any("|" in cell for cell in cells):
         separator = "|"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastrec.data import splits
-from fastrec.data.csr import Csr, positions
+from fastrec.data.csr import Csr, deleted, positions
 from fastrec.data.features import Features, as_features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.shards import Matrix
@@ -173,10 +173,10 @@ class Ratings(RatingSet):
 
     def without(self, entries: Array) -> Self:
         """Less these rising entries of `by_user`. It needs less memory than `take`."""
-        rows, order = np.sort(self.order[entries]), np.delete(self.order, entries)
+        rows, order = np.sort(self.order[entries]), deleted(self.order, entries)
         for part in np.array_split(order, len(order) // _CHUNK + 1):
             part -= np.searchsorted(rows, part)
-        times = None if self.timestamps is None else np.delete(self.timestamps, rows)
+        times = None if self.timestamps is None else deleted(self.timestamps, rows)
         return self._reduced(self.by_user.without(entries), order, times)
 
     def _reduced(self, part: Csr, order: Array, timestamps: Array | None) -> Self:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 DRAFTS = ".fastrec-*.tmp"
+_open_drafts: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -20,6 +21,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         return
     path = path.resolve()
     draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
+    _open_drafts.add(draft)
     try:
         with draft.open("xb") as stream:
             if path.exists():
@@ -29,4 +31,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(stream.fileno())
         draft.replace(path)
     finally:
+        draft.unlink(missing_ok=True)
+        _open_drafts.discard(draft)
+
+
+def discard_drafts() -> None:
+    """For a process that is about to end without unwinding."""
+    for draft in list(_open_drafts):
         draft.unlink(missing_ok=True)

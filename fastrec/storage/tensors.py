@@ -16,6 +16,7 @@ from fastrec.storage.atomic import replacing
 
 Tensors = dict[str, Array]
 NEWEST_FORMAT = 2
+_CHUNK_BYTES = 1 << 25  # between chances to press Ctrl-C
 
 
 def pack(value: Any) -> Array:
@@ -50,7 +51,7 @@ def write(path: Path, tensors: Tensors, form: int = 1) -> None:
     with writing(path), replacing(path) as stream:
         stream.write(len(text).to_bytes(8, "little") + text)
         for _, array in ordered:
-            stream.write(array.ravel().data)
+            stream.writelines(np.array_split(array.ravel(), array.nbytes // _CHUNK_BYTES + 1))
 
 
 @contextlib.contextmanager
