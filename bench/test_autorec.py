@@ -28,6 +28,10 @@ def test_fastrec(measure, name, data, hidden):
 @CASES
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_pytorch(measure, name, data, hidden, precision):
+    time_pytorch(measure, "autorec", f"{name} {hidden}, {data}", name, data, hidden, precision)
+
+
+def time_pytorch(measure, table, row, name, data, hidden, precision):
     pytest.importorskip("torch").set_num_threads(THREADS)
     from bench.peers import torch_autorec
 
@@ -39,12 +43,5 @@ def test_pytorch(measure, name, data, hidden, precision):
         triples = train[rows], train[columns], train[2]
         return torch_autorec.fit(*triples, model.settings_, precision == "bfloat16")
 
-    predict = measure(
-        "autorec",
-        f"{name} {hidden}, {data}",
-        f"PyTorch {precision}",
-        fit,
-        rounds=3,
-        warmup_rounds=0,
-    )
+    predict = measure(table, row, f"PyTorch {precision}", fit, rounds=3, warmup_rounds=0)
     measure.notes["rmse"] = rmse(predict(test[rows], test[columns]), test)

@@ -97,7 +97,7 @@ def test_ranker(measure, name):
     measure.notes["nDCG@10"] = f"{fastrec.evaluate(model, test)['ndcg']:.4f}"
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "auto"])
 def test_new_users(measure, name):
     """Times `recommend_for`, and notes the quality of the default lists and of `update`."""
     train, test = reference_split("ml-1m")

@@ -36,6 +36,12 @@ def test_files_of_format_1_still_open(name):
     assert stored.titles_ == wanted["titles"]
 
 
+def test_a_file_of_format_2_still_opens():
+    folder = ROOT / "tests" / "format-2"
+    wanted = json.loads((folder / "lists.json").read_text(encoding="utf-8"))
+    assert fastrec.load(folder / "biased-svd.fastrec").recommend()["item"].tolist() == wanted
+
+
 @given(st.data())
 def test_a_file_that_is_cut_short_or_altered_is_refused(model, path, data):
     model.save(path)

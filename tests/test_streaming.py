@@ -153,3 +153,11 @@ def test_deleting_in_parts(entries):
         np.testing.assert_array_equal(
             csr.deleted(np.arange(30), entries), np.delete(np.arange(30), entries)
         )
+
+
+@pytest.mark.parametrize("last", [5, -5, 2**40])
+def test_numbers_as_ids_may_outgrow_the_first_parts(last, small_parts, tmp_path):
+    frame = pd.DataFrame({"user": [*range(900, 0, -3), last], "item": 1, "rating": 2})
+    frame.to_parquet(tmp_path / "file")
+    got = fastrec.read_ratings(tmp_path / "file")
+    assert (rows(got), got.digest()) == (rows(wanted := fastrec.as_ratings(frame)), wanted.digest())

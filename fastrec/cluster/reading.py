@@ -3,7 +3,6 @@
 import itertools
 import operator
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +19,7 @@ from fastrec.data.csr import Csr, offsets
 from fastrec.data.files import read_parts
 from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings, RatingSet, superseded
-from fastrec.errors import DataError, FastrecWarning, SettingError
+from fastrec.errors import DataError, SettingError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
@@ -65,8 +64,7 @@ class _Census(NamedTuple):
 
 def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, int]:
     """Without the rows that have no rating, and their count."""
-    with warnings.catch_warnings(action="ignore", category=FastrecWarning):
-        columns = read(*source)
+    columns = read(*source)
     if not (blank := np.isnan(columns.triples[2])).any():
         return columns, 0
     users, items, values = (each[~blank] for each in columns.triples)

@@ -11,6 +11,7 @@ import click
 from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
+from fastrec.data import named
 from fastrec.data.features import Features, as_features
 from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
 from fastrec.data.readers import load_dataset
@@ -197,7 +198,7 @@ def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
 def read_spread_data(source: str | None, reading: dict[str, Any], client: Any) -> RatingSet:
     """The workers read a folder or a file. A named set and the demo are sent to them."""
     path = Path(source or "").expanduser()
-    if not (source and path.exists()) or path.suffix.lower() == ".zip":
+    if not (source and path.exists()) or named.is_one_source(path):
         return on_cluster(client, read_data(source, reading))
     if "core" in reading:
         raise click.UsageError("--core cannot be used on a cluster; filter the files first")

@@ -20,6 +20,8 @@ from fastrec.errors import DataError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
+_SMALL = 1 << 23
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
@@ -55,6 +57,7 @@ class _Ids:
         self._role, self._index = role, index
         self._numbering, self._codes = Numbering(), _Growing(np.int32)
         self._unusual: list[Any] = []
+        self._highest: int | None = -1  # while all ids are small numbers, which are their own codes
 
     def add(self, table: Table) -> None:
         column, before = table.columns[self._index], self._numbering.count
@@ -63,19 +66,37 @@ class _Ids:
         if not (is_text(column.type) or pa.types.is_signed_integer(column.type)):
             self._unusual.extend(column.chunks)
             return
-        if not (is_bad := column.null_count):
+        if not (is_bad := column.null_count) and not self._add_small(column):
             self._codes.extend(self._numbering.add(column))
         if is_text(column.type) and len(new := self._numbering.distinct()[before:]):
             is_bad |= pc.any(pc.match_substring_regex(new, r"^$|[\r\n]")).as_py()
         if is_bad:
             read_ids(table, self._role, self._index)  # which names the line
 
+    def _add_small(self, column: Any) -> bool:
+        if self._highest is None:
+            return False
+        if not is_text(column.type):
+            numbers = np.asarray(column)
+            if numbers.min(initial=0) >= 0 and (highest := numbers.max(initial=0)) < _SMALL:
+                self._highest = max(self._highest, int(highest))
+                self._codes.extend(numbers)
+                return True
+        earlier, self._highest, self._codes = self._codes.release(), None, _Growing(np.int32)
+        self._codes.extend(self._numbering.add(pa.array(earlier)))
+        return False
+
     def result(self, whole: Table) -> tuple[Vocabulary, Array]:
         if self._unusual:
             return read_ids(
                 replace(whole, columns=[pa.chunked_array(self._unusual)]), self._role, 0
             )
-        (ids, ranks), codes = Vocabulary.ordered(self._numbering.distinct()), self._codes.release()
+        codes = self._codes.release()
+        if self._highest is None:
+            ids, ranks = Vocabulary.ordered(self._numbering.distinct())
+        else:
+            used = cpu.grouping.counts(usable_cores(), codes, self._highest + 1) > 0
+            ids, ranks = Vocabulary(np.flatnonzero(used)), np.cumsum(used, dtype=np.int32) - 1
         cpu.grouping.take(usable_cores(), ranks, codes, codes)
         return as_spelled(ids, whole, self._role), codes
 

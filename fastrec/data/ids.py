@@ -19,7 +19,7 @@ from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
-_SLICE, _FEW, _HANDFUL = 32768, 1000, 200
+_SLICE, _HANDFUL = 32768, 200
 _PLAIN = {str, int, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
@@ -63,10 +63,10 @@ class Vocabulary:
         if (codes := self.codes_if_known(ids)) is not None:
             return codes
         labels, codes = _distinct(ids)
-        if len(self) > _SLICE and "_codes" not in vars(self):  # making the dict would take longer
+        if _SLICE < len(self) < 20 * len(labels):  # Arrow's table is quicker to make than a dict
             with contextlib.suppress(pa.ArrowException, OverflowError):  # text mixed with numbers
                 own, asked = pa.array(self.labels), pa.array(labels)
-                if own.type == asked.type and len(asked) > _FEW:
+                if own.type == asked.type:
                     return np.asarray(pc.index_in(asked, own).fill_null(-1)).take(codes)
         known = self._codes
         found = [known.get(str(label), -1) for label in labels.tolist()]

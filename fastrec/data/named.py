@@ -75,6 +75,12 @@ def is_bundle(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
+def is_one_source(path: Path) -> bool:
+    """A zip, or a named set's folder, and not a folder of parts."""
+    names = files_in(path).keys() if path.is_dir() else set()
+    return path.suffix.lower() == ".zip" or any(names >= set(each.files) for each in SETS.values())
+
+
 def files_in(bundle: Path) -> dict[str, AnyPath]:
     """The files of a zip or folder, or of the one folder inside it, by name."""
     with reading(bundle):

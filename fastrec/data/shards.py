@@ -80,7 +80,7 @@ class Shards(ABC):
         return itertools.starmap(self.row_range, itertools.pairwise(cuts.tolist()))
 
     def mapped(self, job_at: Callable[[Place], Callable[[Csr], Csr]]) -> Self:
-        """Only a cluster can make new shards."""
+        """Like the next few, it serves training, so only a cluster's shards have it."""
         raise NotImplementedError
 
     def converted(self, convert: Callable[[Array], Array]) -> Self:

@@ -51,7 +51,8 @@ def write(path: Path, tensors: Tensors, form: int = 1) -> None:
     with writing(path), replacing(path) as stream:
         stream.write(len(text).to_bytes(8, "little") + text)
         for _, array in ordered:
-            stream.writelines(np.array_split(array.ravel(), array.nbytes // _CHUNK_BYTES + 1))
+            for part in np.array_split(array.ravel(), array.nbytes // _CHUNK_BYTES + 1):
+                stream.write(part.data)
 
 
 @contextlib.contextmanager
