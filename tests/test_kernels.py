@@ -95,6 +95,14 @@ def test_spmm(device, draw, close, pattern, width):
     close(out, naive.dense(pattern, values, 50) @ dense)
 
 
+def test_spmm_takes_long_rows_of_a_large_matrix_in_parts(draw, close):
+    matrix = fastrec.synthetic_ratings(5, 40_000, 2000).by_user
+    pattern = Pattern(matrix.indptr, matrix.indices * 17)
+    values, dense, out = draw(2000), draw(40_000, 48), draw(5, 48)
+    cpu.Cpu(2).spmm(pattern, values, dense, out)
+    close(out, naive.dense(pattern, values, 40_000) @ dense)
+
+
 @pytest.mark.parametrize("kind", Activation)
 @pytest.mark.parametrize("width", WIDTHS)
 def test_reconstruct(device, draw, close, pattern, width, kind):

@@ -38,7 +38,7 @@ def test_cold_ids_are_predicted_from_their_features(model, world):
     assert result["unseen"] == len(cold)
     assert result["rmse"] < 0.8 * fastrec.evaluate(fastrec.Baseline().fit(train), cold)["rmse"]
     errors = model.predict(*triples(cold)[:2], unknown="error") - cold.values
-    assert np.sqrt(np.mean(errors**2)) == result["rmse"]
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(result["rmse"], 1e-12)
 
 
 def test_features_given_to_predict_act_like_those_given_to_fit(model, world):

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastrec.cluster.grid import ClusterGrid
 from fastrec.cluster.shards import ClusterShards
-from fastrec.data.csr import Csr, Place, positions
+from fastrec.data.csr import Csr, Place
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Factors, Link, Optimizer, Parameter, Pattern, Targets
+from fastrec.kernels.layout import Array, Factors, Link, Optimizer, Targets
 
 
 def _arrays_in(operand: Any) -> Iterator[Array]:
@@ -63,24 +63,6 @@ class Cluster:
             return
         job = partial(_product, values.workers.threads, dense)
         np.concatenate(values.collect(lambda _: job), out=out)
-
-    def spmm_update(
-        self,
-        pattern: Any,
-        values: Any,
-        dense: Array,
-        rows: Array,
-        shares: Array,
-        parameter: Parameter,
-        optimizer: Optimizer,
-    ) -> None:
-        self._fetch((dense, parameter))
-        if isinstance(values, ClusterShards):
-            gradient = self._local.zeros((len(rows), dense.shape[1]), dense.dtype)
-            self.spmm(pattern, values, dense, gradient)
-            pattern = Pattern(np.arange(len(rows) + 1), positions(len(rows)))
-            values, dense = np.ones(len(rows), dense.dtype), gradient
-        self._local.spmm_update(pattern, values, dense, rows, shares, parameter, optimizer)
 
     def reconstruct(
         self,

@@ -85,9 +85,8 @@ class _Learner(BiasedLearner):
         user_penalties = model.reg * counts + self._vector_penalty(0)
         pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
         self._raters = weights.hold(_valued(self._training, pulls).transposed())
-        put, items = weights.device.put, self._training.columns
-        self._all_items = put(np.arange(items, dtype=np.int32)), weights.put(np.ones(items))
-
+        items = self._training.columns
+        self._gradient = weights.zeros(items, self._sums.shape[1])
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
         self._adam = weights.branch(Rule.ADAM)
         self._adam.plan(self._rates, corrected=False)
@@ -107,9 +106,8 @@ class _Learner(BiasedLearner):
         device.spmm(*self._rated, self._implicit.value, self._sums)
         super()._step()
         device.subtract(self._sums, self._factors[0].parameter.value, self._gaps)
-        device.spmm_update(
-            *self._raters, self._gaps, *self._all_items, self._implicit, self._adam.optimizer
-        )
+        device.spmm(*self._raters, self._gaps, self._gradient)
+        device.update(self._gradient, 1.0, self._implicit, self._adam.optimizer)
         device.advance(self._adam.optimizer)
 
     def loss(self) -> float:

@@ -19,6 +19,7 @@ from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
 from fastrec.kernels.layout import LANES, Array, Link, Optimizer, Parameter, Pattern, Targets
 
 _GROUP = 16  # rows that fit in the nearest cache together
+_NEAR_CELLS = 1 << 19  # of a dense matrix that stay in cache
 _AHEAD = 3  # how many entries before its use a row is prefetched
 
 
@@ -29,14 +30,20 @@ def _entries(pattern: Pattern, row: int) -> range:
 
 @kernel
 def spmm(queue: Array, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+    # Long rows take turns by parts, each of which meets about the same stretch of `dense`.
+    parts = 1 + min(
+        dense.size // _NEAR_CELLS,
+        (pattern.indptr[-1] - pattern.indptr[0]) // (2 * _GROUP * len(out) + 1),
+    )
     for task in claimed(queue):
-        for row in rows_of(queue, task, pattern.indptr):
-            clear(out, row)
-            entries = _entries(pattern, row)
-            # A group's rows stay in cache from its first tile to its last.
-            for first in range(entries.start, entries.stop, 8 * _GROUP):
-                group = range(first, min(first + 8 * _GROUP, entries.stop))
-                gather(group, pattern.indices, values, dense, out, row)
+        rows = rows_of(queue, task, pattern.indptr)
+        for part in range(parts):
+            for row in rows:
+                if part == 0:
+                    clear(out, row)
+                first, length = pattern.indptr[row], pattern.indptr[row + 1] - pattern.indptr[row]
+                own = range(first + length * part // parts, first + length * (part + 1) // parts)
+                gather(own, pattern.indices, values, dense, out, row)
 
 
 @kernel
