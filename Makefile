@@ -24,6 +24,7 @@ oldest:
 # Some machines set these two for old BLAS builds; they would slow the peers down.
 bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.report
+	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.papers
 
 # Needs an NVIDIA GPU, and a Python with the dev and cuda extras and a CUDA build of PyTorch.
 GPU_TESTS := $(addprefix tests/test_,kernels.py cuda.py gradients.py contract.py side_models.py)

@@ -53,6 +53,15 @@ def table_of(results):
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
+def rewrite(blocks):
+    """Put each block between the markers with its name, on whichever page has them."""
+    for path in PAGE.parent.glob("*.md"):
+        page = path.read_text(encoding="utf-8")
+        for name, block in blocks.items():
+            page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)
+        path.write_text(page, encoding="utf-8")
+
+
 def main():
     report = run(sys.argv[1:] or ["bench", "--ignore=bench/test_gpu.py"])
     tables = defaultdict(list)
@@ -73,11 +82,7 @@ def main():
         blocks["machine"] = (
             f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
         )
-    for path in PAGE.parent.glob("*.md"):
-        page = path.read_text(encoding="utf-8")
-        for name, block in blocks.items():
-            page = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\2", page)
-        path.write_text(page, encoding="utf-8")
+    rewrite(blocks)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Where work runs: the device that a model's settings name, and the host's cores."""
 
+import contextlib
+import contextvars
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,10 +14,23 @@ from fastrec.kernels.device import Device
 from fastrec.settings import one_of
 
 DEVICES = one_of("cpu", "cuda")
+_limit = contextvars.ContextVar[int | None]("threads", default=None)
 _WORTH_A_THREAD = 200_000
 
 
+@contextlib.contextmanager
+def thread_limit(threads: int | None) -> Iterator[None]:
+    """For the sorting and copying deep inside a call, which is not told a model's `threads`."""
+    token = _limit.set(threads)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
 def usable_cores() -> int:
+    if limit := _limit.get():
+        return int(limit)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

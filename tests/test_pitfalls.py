@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse
 
 import fastrec
+from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
 from tests.support import assert_same_bits, python, tasteful
 
@@ -77,3 +78,9 @@ def test_predictions_above_the_scale_are_ordered_by_their_unclipped_score(name):
     at_the_top = listed[listed["prediction"] == 5].groupby("user")["score"]
     assert at_the_top.size().max() == 5
     assert at_the_top.diff().max() <= 0 > at_the_top.diff().min()
+
+
+def test_one_thread_means_one_thread(model, split, monkeypatch):
+    monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 100)
+    monkeypatch.setattr(sharing, "_pool", lambda: pytest.fail("it asked for a second thread"))
+    assert len(model.set_params(threads=1).fit(split[0], validation=0.1).similar_users(1)) == 10

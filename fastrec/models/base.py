@@ -15,7 +15,7 @@ from fastrec.cluster.reading import ClusterRatings, is_dask_frame, on_cluster
 from fastrec.data.convert import as_ratings
 from fastrec.data.csr import Csr
 from fastrec.data.ratings import RatingSet
-from fastrec.devices import DEVICES, open_device
+from fastrec.devices import DEVICES, open_device, thread_limit
 from fastrec.errors import DataError, NotFittedError, SettingError
 from fastrec.fitted import Fitted, Known
 from fastrec.kernels.device import Device
@@ -138,8 +138,9 @@ class Model(Serving):
         if resume and checkpoint is None:
             raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
         file = None if checkpoint is None else Path(checkpoint).expanduser() / "fit.checkpoint"
-        ratings = self._ratings(data, client, user_features, item_features)
-        fitted = self._fit(ratings, validation, Monitor(callback, progress, file, resume))
+        with thread_limit(self.threads):
+            ratings = self._ratings(data, client, user_features, item_features)
+            fitted = self._fit(ratings, validation, Monitor(callback, progress, file, resume))
         history = fitted.known.history
         if not isinstance(history, Csr) and history.entries <= MOST_FETCHED_HISTORY:
             known = dataclasses.replace(

@@ -12,7 +12,7 @@ import numpy as np
 from fastrec.data.convert import as_ratings
 from fastrec.data.ids import Vocabulary, as_id_column
 from fastrec.data.roles import role_named
-from fastrec.devices import open_device, side_by_side
+from fastrec.devices import open_device, side_by_side, thread_limit
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.fitted import SIDES
 from fastrec.kernels import cpu
@@ -233,7 +233,8 @@ class Serving(ABC):
         [code] = ids.lookup([label])
         if code < 0:
             raise UnknownIdError(f"the {SIDES[side]} {label!r} was not in training")
-        codes, scores = predictor.nearest(side, int(code), n)
+        with thread_limit(self.threads):
+            codes, scores = predictor.nearest(side, int(code), n)
         return {
             "rank": np.arange(1, len(codes) + 1),
             SIDES[side]: ids.labels[codes],
