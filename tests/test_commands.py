@@ -229,3 +229,15 @@ def test_auto_says_what_it_chose_and_predicts_with_an_uncertainty(run):
     table = pd.read_csv(io.StringIO(run("predict m test.csv --std").out))
     wanted = fastrec.load("m").predict(table["user"], table["item"], return_std=True)
     np.testing.assert_allclose(table[["prediction", "std"]].T, wanted, rtol=1e-6)
+
+
+def test_ratings_and_features_may_be_sheets_of_one_workbook(run):
+    data, users, _ = tasteful(30, 20, 300)
+    with pd.ExcelWriter("all.xlsx") as book:
+        data.to_frame().to_excel(book, sheet_name="Ratings", index=False)
+        users.to_excel(book, sheet_name="People", index_label="user")
+    line = "fit --model semi-ae --data all.xlsx --sheet ratings --user-features all.xlsx --out m"
+    assert "--user-sheet" in run(line, 1).err
+    run(f"{line} --user-sheet people")
+    wanted = fastrec.SemiAE().fit(data, user_features=users).predict(1, [1, 2])
+    np.testing.assert_allclose(fastrec.load("m").predict(1, [1, 2]), wanted, atol=1e-5)

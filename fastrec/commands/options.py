@@ -77,7 +77,14 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
     given = {name: value for name, value in options.items() if value is not None}
     reading = {
         name: given.pop(name)
-        for name in (*_FILE_OPTIONS, *_FEATURE_OPTIONS, "drop_zeros", "core")
+        for name in (
+            *_FILE_OPTIONS,
+            *_FEATURE_OPTIONS,
+            "user_sheet",
+            "item_sheet",
+            "drop_zeros",
+            "core",
+        )
         if name in given
     }
     return reading, given
@@ -124,16 +131,22 @@ def setting_options(*only: str) -> Decorator:
     )
 
 
+def feature_options(meaning: str) -> Decorator:
+    return together(
+        option
+        for role in SIDES
+        for option in (
+            click.option(f"--{role}-features", metavar="FILE", help=meaning),
+            click.option(f"--{role}-sheet", metavar="NAME", help="If they are in a workbook."),
+        )
+    )
+
+
 selection_options = together(
     [
         click.option("--drop-zeros", is_flag=True, default=None, help="A 0 means not rated."),
         click.option("--core", type=int, metavar="K", help="Keep users and items with K ratings."),
-        *(
-            click.option(
-                f"--{role}-features", metavar="FILE", help="Or none, to ignore a set's own."
-            )
-            for role in SIDES
-        ),
+        feature_options("Or none, to ignore a set's own."),
     ]
 )
 
@@ -162,8 +175,12 @@ def _only(reading: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: reading[name] for name in names if name in reading}
 
 
+def for_files(reading: dict[str, Any]) -> dict[str, Any]:
+    return _only(reading, _FILE_OPTIONS)
+
+
 def read_ratings(source: str, reading: dict[str, Any]) -> Ratings:
-    ratings = load_dataset(source, **_only(reading, _FILE_OPTIONS))
+    ratings = load_dataset(source, **for_files(reading))
     return ratings.without_zeros() if reading.get("drop_zeros") else ratings
 
 
@@ -182,7 +199,9 @@ def read_features(role: str, reading: dict[str, Any], like: Features | None = No
     """As `Ratings.with_features` takes them."""
     if (path := reading.get(f"{role}_features")) in (None, "none"):
         return path and False
-    return as_features(path, role, like, **_only(reading, ["encoding"]))
+    return as_features(
+        path, role, like, sheet=reading.get(f"{role}_sheet"), **_only(reading, ["encoding"])
+    )
 
 
 def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:

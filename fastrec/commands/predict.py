@@ -23,8 +23,7 @@ from fastrec.fitted import SIDES
     help="What a pair with an unseen id gets.",
 )
 @click.option("--std", is_flag=True, help="Add how far each rating may lie; for bayes-mf.")
-@click.option("--user-features", metavar="FILE", help="For users that were not in training.")
-@click.option("--item-features", metavar="FILE", help="For items that were not in training.")
+@options.feature_options("For ids that were not in training.")
 @options.setting_options("threads", "device")
 @options.file_options("rating", "time", "date_format")
 def command(
@@ -39,7 +38,7 @@ def command(
             f"{role}_features": options.read_features(role, reading, like) or None
             for role, like in zip(SIDES, model.fitted.known.features, strict=True)
         }
-        users, items = read_pairs(pairs, **{k: v for k, v in reading.items() if k not in features})
+        users, items = read_pairs(pairs, **options.for_files(reading))
         predictions = model.predict(users, items, unknown=unknown, return_std=std, **features)
     columns = zip(("prediction", "std"), predictions if std else [predictions], strict=False)
     write_table([{"user": users, "item": items, **dict(columns)}], out)

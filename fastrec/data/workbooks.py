@@ -11,6 +11,7 @@ from fastrec.errors import DataError
 
 SEPARATOR = "\t"
 MOST_CELLS, MOST_BYTES = 50_000_000, 1 << 30
+_SEVERAL = "has several sheets; choose one with --sheet (sheet=), or --user-sheet or --item-sheet"
 _EXACT = 1e15  # a spreadsheet keeps 15 digits
 
 
@@ -40,7 +41,7 @@ def _chosen_sheet(book: Any, source: str, wanted: str | int | None) -> Any:
         sheets = [sheet for sheet in map(read, names) if sheet.height]
         if len(sheets) == 1:
             return sheets[0]
-        problem = "has several sheets; choose one with --sheet (sheet=)" if sheets else "is empty"
+        problem = _SEVERAL if sheets else "is empty"
     else:
         for number, name in enumerate(names, 1):
             if str(wanted).casefold() in (name.casefold(), str(number)):
