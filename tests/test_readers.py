@@ -124,6 +124,7 @@ def test_blank_ratings_are_left_out_and_counted(save):
         ("1 Feb 2020", "2 Jan 2020", {}),
         ("01.02.2020", "02.01.2020", {"date_format": "%d.%m.%Y"}),
         ("2020/02/01", "", {}),
+        ("31/12/2200", "13/01/1700", {}),
     ],
 )
 def test_the_latest_of_a_repeated_pair_is_kept(save, later, earlier, options):
@@ -205,3 +206,7 @@ def test_any_text_gives_ratings_or_a_clear_error(save, content):
     except fastrec.DataError:
         return
     assert data.by_user.is_well_formed()
+
+
+def test_a_date_far_away_does_no_harm(save):
+    assert len(fastrec.read_ratings(save("a,x,5,31/12/9999\nb,x,1,13/01/2020\n"))) == 2

@@ -165,4 +165,4 @@ def _seconds(spellings: list[str], date_format: str) -> Array:
         moments = pd.to_datetime(spellings, format=date_format, errors="coerce", utc=True)
     except ValueError as error:
         raise DataError(f"the date format {date_format!r} cannot be used: {error}") from None
-    return np.asarray((moments - pd.Timestamp(0, tz="UTC")).total_seconds())
+    return np.asarray((moments - pd.Timestamp("1970-01-01", tz="UTC")).total_seconds())

@@ -73,6 +73,8 @@ def _parquet(file: Path | IO[bytes], source: str) -> Iterator[Table]:
             batch.validate(full=True)
             yield Table(pa.table(batch).columns, names, source, row_of=first.__add__)
             first += len(batch)
+        if first != opened.metadata.num_rows:
+            raise DataError(f"{source} is damaged: it does not have the rows that it lists")
 
 
 def _parts(
@@ -120,11 +122,14 @@ def read_parts(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> 
     if not (isinstance(path, Path) and path.is_file() and path.stat().st_size > PART_BYTES):
         yield from parts  # a pipe may never answer, and Ctrl-C cannot stop another thread
         return
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         ahead = pool.submit(next, parts, None)
         while (part := ahead.result()) is not None:
             ahead = pool.submit(next, parts, None)
             yield part
+    finally:
+        pool.shutdown(wait=False)  # the collector may end this generator in the pool's own thread
 
 
 def read_table(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> Table:
