@@ -55,8 +55,10 @@ split_option = click.option(
 
 
 def together(options: Iterable[Decorator]) -> Decorator:
+    backwards = list(options)[::-1]  # now, since it may serve several commands
+
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(list(options)):
+        for option in backwards:
             function = option(function)
         return function
 
