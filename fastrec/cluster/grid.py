@@ -22,9 +22,8 @@ def _arranged(threads: int, items: slice, shard: Csr) -> Grid | None:
     kept = np.flatnonzero((shard.indices >= items.start) & (shard.indices < items.stop))
     if not len(kept):
         return None
-    indices, values = shard.at(kept)
-    indices -= items.start
-    block = Csr(np.searchsorted(kept, shard.indptr), indices, values, items.stop - items.start)
+    own = shard.only(kept)
+    block = Csr(own.indptr, own.indices - items.start, own.values, items.stop - items.start)
     return cpu.device.Cpu(threads).arrange(block, block.column_counts())
 
 
@@ -49,10 +48,6 @@ def _step_block(
     users, items, losses = _own_copy(users), _own_copy(items), np.zeros(grid.parts)
     step(grid, users, items, priors or None, losses=losses)
     return users, items, float(losses.sum())
-
-
-def _step_ratings(threads: int, *operands: Any, **more: Any) -> None:
-    cpu.device.Cpu(threads).step_ratings(*operands, **more)
 
 
 @dataclass(eq=False)
@@ -93,7 +88,8 @@ class ClusterGrid:
             self.away, self._vectors = sides, self._shared(partial(_part, each) for each in sides)
         centres = self._shared(partial(_centres, each) for each in priors or ())
         optimizer = optimizer._replace(step=optimizer.step.copy())
-        step = partial(_step_ratings, workers.threads, link=link, optimizer=optimizer, seed=seed)
+        device = cpu.device.Cpu(workers.threads)
+        step = partial(device.step_ratings, link=link, optimizer=optimizer, seed=seed)
         shift, losses = (
             int(np.random.default_rng([seed, optimizer.step[0], 4]).integers(rounds)),
             [],

@@ -19,13 +19,13 @@ from fastrec.data.csr import Csr, offsets
 from fastrec.data.files import read_parts
 from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings, RatingSet, superseded
+from fastrec.data.roles import ROLES
 from fastrec.errors import DataError, SettingError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
 MOST_HELD_OUT = 20_000_000
 _FAN_IN = 8
-_ROLES = ("user", "item", "rating", "time")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -78,9 +78,9 @@ def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, in
 
 
 def _from_file(options: dict[str, Any], path: Path) -> Columns:
-    choices = {role: options.get(role) for role in _ROLES}
+    choices = {role: options.get(role) for role in ROLES}
     others = {
-        name: options[name] for name in options.keys() - {*_ROLES, "date_format", "drop_zeros"}
+        name: options[name] for name in options.keys() - {*ROLES, "date_format", "drop_zeros"}
     }
     parts = read_parts(path, choices, **others)
     columns = read_columns(parts, choices, options.get("date_format"), None)

@@ -10,11 +10,9 @@ import pyarrow as pa
 from fastrec.data.columns import read_columns
 from fastrec.data.csr import Csr
 from fastrec.data.ratings import Ratings, RatingSet, superseded
-from fastrec.data.roles import Choice
+from fastrec.data.roles import ROLES, Choice
 from fastrec.data.table import Table, check_sparse
 from fastrec.errors import DataError, counted, warn
-
-_ROLES = ("user", "item", "rating", "time")
 
 
 def as_ratings(
@@ -33,7 +31,7 @@ def as_ratings(
     """
     if isinstance(data, Ratings):
         return data
-    choices = dict(zip(_ROLES, (user, item, rating, time), strict=True))
+    choices = dict(zip(ROLES, (user, item, rating, time), strict=True))
     return ratings_from([table_of(data)], choices, date_format, threads)
 
 
@@ -49,11 +47,11 @@ def table_of(data: Any) -> Table:
     if sparse and sparse.issparse(data) and data.ndim == 2:
         check_sparse(data)
         entries = data.tocoo()
-        return Table([entries.row, entries.col, entries.data], _ROLES[:3], "the matrix")
-    if isinstance(data, tuple) and 2 <= len(data) <= len(_ROLES):
+        return Table([entries.row, entries.col, entries.data], ROLES[:3], "the matrix")
+    if isinstance(data, tuple) and 2 <= len(data) <= len(ROLES):
         if not all(map(_is_column, data)) or len(set(map(len, data))) > 1:
             raise DataError("users, items and ratings must be flat arrays or lists of one length")
-        return Table(data, _ROLES[: len(data)], "the arrays")
+        return Table(data, ROLES[: len(data)], "the arrays")
     raise DataError(
         "ratings must be a Ratings, a DataFrame, a SciPy sparse matrix or a tuple of arrays "
         f"(users, items, ratings), not {type(data).__name__}; read files with fastrec.read_ratings"

@@ -163,6 +163,10 @@ class Csr:
         parts = self.values.astype(np.float64), self.indices, self.indptr
         return scipy.sparse.csr_array(parts, self.shape)
 
+    def only(self, entries: Array) -> Self:
+        """The matrix with just the entries at these distinct, rising positions."""
+        return type(self)(np.searchsorted(entries, self.indptr), *self.at(entries), self.columns)
+
     def without(self, entries: Array) -> Self:
         """The matrix less the entries at these distinct, rising positions."""
         indptr = self.indptr - np.searchsorted(entries, self.indptr)

@@ -165,8 +165,7 @@ class Ratings(RatingSet):
         kept = np.flatnonzero(order >= 0)
         if len(kept) != len(rows):
             raise DataError("a row can be taken only once")
-        matrix = self.by_user
-        part = Csr(np.searchsorted(kept, matrix.indptr), *matrix.at(kept), matrix.columns)
+        part = self.by_user.only(kept)
         return self._reduced(
             part, order[kept], None if self.timestamps is None else self.timestamps[rows]
         )

@@ -12,6 +12,7 @@ from fastrec.errors import DataError
 
 Choice = str | int | None  # a column's name, its number from 1, or "none"
 
+ROLES = ("user", "item", "rating", "time")
 _SAMPLE_ROWS = 200
 
 

@@ -56,6 +56,11 @@ class Auto(Blend):
 
     time_budget: float = setting(60.0, POSITIVE, "Seconds to plan for, on two cores.")
 
+    def _member_seconds(self, member: Member, known: Known) -> float:
+        model = self._adapted(member, known)
+        view = model.view_of(known)
+        return model.resolved(view).seconds(view)
+
     def _choose(self, known: Known) -> tuple[list[Member], Report]:
         wishes = (_for_ranking if self.ranks(known) else _for_ratings)(known)
         chosen: list[Member] = []

@@ -55,10 +55,6 @@ class Model(Serving):
         """A value for each setting that may be None."""
 
     @abstractmethod
-    def seconds(self, known: Known) -> float:
-        """Roughly how long a fit takes on two recent cores, once every setting has its value."""
-
-    @abstractmethod
     def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted: ...
 
     @abstractmethod

@@ -13,6 +13,7 @@ from fastrec.fitted import Fitted, Known
 from fastrec.kernels.layout import Array
 from fastrec.models.base import Model
 from fastrec.models.ease import MOST_ITEMS
+from fastrec.models.iterative import Iterative
 from fastrec.models.singles import SINGLES, named
 from fastrec.models.weighing import greedy_weights, ranking_error, rating_error
 from fastrec.objective import objective_setting
@@ -42,7 +43,7 @@ def _described(model: Model) -> dict[str, Any]:
     return {"model": model.name, **changed}
 
 
-def _as_model(member: str | Model | Mapping[str, Any]) -> Model:
+def _as_model(member: str | Model | Mapping[str, Any]) -> Iterative:
     if isinstance(member, Model):
         member = _described(member)
     settings = {"model": member} if isinstance(member, str) else dict(member)
@@ -95,7 +96,7 @@ class Blend(Model):
             "weights": (1.0,) * len(members),
         }
 
-    def _adapted(self, member: Any, known: Known) -> Model:
+    def _adapted(self, member: Any, known: Known) -> Iterative:
         """With the blend's objective, seed and machine, and its epochs if it has none."""
         model, objective = _as_model(member), "ranking" if self.ranks(known) else "rating"
         if objective == "ranking" or "objective" in model.get_params():
@@ -107,13 +108,6 @@ class Blend(Model):
             epochs=model.epochs or self.epochs,
             **{name: getattr(self, name) for name in _SHARED},
         )
-
-    def seconds(self, known: Known) -> float:
-        return 2 * sum(self._member_seconds(member, known) for member in self.members)
-
-    def _member_seconds(self, member: Any, known: Known) -> float:
-        model = self._adapted(member, known)
-        return model.resolved(model.view_of(known)).seconds(model.view_of(known))
 
     def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted:
         known = self._know(ratings)
@@ -155,7 +149,7 @@ class Blend(Model):
         return []
 
     def _weigh(
-        self, members: list[Model], ratings: RatingSet, validation: Any, monitor: Monitor
+        self, members: list[Iterative], ratings: RatingSet, validation: Any, monitor: Monitor
     ) -> tuple[Array, list[float]] | None:
         """The weights, and the error of each member and of the blend; None if rows are too few."""
         if validation is None:
@@ -222,7 +216,7 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
-def _report(members: list[Model], weights: Array, errors: list[float]) -> Report:
+def _report(members: list[Iterative], weights: Array, errors: list[float]) -> Report:
     report: Report = []
     for number, member in enumerate(members):
         settings = _described(member.unfitted(seed=0))

@@ -36,6 +36,10 @@ class Iterative(Model):
         return None
 
     @abstractmethod
+    def seconds(self, known: Known) -> float:
+        """Roughly how long a fit takes on two recent cores."""
+
+    @abstractmethod
     def memory(self, known: Known) -> float:
         """Roughly how many bytes a fit adds to this process."""
 

@@ -1,7 +1,7 @@
 """The single models by name. A new one gets a line here."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from fastrec.errors import SettingError
 from fastrec.models.autorec import IAutoRec, UAutoRec
@@ -11,13 +11,15 @@ from fastrec.models.bayes_mf import BayesMF
 from fastrec.models.biased_svd import BiasedSVD
 from fastrec.models.dcf import DCF
 from fastrec.models.ease import EASE
+from fastrec.models.iterative import Iterative
 from fastrec.models.mf import MF
 from fastrec.models.pmf import PMF
 from fastrec.models.semi_ae import SemiAE
 from fastrec.models.semi_ae_mf import SemiAEMF
 from fastrec.models.svdpp import SVDPlusPlus
 
-_CLASSES: list[type[Model]] = [
+Chosen = TypeVar("Chosen", bound=Model)
+_CLASSES: list[type[Iterative]] = [
     IAutoRec,
     UAutoRec,
     Baseline,
@@ -34,7 +36,7 @@ _CLASSES: list[type[Model]] = [
 SINGLES = {model.name: model for model in _CLASSES}
 
 
-def named(models: Mapping[str, type[Model]], name: str, settings: Mapping[str, Any]) -> Model:
+def named(models: Mapping[str, type[Chosen]], name: str, settings: Mapping[str, Any]) -> Chosen:
     if (model := models.get(str(name).lower().replace("_", "-"))) is None:
         raise SettingError(f"there is no model {name!r} among {', '.join(models)}")
     created = model().set_params(**settings)
