@@ -11,7 +11,7 @@ from typing import Any
 from fastrec.kernels import cpu
 from fastrec.kernels.cuda.device import Cuda
 from fastrec.kernels.device import Device
-from fastrec.settings import one_of
+from fastrec.settings import THREADS, one_of
 
 DEVICES = one_of("cpu", "cuda")
 _limit = contextvars.ContextVar[int | None]("threads", default=None)
@@ -21,7 +21,7 @@ _WORTH_A_THREAD = 200_000
 @contextlib.contextmanager
 def thread_limit(threads: int | None) -> Iterator[None]:
     """For the sorting and copying deep inside a call, which is not told a model's `threads`."""
-    token = _limit.set(threads)
+    token = _limit.set(thread_count(threads))
     try:
         yield
     finally:
@@ -36,16 +36,25 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def thread_count(threads: int | None) -> int:
+    """The number of threads that a `threads` setting stands for."""
+    if threads is None:
+        return usable_cores()
+    if type(threads) is not int or not 0 < threads <= 64:  # the full check takes a microsecond
+        THREADS.check("threads", threads)
+    return usable_cores() if threads == -1 else int(threads)
+
+
 def open_device(name: str, threads: int | None) -> Device:
     if name == "cpu":
-        return cpu.device.Cpu(int(threads or usable_cores()))
+        return cpu.device.Cpu(thread_count(threads))
     DEVICES.check("device", name)
     return Cuda()
 
 
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:
     """The results of jobs on `size` rows each, which run at once if that is worth a thread."""
-    threads = int(threads or usable_cores())
+    threads = thread_count(threads)
     if threads == 1 or size < _WORTH_A_THREAD:
         return [job() for job in jobs]
     with ThreadPoolExecutor(threads) as pool:

@@ -73,6 +73,11 @@ def _are_sizes(value: Any) -> bool:
 SEED = whole(0, 2**63 - 1)
 COUNT = whole(1, 10**9)
 SIZE = whole(1, MOST_UNITS)
+THREADS = Kind(
+    "a whole number from 1 to 1,024, or -1 for all cores",
+    lambda value: whole(-1, 1024).accepts(value) and value != 0,
+    int,
+)
 SIZES = Kind(
     f"one or more sizes from 1 to {MOST_UNITS:,}, such as 500 or 500,250,500",
     _are_sizes,

@@ -250,7 +250,7 @@ def test_scikit_learn_habits(name, model, split):
 
 def test_bad_settings_are_named(name, split):
     for setting in fastrec.create(name).get_params():
-        for value in (-1, "many", float("nan"), [[]]):
+        for value in (-2, "many", float("nan"), [[]]):
             with pytest.raises(fastrec.SettingError, match=f"{setting} must be"):
                 MODELS[name](**{setting: value}).fit(split[0])
 

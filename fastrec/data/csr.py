@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fastrec.devices import usable_cores
+from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Pattern
 
@@ -70,7 +70,7 @@ class Csr:
 
         Repeats stay in their given order. `triples` is emptied as it is used, to save memory.
         """
-        threads, grouping = threads or usable_cores(), cpu.grouping
+        threads, grouping = thread_count(threads), cpu.grouping
         indptr, order = grouping.group(threads, triples.pop(0), shape[0])
         indices = grouping.take(threads, triples.pop(0), order)
         grouping.sort_rows(threads, indptr, indices, order, shape[1])

@@ -28,7 +28,7 @@ from fastrec.scoring.rows import Rows
 from fastrec.scoring.scorer import Scorer
 from fastrec.scoring.uncertainty import Uncertainty
 from fastrec.scoring.updating import restored, snapshot
-from fastrec.settings import COUNT, SEED, Search, plain, setting, whole
+from fastrec.settings import COUNT, SEED, THREADS, Search, plain, setting, whole
 from fastrec.storage import model_file
 from fastrec.training import Arrays, Epoch, Monitor
 
@@ -47,7 +47,7 @@ class Model(Serving):
     epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
     patience: int = setting(5, COUNT, "Epochs without a better validation error before stopping.")
     seed: int = setting(0, SEED, "Decides every random draw.")
-    threads: int | None = setting(None, whole(1, 1024), "CPU threads; by default, all cores.")
+    threads: int | None = setting(None, THREADS, "CPU threads; by default, or with -1, all cores.")
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
 
     @abstractmethod
@@ -147,6 +147,7 @@ class Model(Serving):
 
     def settings_for(self, data: Any) -> dict[str, Any]:
         """The settings that a fit on `data` would use."""
+        self.check_settings()
         return self.resolved(self._know(as_ratings(data))).get_params()
 
     def require_features(self) -> None:

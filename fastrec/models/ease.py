@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.devices import usable_cores
+from fastrec.devices import thread_count
 from fastrec.errors import DataError, SettingError
 from fastrec.fitted import Known
 from fastrec.kernels import cpu
@@ -56,7 +56,7 @@ class EASE(Iterative):
     def _learner(self, known: Known) -> Learner:
         preferences = known.preferences()
         assert isinstance(preferences, Csr)
-        return _Learner(preferences, self.reg, self.threads or usable_cores())
+        return _Learner(preferences, self.reg, thread_count(self.threads))
 
     def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
         return {"weights": (len(known.items),) * 2}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastrec.errors import SettingError
 from fastrec.kernels.cpu import blas, dense, factors, gibbs, grouping, ranking, sparse
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.kernels.cpu.simd import PANEL
@@ -46,6 +47,10 @@ def _power_of_two_up_to(number: float) -> int:
 @dataclass(frozen=True)
 class Cpu:
     threads: int
+
+    def __post_init__(self) -> None:
+        if self.threads < 1:  # no task would run, and results would be uninitialised memory
+            raise SettingError(f"Cpu needs 1 or more threads, not {self.threads!r}")
 
     def _run(self, work: int, kernel: Callable[..., None], *args: Any) -> None:
         run_tasks(self.threads, tasks_for(self.threads, work), kernel, *args, work=work)
