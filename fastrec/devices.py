@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fastrec.cgroups import core_quota
 from fastrec.kernels import cpu
 from fastrec.kernels.cuda.device import Cuda
 from fastrec.kernels.device import Device
@@ -31,9 +32,8 @@ def thread_limit(threads: int | None) -> Iterator[None]:
 def usable_cores() -> int:
     if limit := _limit.get():
         return int(limit)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, core_quota())
 
 
 def thread_count(threads: int | None) -> int:

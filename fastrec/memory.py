@@ -1,26 +1,16 @@
 """Refuses work that would not fit in memory, before it allocates."""
 
-import contextlib
-from pathlib import Path
-
+from fastrec.cgroups import memory_rooms
 from fastrec.errors import TooLargeError
 
 _ALWAYS_THERE = 100_000_000  # bytes that are not worth asking the system about
-_CONTAINERS = (
-    ("/sys/fs/cgroup", "memory.max", "anon"),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-)
 
 
 def available() -> int:
-    """Bytes: the machine's, or less under a container's limit or `ulimit -v`."""
+    """Bytes: the machine's, or less under the limit of a container, a batch job or `ulimit -v`."""
     import psutil
 
-    rooms = [psutil.virtual_memory().available]
-    for folder, limit, used in _CONTAINERS:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            usage = dict(map(str.split, Path(folder, "memory.stat").read_text().splitlines()))
-            rooms.append(int(Path(folder, limit).read_text()) - int(usage[used]))
+    rooms = [psutil.virtual_memory().available, *memory_rooms()]
     if hasattr(psutil, "RLIMIT_AS") and (most := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
         rooms.append(most - psutil.Process().memory_info().vms)
     return int(min(rooms))

@@ -6,8 +6,8 @@ from tests.support import ROOT
 
 # Each part may import only from those before it.
 LAYERS = (
-    "errors settings memory kernels devices data objective fitted storage cluster scoring metrics "
-    "evaluation training weights models comparison tuning papers commands __main__"
+    "errors settings cgroups memory kernels devices data objective fitted storage cluster scoring "
+    "metrics evaluation training weights models comparison journal tuning papers commands __main__"
 )
 
 
