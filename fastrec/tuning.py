@@ -13,6 +13,7 @@ from fastrec.data.convert import as_ratings
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
 from fastrec.evaluation import hold_out
+from fastrec.journal import Journal, unusable
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import COUNT, Search
@@ -100,17 +101,13 @@ def _quiet(optuna: Any) -> Iterator[None]:
 
 
 def _open_study(optuna: Any, path: str | os.PathLike[str] | None, subject: dict[str, Any]) -> Any:
-    journal, storage = optuna.storages.journal, None
     try:
-        if path is not None:
-            file = Path(path).expanduser()
-            if file.exists() and file.read_bytes()[:11] not in (b"", b'{"op_code":'):
-                raise ValueError
-            storage = journal.JournalStorage(journal.JournalFileBackend(str(file)))
+        storage = None if path is None else optuna.storages.JournalStorage(Journal(Path(path)))
         study = optuna.create_study(storage=storage, study_name="fastrec", load_if_exists=True)
-    except (OSError, ValueError, KeyError) as error:
-        cause = getattr(error, "strerror", None) or "it holds something else"
-        raise SettingError(f"cannot use {path} for the study: {cause}") from None
+    except SettingError:
+        raise
+    except (ValueError, KeyError):
+        raise unusable(path) from None
     if not study.user_attrs:
         study.set_user_attr("subject", repr(subject))
     if study.user_attrs["subject"] != repr(subject):

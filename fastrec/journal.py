@@ -1,0 +1,55 @@
+"""The file of a study: Optuna's journal, with one JSON record on each line."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from fastrec.errors import SettingError
+from fastrec.storage.atomic import replacing
+
+_OPENING = b'{"op_code":'
+Record = dict[str, object]
+
+
+def unusable(path: object, cause: object = "it holds something else") -> SettingError:
+    return SettingError(f"cannot use {path} for the study: {cause}")
+
+
+class Journal:
+    """A backend for `optuna.storages.JournalStorage`.
+
+    Optuna's own cannot read past half a record, and locks with a link, which Windows withholds.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.expanduser().resolve()
+        # Not Optuna's `NAME.lock`, which a killed run leaves behind as a link to the study.
+        self._lock = FileLock(self._path.with_name(f".{self._path.name}.lock"))
+        with self._reporting(), self._path.open("a+b") as stream:
+            stream.seek(0)
+            if not self._path.is_file() or not _OPENING.startswith(stream.read(len(_OPENING))):
+                raise unusable(self._path)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise unusable(self._path, error.strerror or error) from None
+
+    def _whole_lines(self) -> list[bytes]:
+        """Without a record that was cut short, or a line where another was appended to one."""
+        lines = self._path.read_bytes().splitlines(keepends=True)
+        return [line for line in lines if line.endswith(b"\n") and line.rfind(_OPENING) == 0]
+
+    def read_logs(self, log_number_from: int) -> list[Record]:
+        with self._reporting(), self._lock:  # Windows cannot replace a file that is being read
+            return [json.loads(line) for line in self._whole_lines()[log_number_from:]]
+
+    def append_logs(self, logs: list[Record]) -> None:
+        added = [json.dumps(log, separators=(",", ":")).encode() + b"\n" for log in logs]
+        with self._reporting(), self._lock, replacing(self._path) as stream:
+            stream.writelines(self._whole_lines() + added)
