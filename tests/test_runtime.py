@@ -1,15 +1,17 @@
-"""The process around the library: the compile cache, forks and BLAS threads."""
+"""The process around the library: the compile cache, other releases of Numba, and forks."""
 
 import os
 import platform
+import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
+import numba
 import pytest
-import threadpoolctl
 
-from fastrec.kernels.cpu import blas
-from fastrec.kernels.cpu.blas import one_blas_thread
+from fastrec.commands import main, models
+from fastrec.kernels.cpu import cache
+from fastrec.kernels.cpu.jit import kernel
 from tests.support import ROOT, python
 
 SORT = "import fastrec; print(fastrec.as_ratings(([2, 1], [1, 1], [3, 4])).by_user.values)"
@@ -29,16 +31,125 @@ def test_only_the_first_run_compiles_and_it_says_so(package):
     assert "compiling" not in second
 
 
-def test_a_change_to_any_kernel_file_empties_the_cache(package):
-    def compiles():
-        return (
-            "data saved" in python("-c", SORT, cwd=package, env={"NUMBA_DEBUG_CACHE": "1"}).stdout
-        )
+def compiles(package, before=""):
+    """Whether sorting had to compile a kernel. The result must be right either way."""
+    script = f"""from numba.core import caching, cpu, dispatcher, event
+{before}
+with event.install_recorder("numba:compile") as events:
+    {SORT}
+print(bool(events.buffer))"""
+    values, compiled = python("-c", script, cwd=package).stdout.splitlines()
+    assert values == "[4. 3.]"
+    return compiled == "True"
 
-    assert [compiles(), compiles()] == [True, False]
-    with (package / "fastrec/kernels/cpu/simd.py").open("a") as source:
+
+def change(package, file):
+    with (package / "fastrec/kernels" / file).open("a") as source:
         source.write("# changed\n")
-    assert compiles()
+
+
+def test_a_change_to_any_kernel_file_empties_the_cache(package):
+    assert [compiles(package), compiles(package)] == [True, False]
+    for file in ("cpu/simd.py", "layout.py"):
+        change(package, file)
+        assert compiles(package)
+
+
+def test_the_caches_key_has_all_that_the_kernels_import():
+    imported = {
+        name
+        for file in (ROOT / "kernels/cpu").glob("*.py")
+        for name in re.findall(r"(?:from|import) (fastrec[\w.]*)", file.read_text("utf-8"))
+        if not name.startswith("fastrec.kernels.cpu")
+    }
+    assert imported - {"fastrec.errors"} == {"fastrec.kernels.layout"}  # no kernel raises
+
+
+def test_a_damaged_cache_is_compiled_again_and_healed(package):
+    assert compiles(package)
+    for pattern, share in (("*.nbi", 0), ("*.nbc", 0.5)):
+        for file in package.rglob(pattern):
+            os.truncate(file, int(file.stat().st_size * share))
+        assert [compiles(package), compiles(package)] == [True, False]
+
+
+def test_code_that_was_cached_for_other_types_is_not_run(tmp_path, monkeypatch):
+    def twice(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert [kernel(twice)(1), kernel(twice)(0.25)] == [2, 0.5]
+    shutil.copy(*sorted(tmp_path.rglob("*.nbc")))  # as two processes that save at once may leave it
+    assert kernel(twice)(0.25) == 0.5
+
+
+def test_a_full_disk_only_leaves_the_cache_empty(package):
+    pytest.importorskip("resource")
+    full = """import resource, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"""
+    assert compiles(package, full)
+    assert not list(package.rglob("*.nbc"))
+    assert compiles(package)
+
+
+RENAME = """import inspect
+def rename(old):
+    exec(inspect.getsource(caching).replace(old, old + "_2"), vars(caching))
+    dispatcher.NullCache = caching.NullCache
+"""
+# Each changes private parts of Numba, and says whether kernels are still kept on disk.
+OTHER_NUMBAS = {
+    "no cache class": ("import numba.core.ccallback; del caching.FunctionCache", False),
+    "another key": ("rename('_index_key')", True),
+    "no short way to load": ("rename('_load_overload')", True),
+    "other file names": ("caching.CacheImpl.filename_base = 'kernel'", False),
+    "another interface": (
+        "rename('load_overload'); "
+        "caching.NullCache.load_overload = caching.NullCache.load_overload_2",
+        False,
+    ),
+    "no options": (
+        "options = cpu.CPUTargetOptions.__mro__[1]; "
+        "del options._nrt, options.no_cfunc_wrapper, options.forceinline",
+        True,
+    ),
+    "a later release that must load its compiler": (
+        "import numba, os; numba.version_info = numba.version_info._replace(short=(9, 0)); "
+        "load = caching.Cache._load_overload; "
+        "caching.Cache._load_overload = lambda self, sig, context: "
+        "load(self, sig, context) if context._registries else os.abort()",
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("release", OTHER_NUMBAS)
+def test_another_numba_costs_speed_at_worst(release, package):
+    mock, caches = OTHER_NUMBAS[release]
+    assert [compiles(package, RENAME + mock) for _ in range(2)] == [True, not caches]
+    change(package, "layout.py")
+    assert compiles(package, RENAME + mock)
+
+
+def test_a_warm_start_does_not_load_the_compiler(package):
+    script = SORT + "; import sys; print('numba.np.linalg' in sys.modules)"
+    loads = [python("-c", script, cwd=package).stdout.split()[-1] for _ in range(2)]
+    assert loads == ["True", str(numba.version_info.short > cache._NEWEST_TRIED)]
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "line"),
+    [
+        (EOFError("no more"), 1, "error: a file or stream ended early: no more"),
+        (KeyboardInterrupt(), 130, "error: interrupted"),
+    ],
+)
+def test_only_ctrl_c_is_called_an_interruption(error, status, line, monkeypatch, capsys):
+    monkeypatch.setattr(models.command, "invoke", Mock(side_effect=error))
+    with pytest.raises(SystemExit) as ending:
+        main.run(["models"])
+    assert (ending.value.code, capsys.readouterr().err.strip()) == (status, line)
 
 
 def test_it_fits_where_no_folder_is_writable(package):
@@ -63,20 +174,6 @@ if (child := os.fork()) == 0:
     os._exit(fit() != before)
 print(os.waitpid(child, 0)[1])"""
     assert python("-c", script).stdout == "0\n"
-
-
-def test_overlapping_blas_limits_restore_the_callers_setting():
-    def threads():
-        return {each.get_num_threads() for each in blas._libraries()}
-
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        with ThreadPoolExecutor(1) as other:
-            other.submit(one_blas_thread.__enter__).result()
-            assert threads() == {1}
-            with one_blas_thread:
-                other.submit(one_blas_thread.__exit__).result()
-                assert threads() == {1}
-        assert threads() == {2}
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is an x86 extension")

@@ -56,6 +56,12 @@ class _Commands(click.Group):
         command.help = f"{_COMMANDS[cmd_name]}\n\n{command.callback.__doc__ or ''}"
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:  # click would report it as it does Ctrl-C
+            raise click.ClickException(f"a file or stream ended early: {error}") from error
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
