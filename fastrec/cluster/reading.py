@@ -74,7 +74,7 @@ def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, in
     )
     times = columns.times[~blank] if isinstance(columns.times, np.ndarray) else columns.times
     triples = [used[0][1], used[1][1], values]
-    return Columns(columns.source, (left, right), triples, times, columns.rated), int(blank.sum())
+    return Columns(columns.source, (left, right), triples, times, columns.rating), int(blank.sum())
 
 
 def _from_file(options: dict[str, Any], path: Path) -> Columns:
@@ -97,7 +97,7 @@ def _count(piece: tuple[Columns, int]) -> _Census:
     columns, missing = piece
     (users, items), codes = columns.ids, columns.triples[0]
     problem = columns.times if isinstance(columns.times, DataError) else None
-    rated = {columns.rated} if len(codes) else set()
+    rated = {columns.rating is not None} if len(codes) else set()
     counts = np.bincount(codes, minlength=len(users))
     return _Census(users.labels, counts, items.labels, rated, missing, problem)
 

@@ -78,7 +78,7 @@ def ratings_from(
         by_user=by_user,
         order=order,
         timestamps=None if isinstance(times, DataError) else times,
-        rated=columns.rated,
+        rated=columns.rating is not None,
         time_problem=str(times) if isinstance(times, DataError) else None,
     )
     del by_user, order

@@ -1,5 +1,6 @@
 """Parses JSON Lines into tables of text cells. Arrow's reader would round long numbers."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -44,18 +45,21 @@ def _column(cells: list[Any]) -> Any:
 
 
 def parse(pieces: Iterable[Piece], source: str) -> Iterator[Table]:
-    """The keys in the first piece are the columns."""
+    """The columns are the keys so far, in the order in which they first came."""
     names: list[str] = []
     for piece in pieces:
         lines = [line for line in piece.content.splitlines() if line.strip()]
         if (rows := _objects(b",".join(lines), len(lines))) is None:
             bad = next(number for number, line in _numbered(piece) if _objects(line, 1) is None)
             raise DataError(f"{source}, line {bad}: JSON Lines has one whole object on each line")
-        names = names or list(dict.fromkeys(name for row in rows for name in row))
-        if not 2 <= len(names) <= MOST_KEYS:
-            raise DataError(f"{source} has {len(names):,} keys; it needs 2 to {MOST_KEYS:,}")
+        names = list(dict.fromkeys(itertools.chain(names, *rows)))
+        if len(names) > MOST_KEYS:
+            break
         columns = [_column([row.get(name) for row in rows]) for name in names]
-        yield Table(columns, list(map(_spelled, names)), source, partial(_line_of, piece))
+        line_of = partial(_line_of, piece)
+        yield Table(columns, list(map(_spelled, names)), source, line_of, may_widen=True)
+    if not 2 <= len(names) <= MOST_KEYS:
+        raise DataError(f"{source} has {len(names):,} keys; it needs 2 to {MOST_KEYS:,}")
 
 
 def _line_of(piece: Piece, row: int) -> int:

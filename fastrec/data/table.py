@@ -20,25 +20,27 @@ class Table:
     source: str
     line_of: Callable[[int], int] | None = None  # for text files: a row's line number
     row_of: Callable[[int], int] = int  # a row's number in the whole source
+    may_widen: bool = False  # a later part may have more columns, which are blank in this one
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
     @classmethod
     def joined(cls, parts: Sequence["Table"]) -> "Table":
-        first, starts = parts[0], np.cumsum([0, *map(len, parts)])
+        last, starts = parts[-1], np.cumsum([0, *map(len, parts)])
 
         def line_of(row: int) -> int:
             number = int(np.searchsorted(starts, row, "right")) - 1
             return (parts[number].line_of or int)(row - starts[number])
 
+        def chunks(part: Table, at: int) -> Any:
+            return part.columns[at].chunks if at < len(part.columns) else [pa.repeat("", len(part))]
+
         columns = [
-            pa.chunked_array(
-                [chunk for part in parts for chunk in part.columns[at].chunks], each.type
-            )
-            for at, each in enumerate(first.columns)
+            pa.chunked_array([chunk for part in parts for chunk in chunks(part, at)], each.type)
+            for at, each in enumerate(last.columns)
         ]
-        return cls(columns, first.names, first.source, first.line_of and line_of)
+        return cls(columns, last.names, last.source, last.line_of and line_of)
 
     @property
     def is_text(self) -> bool:
