@@ -1,8 +1,11 @@
 """Every example in the README and the manual runs."""
 
+import ipaddress
+import os
 import re
 import shlex
 
+import psutil
 import pytest
 
 import fastrec
@@ -35,6 +38,29 @@ def examples(language):
 def test_python_example(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "example"})
+
+
+def listening():
+    sockets = psutil.Process().net_connections()
+    return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("code", [each for each in examples("python") if "Client(" in each[0][0]])
+def test_a_cluster_example_listens_on_loopback_alone(code, tmp_path, monkeypatch):
+    before, opened = listening(), set()
+
+    def look(model, *_, client):
+        assert set(client.run(os.getpid).values()) == {os.getpid()}  # so no socket is overlooked
+        opened.update(listening() - before)
+        return model
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fastrec.BiasedSVD, "fit", look)
+    monkeypatch.setattr(fastrec.BiasedSVD, "save", lambda *_: None)
+    exec(code, {"__name__": "example"})
+    assert len(opened) >= 2  # the HTTP servers of the scheduler and of a worker
+    assert [each for each in opened if not ipaddress.ip_address(each.ip).is_loopback] == []
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
