@@ -1,26 +1,29 @@
 """Reads ratings on the workers, agrees on their ids, and deals them out by user."""
 
+import hashlib
 import itertools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from fastrec.cluster.shards import ClusterShards, even_cuts
-from fastrec.cluster.tasks import Workers
+from fastrec.cluster.tasks import KEEP_INPUT, Workers
 from fastrec.data.columns import Columns, read_columns
 from fastrec.data.convert import as_ratings, report_left_out, table_of
 from fastrec.data.csr import Csr, offsets
 from fastrec.data.files import read_parts
 from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings, RatingSet, superseded
-from fastrec.data.roles import ROLES
-from fastrec.errors import DataError, SettingError
+from fastrec.data.roles import ROLES, Choice, plain_name, role_named
+from fastrec.data.table import Table
+from fastrec.errors import ClusterError, DataError, SettingError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 
@@ -57,14 +60,36 @@ class _Census(NamedTuple):
     users: Array
     user_counts: Array
     items: Array
-    rated: set[bool]
+    ratings: dict[str | None, str]  # each column that ratings came from, and a source that has it
     missing: int
     time_problem: DataError | None
+    digests: list[bytes]
 
 
-def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, int]:
+class _Piece(NamedTuple):
+    columns: Columns
+    missing: int
+    digest: bytes
+
+
+def _read_piece(read: Callable[..., Columns], source: Any) -> _Piece | DataError:
+    """An error is returned: what it means depends on whether the piece has been read before."""
+    try:
+        columns, missing = _without_blanks(read(source))
+    except DataError as error:
+        return error
+    digest = hashlib.sha256(repr((columns.rating, missing)).encode())
+    times = [columns.times] if isinstance(columns.times, np.ndarray) else []
+    for array in (*(ids.labels for ids in columns.ids), *columns.triples, *times):
+        is_text = array.dtype == object
+        digest.update(
+            repr(array.tolist()).encode() if is_text else np.ascontiguousarray(array).data
+        )
+    return _Piece(columns, missing, digest.digest())
+
+
+def _without_blanks(columns: Columns) -> tuple[Columns, int]:
     """Without the rows that have no rating, and their count."""
-    columns = read(*source)
     if not (blank := np.isnan(columns.triples[2])).any():
         return columns, 0
     users, items, values = (each[~blank] for each in columns.triples)
@@ -77,13 +102,27 @@ def _read_piece(read: Callable[..., Columns], *source: Any) -> tuple[Columns, in
     return Columns(columns.source, (left, right), triples, times, columns.rating), int(blank.sum())
 
 
-def _from_file(options: dict[str, Any], path: Path) -> Columns:
+def _with_key(parts: Iterator[Table], key: Choice) -> Iterator[Table]:
+    """One file of a folder of JSON Lines may lack the chosen key: its cells are blank there."""
+    for table in parts:
+        yield table
+    names = list(table.names or [])
+    is_name = isinstance(key, str) and key != "none" and not key.isdecimal()
+    if table.may_widen and is_name and plain_name(str(key)) not in map(plain_name, names):
+        empty = [pa.chunked_array([], pa.string())] * (len(names) + 1)
+        yield replace(table, columns=empty, names=[*names, str(key)])
+
+
+def _from_file(options: dict[str, Any], is_alone: bool, path: Path) -> Columns:
     choices = {role: options.get(role) for role in ROLES}
     others = {
         name: options[name] for name in options.keys() - {*ROLES, "date_format", "drop_zeros"}
     }
     parts = read_parts(path, choices, **others)
+    parts = parts if is_alone else _with_key(parts, choices["rating"])
     columns = read_columns(parts, choices, options.get("date_format"), None)
+    if columns.rating and choices["rating"]:  # by number, it may have another name in each file
+        columns = replace(columns, rating=str(choices["rating"]))
     if options.get("drop_zeros"):
         columns.triples[2][columns.triples[2] == 0] = np.nan
     return columns
@@ -93,13 +132,16 @@ def _from_frame(frame: Any) -> Columns:
     return read_columns([table_of(frame)], {}, None, None)
 
 
-def _count(piece: tuple[Columns, int]) -> _Census:
-    columns, missing = piece
+def _count(piece: _Piece | DataError) -> _Census:
+    if isinstance(piece, DataError):
+        raise piece
+    columns, missing, digest = piece
     (users, items), codes = columns.ids, columns.triples[0]
     problem = columns.times if isinstance(columns.times, DataError) else None
-    rated = {columns.rating is not None} if len(codes) else set()
+    name = "rating" if role_named(columns.rating or "") == "rating" else columns.rating
+    ratings = {name: columns.source} if len(codes) else {}
     counts = np.bincount(codes, minlength=len(users))
-    return _Census(users.labels, counts, items.labels, rated, missing, problem)
+    return _Census(users.labels, counts, items.labels, ratings, missing, problem, [digest])
 
 
 def _united(labels: list[Array]) -> tuple[Vocabulary, Array]:
@@ -121,20 +163,25 @@ def _merged(*parts: _Census) -> _Census:
         users.labels,
         counts.astype(np.int64),
         items.labels,
-        set().union(*(part.rated for part in parts)),
+        {name: source for part in parts for name, source in part.ratings.items()},
         sum(part.missing for part in parts),
         next((part.time_problem for part in parts if part.time_problem), None),
+        [digest for part in parts for digest in part.digests],
     )
 
 
-def _dealt(piece: tuple[Columns, int], census: _Census, firsts: Array) -> list[list[Array]]:
+def _dealt(
+    piece: _Piece | DataError, name: str, digest: bytes, labels: list[Array], firsts: Array
+) -> list[list[Array]]:
     """For each shard: its users, counted from its first, and their items, ratings and times."""
-    columns = piece[0]
+    # Dask reads a piece again if its worker is lost, and ids that were not counted have no code.
+    if isinstance(piece, DataError) or piece.digest != digest:
+        detail = f" ({piece})" if isinstance(piece, DataError) else ""
+        raise ClusterError(f"{name} has changed since it was first read{detail}; {KEEP_INPUT}")
+    columns = piece.columns
     users, items = (
         cpu.grouping.take(1, Vocabulary(everyone).lookup(ids.labels), codes)
-        for everyone, ids, codes in zip(
-            (census.users, census.items), columns.ids, columns.triples, strict=False
-        )
+        for everyone, ids, codes in zip(labels, columns.ids, columns.triples, strict=False)
     )
     owners = np.repeat(np.arange(len(firsts) - 1, dtype=np.int32), np.diff(firsts))
     starts, order = cpu.grouping.group(1, cpu.grouping.take(1, owners, users), len(firsts) - 1)
@@ -154,19 +201,30 @@ def _shard(shape: tuple[int, int], threads: int, *hands: list[Array]) -> Csr:
     return matrix.without(earlier) if len(earlier := superseded(matrix, order, times)) else matrix
 
 
-def _assembled(workers: Workers, pieces: list[Any], source: str) -> ClusterRatings:
+def _assembled(workers: Workers, pieces: dict[str, Any], source: str) -> ClusterRatings:
     submit = workers.submit
-    counted = [submit(_count, piece) for piece in pieces]
+    counted = [submit(_count, piece) for piece in pieces.values()]
     while len(counted) > 1:
         groups = (counted[at : at + _FAN_IN] for at in range(0, len(counted), _FAN_IN))
         counted = [submit(_merged, *group) for group in groups]
     census: _Census = workers.gather(counted[0])
-    if not census.rated:
+    if not census.ratings:
         raise DataError(f"there are no ratings in {source}")
-    if len(census.rated) > 1:
-        raise DataError(f"only some parts of {source} have a rating column")
+    if len(census.ratings) > 1:
+        found = " but ".join(
+            f"{f'column {name!r}' if name else 'no column'} in {where}"
+            for name, where in census.ratings.items()
+        )
+        raise DataError(
+            f"the parts of {source} differ: the rating is {found}; "
+            "name it with --rating-column, or call it 'rating' in every part"
+        )
     firsts = even_cuts(census.user_counts, len(workers.addresses))
-    dealt = [submit(_dealt, piece, counted[0], firsts) for piece in pieces]
+    labels = workers.share([census.users, census.items])  # a count made again could differ
+    dealt = [
+        submit(_dealt, piece, name, digest, labels, firsts)
+        for (name, piece), digest in zip(pieces.items(), census.digests, strict=True)
+    ]
     parts = [
         submit(
             _shard,
@@ -177,13 +235,14 @@ def _assembled(workers: Workers, pieces: list[Any], source: str) -> ClusterRatin
         )
         for number, (first, stop) in enumerate(itertools.pairwise(firsts))
     ]
-    del dealt, pieces[:]  # so that the workers can let them go
+    del dealt, counted, labels  # so that the workers can let them go
+    pieces.clear()
     counts = np.concatenate(workers.gather([submit(Csr.row_counts, part) for part in parts]))
     ratings = ClusterRatings(
         users=Vocabulary(census.users),
         items=Vocabulary(census.items),
         by_user=ClusterShards(offsets(counts), len(census.items), firsts, workers, parts),
-        rated=True in census.rated,
+        rated=None not in census.ratings,
         missing=census.missing,
         duplicates=int(census.user_counts.sum() - counts.sum()),
     )
@@ -203,8 +262,10 @@ def read_on_cluster(client: Any, path: str | Path, **options: Any) -> ClusterRat
         paths = [p for p in found if not any(n[0] in "._" for n in p.relative_to(root).parts)]
     if not paths:
         raise DataError(f"there are no files in {path}")
-    workers, read = Workers.of(client), partial(_from_file, options)
-    pieces = [workers.submit(_read_piece, read, each, near=at) for at, each in enumerate(paths)]
+    workers, read = Workers.of(client), partial(_from_file, options, len(paths) == 1)
+    pieces = {
+        str(each): workers.submit(_read_piece, read, each, near=at) for at, each in enumerate(paths)
+    }
     return _assembled(workers, pieces, str(path))
 
 
@@ -221,10 +282,10 @@ def on_cluster(client: Any, data: Any) -> ClusterRatings:
         return read_on_cluster(client, data)
     workers = Workers.of(client)
     if is_dask_frame(data):
-        pieces = [
-            workers.submit(_read_piece, _from_frame, each)
-            for each in client.compute(data.to_delayed())
-        ]
+        pieces = {
+            f"partition {at} of the Dask DataFrame": workers.submit(_read_piece, _from_frame, each)
+            for at, each in enumerate(client.compute(data.to_delayed()))
+        }
         return _assembled(workers, pieces, "the Dask DataFrame")
     ratings = as_ratings(data)
     matrix = ratings.by_user

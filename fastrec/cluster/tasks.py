@@ -3,19 +3,39 @@
 import collections
 import contextlib
 import itertools
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+from fastrec import __version__
 from fastrec.errors import ClusterError, FastrecError, extra
 
 Result = TypeVar("Result")
-_WAIT_SECONDS = 30
+KEEP_INPUT = "the input must stay as it is until the model is saved"
+_WAIT_SECONDS, _POLL_SECONDS = 30, 1
+_TOPIC, _OWN_TASK = f"fastrec-{__version__}", "fastrec_"
 
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _version_plugin() -> Any:
+    """Has a worker report another version before its first task, which it may not even unpickle."""
+
+    # A local class is pickled by value, so a worker needs no fastrec to run it.
+    class Plugin(extra("distributed", "dask").WorkerPlugin):  # type: ignore[misc]
+        async def setup(self, worker: Any) -> None:
+            try:
+                from fastrec import __version__ as own
+            except Exception:
+                own = ""
+            if own != __version__:
+                await worker.scheduler.log_event(topic=_TOPIC, msg=(worker.address, own))
+
+    return Plugin()
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,7 @@ class Workers:
     client: Any
     addresses: list[str]
     threads: int
+    _refused: set[str] = field(default_factory=set)  # addresses that an error has named
 
     @classmethod
     def of(cls, client: Any) -> Self:
@@ -35,7 +56,23 @@ class Workers:
         except (TimeoutError, RuntimeError, AttributeError):
             raise ClusterError("the cluster has no workers; start some with dask worker") from None
         threads = client.nthreads()
-        return cls(client, sorted(threads), min(threads.values()))
+        earlier = {address for _, (address, _) in client.get_events(_TOPIC)}
+        workers = cls(client, sorted(threads), min(threads.values()), earlier)
+        client.register_plugin(_version_plugin(), _TOPIC)
+        workers._check_versions()
+        return workers
+
+    def _check_versions(self) -> None:
+        """A worker that has left again counts once, since its results may have been used."""
+        versions = dict(report for _, report in self.client.get_events(_TOPIC))
+        present = self.client.nthreads() if versions else {}
+        for address, version in versions.items():
+            if address in present or address not in self._refused:
+                self._refused.update(versions)
+                found = f"fastrec {version}" if version else "no fastrec"
+                raise ClusterError(
+                    f"the worker {address} has {found}; install {__version__} there, or stop it"
+                )
 
     def submit(self, function: Callable[..., Any], *arguments: Any, near: int | None = None) -> Any:
         """`near` is a shard's number: the same worker gets all of that shard's tasks."""
@@ -48,14 +85,46 @@ class Workers:
         # Scattered data would die with its worker, so large arguments do go in the graph.
         with self._reporting(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(function, *arguments, pure=False, **place)
+            key = f"{_OWN_TASK}{extra('dask.utils', 'dask').funcname(function)}-{uuid.uuid4().hex}"
+            return self.client.submit(function, *arguments, key=key, **place)
 
     def share(self, value: Any, near: int | None = None) -> Any:
         return self.submit(_same, value, near=near)
 
     def gather(self, futures: Any) -> Any:
         with self._reporting():
+            self._wait(futures)
+            self._check_inputs(futures)
             return self.client.gather(futures)
+
+    def _wait(self, futures: Any) -> None:
+        """Dask would wait for ever on a worker without fastrec, and after losing all workers."""
+        client, idle = self.client, 0
+        while not self._are_done(futures):
+            self._check_versions()
+            tasks = client.processing()
+            is_stuck = tasks.keys().isdisjoint(self.addresses) and not any(tasks.values())
+            if (idle := idle + _POLL_SECONDS if is_stuck else 0) >= _WAIT_SECONDS:
+                raise ClusterError("all workers were lost; start again, or resume a checkpoint")
+        self._check_versions()
+
+    def _are_done(self, futures: Any) -> bool:
+        with contextlib.suppress(TimeoutError), self.client.as_current():
+            extra("distributed", "dask").wait(futures, _POLL_SECONDS)
+            return True
+        return False
+
+    def _check_inputs(self, futures: Any) -> None:
+        """Tasks that are not fastrec's own make the partitions of the user's DataFrame."""
+        client, distributed = self.client, extra("distributed", "dask")
+        failed = next((f for f in distributed.futures_of(futures) if f.status == "error"), None)
+        if failed is None or isinstance(error := failed.exception(), distributed.KilledWorker):
+            return
+        cause = client.sync(client.scheduler.get_error_cause, keys=[failed.key])
+        if cause and not str(cause).startswith(_OWN_TASK):
+            raise ClusterError(
+                f"Dask cannot compute a partition of the DataFrame ({error!r}); {KEEP_INPUT}"
+            ) from error
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
