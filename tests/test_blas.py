@@ -1,6 +1,7 @@
 """The limit on BLAS's threads, whether a process has one or each thread has its own."""
 
 import dis
+import inspect
 import itertools
 import os
 import sys
@@ -49,7 +50,8 @@ def test_overlapping_blas_limits_restore_the_callers_setting():
     with threadpoolctl.threadpool_limits(2, "blas"):
         with ThreadPoolExecutor(1) as other:
             other.submit(one_blas_thread.__enter__).result()
-            assert threads() == {1}
+            assert other.submit(threads).result() == {1}
+            assert threads() == {1 if each.is_shared else 2 for each in blas_limit._libraries()}
             with one_blas_thread:
                 other.submit(one_blas_thread.__exit__).result()
                 assert threads() == {1}
@@ -92,7 +94,7 @@ def interrupted_at(step):
         # Python looks for signals where a function starts, and after each call.
         frame.f_trace_opcodes = True
         if event == "call":
-            is_checked = frame.f_code.co_name != "__exit__"  # no `try` can guard that start
+            is_checked = not frame.f_code.co_flags & inspect.CO_GENERATOR  # `close` does not look
         elif is_checked := event == "opcode" and frame.f_code.co_filename == blas_limit.__file__:
             code = {each.offset: each.opname for each in dis.get_instructions(frame.f_code)}
             previous = code[max(offset for offset in code if offset < frame.f_lasti)]
@@ -146,9 +148,12 @@ def test_a_forked_child_is_not_limited_by_a_thread_that_it_lacks():
     script = """import os, threadpoolctl, concurrent.futures
 from fastrec.kernels.cpu.blas import one_blas_thread
 threadpoolctl.threadpool_limits(2)
-concurrent.futures.ThreadPoolExecutor().submit(one_blas_thread.__enter__).result()
+other = concurrent.futures.ThreadPoolExecutor()
+other.submit(one_blas_thread.__enter__).result()
+one_blas_thread._lock.acquire()  # as if a third thread were entering
 if os.fork() == 0:
     print({each["num_threads"] for each in threadpoolctl.threadpool_info()}, flush=True)
     os._exit(0)
+one_blas_thread._lock.release()
 os.wait()"""
     assert python("-c", script).stdout == "{2}\n"

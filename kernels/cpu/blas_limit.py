@@ -2,10 +2,13 @@
 
 import ctypes
 import functools
+import io
+import operator
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import Self
 
 from threadpoolctl import LibController, ThreadpoolController
 
@@ -59,39 +62,50 @@ def _libraries() -> list[_Library]:
 
 
 class _ThisThread(threading.local):
-    depth = 0
+    leave: Callable[[], object] | None = None  # ends its innermost block
 
 
-class _OneBlasThread:
-    """Every thread that calls BLAS must enter, since a limit may hold for one thread alone."""
+class _OneBlasThread(io.IOBase):
+    """Every thread that calls BLAS must enter, since a limit may hold for one thread alone.
+
+    Ctrl-C can strike at the very start of a Python `__exit__`, where no `try` guards it. That of
+    `IOBase` is C and calls `close`, which here is C too and resumes a generator inside its `try`.
+    """
+
+    _own = _ThisThread()
+    close = staticmethod(functools.partial(operator.methodcaller("leave"), _own))
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._own = _ThisThread()
         self._inside: set[int] = set()
         # The limits to give back, by library and thread; a shared limit has no thread.
         self._before: dict[tuple[_Library, int | None], int] = {}
 
-    def __enter__(self) -> None:
-        depth = self._own.depth
+    def __del__(self) -> None:
+        """Unlike a file, it has nothing to close."""
+
+    def __enter__(self) -> Self:
+        block = self._block(threading.get_ident(), self._own.leave)
         try:
-            self._own.depth = depth + 1
-            self._limit()
+            next(block)
+            self._own.leave = block.close
         except BaseException:  # Python calls no `__exit__` then
-            self._own.depth = depth
-            self._restore()
+            block.close()
             raise
+        return self
 
-    def __exit__(self, *error: object) -> None:
-        self._own.depth -= 1
+    def _block(self, thread: int, outer: Callable[[], object] | None) -> Generator[None]:
         try:
-            self._restore()
-        except BaseException:  # Ctrl-C cut it short
-            self._restore()
-            raise
+            self._limit(thread)
+            yield
+        finally:
+            try:
+                self._leave(thread, outer)
+            except BaseException:  # Ctrl-C cut it short
+                self._leave(thread, outer)
+                raise
 
-    def _limit(self) -> None:
-        thread = threading.get_ident()
+    def _limit(self, thread: int) -> None:
         with self._lock:
             self._inside.add(thread)
             for library in _libraries():
@@ -99,11 +113,13 @@ class _OneBlasThread:
                     self._before.setdefault((library, None if library.is_shared else thread), count)
                     library.set_num_threads(1)
 
-    def _restore(self) -> None:
+    def _leave(self, thread: int, outer: Callable[[], object] | None) -> None:
         """Give back each limit that no block needs now. A second call finishes a broken one."""
-        if self._own.depth:
+        if thread != threading.get_ident():  # a forked child is dropping another thread's block
             return
-        thread = threading.get_ident()
+        self._own.leave = outer
+        if outer:
+            return
         with self._lock:
             self._inside.discard(thread)
             for library, owner in list(self._before):
@@ -116,7 +132,7 @@ class _OneBlasThread:
         self._lock = threading.Lock()
         self._inside &= {thread}
         self._before = {key: n for key, n in self._before.items() if key[1] in (None, thread)}
-        self._restore()
+        self._leave(thread, self._own.leave)
 
 
 one_blas_thread = _OneBlasThread()
