@@ -132,6 +132,15 @@ def test_another_numba_costs_speed_at_worst(release, package):
     assert compiles(package, RENAME + mock)
 
 
+def test_vectors_compile_without_numbas_undocumented_options(package):
+    script = f"""from numba.core import cpu
+{OTHER_NUMBAS["no options"][0]}
+import numpy as np
+from fastrec.kernels.cpu.rows import dot
+print(dot(ones := np.ones((1, 32), np.float32), 0, ones, 0))"""
+    assert python("-c", script, cwd=package).stdout == "32.0\n"
+
+
 def test_a_warm_start_does_not_load_the_compiler(package):
     script = SORT + "; import sys; print('numba.np.linalg' in sys.modules)"
     loads = [python("-c", script, cwd=package).stdout.split()[-1] for _ in range(2)]

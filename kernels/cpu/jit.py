@@ -24,7 +24,7 @@ def _if_known(**options: bool) -> dict[str, bool]:
 
 # Kernels allocate nothing, so they do without Numba's runtime and its atomic reference counts.
 _LEAN = _if_known(_nrt=False, no_cfunc_wrapper=True)
-_INLINED = _if_known(forceinline=True)
+INLINED = _if_known(forceinline=True)
 
 
 def _compile(function: Callable[..., Any], **options: bool) -> Any:
@@ -46,4 +46,4 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a building block into each kernel that calls it."""
-    return cast(Function, _compile(function, **_INLINED))
+    return cast(Function, _compile(function, **INLINED))

@@ -13,6 +13,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from fastrec.kernels.cpu.jit import INLINED
 from fastrec.kernels.layout import LANES
 
 
@@ -230,7 +231,7 @@ def _define(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:
         return None
 
     for python_operator in operators:
-        overload(python_operator, jit_options={"forceinline": True})(select)
+        overload(python_operator, jit_options=INLINED)(select)
 
 
 _define("fadd", operator.add, operator.iadd)
