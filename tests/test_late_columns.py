@@ -8,7 +8,9 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import fastrec
 from fastrec.data import delimited, files
@@ -136,6 +138,21 @@ def test_a_column_that_stops_looking_like_times_names_its_line(shrink, tmp_path)
     with pytest.raises(fastrec.DataError, match=r"line 202: .*'plays'.*--rating-column"):
         fastrec.read_ratings(path)
     assert fastrec.read_ratings(path, rating="plays").values[[0, -1]].tolist() == [1950, 5]
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.string_view(), pa.binary(), pa.dictionary(pa.int8(), pa.string())], ids=str
+)
+def test_a_late_date_settles_the_earlier_ones_in_any_type_of_text(kind, shrink, tmp_path):
+    shrink(600)
+    dates = pa.array(["", *["01/02/2020"] * 98, "13/02/2020"]).cast(kind)
+    parquet.write_table(
+        pa.table({"user": range(100), "item": [1] * 100, "date": dates}), tmp_path / "file"
+    )
+    assert (
+        fastrec.read_ratings(tmp_path / "file").timestamps[1]
+        == pd.Timestamp("2020-02-01").timestamp()
+    )
 
 
 def test_a_chosen_key_that_never_comes_is_an_error(shrink, tmp_path):

@@ -60,6 +60,9 @@ def spelled(column: Any, row: int) -> str:
 
 def first_filled(column: Any) -> str:
     """The first cell of an Arrow column that is not blank, or ""."""
+    if column.type in (pa.string_view(), pa.binary(), pa.large_binary()):
+        with contextlib.suppress(pa.ArrowInvalid):  # bytes that are not text
+            column = column.cast(pa.large_string())
     if len(column) and not is_blank(cell := spelled(column, 0)):
         return cell
     if not is_text(column.type):
