@@ -68,7 +68,7 @@ class BiasedLearner(FactorLearner):
         start = np.column_stack([side.biases, np.ones_like(side.biases)][::order])
         return Anchor(start, (side.penalty, 0)[::order], (bias_pace(side), 0)[::order])
 
-    def _plain_scores(self, users: Array, items: Array) -> Array:
+    def _plain_scores(self) -> Array:
         return self._probe.offsets(self._sides)
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:

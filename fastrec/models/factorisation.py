@@ -144,8 +144,8 @@ class FactorLearner(ABC):
     def _anchor(self, number: int, side: Side) -> Anchor: ...
 
     @abstractmethod
-    def _plain_scores(self, users: Array, items: Array) -> Array:
-        """The probe's scores at a trust of 0, from its users' and items' first two columns."""
+    def _plain_scores(self) -> Array:
+        """The probe's scores at a trust of 0."""
 
     @abstractmethod
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
@@ -214,10 +214,7 @@ class FactorLearner(ABC):
         rows, columns = device.put(probe.rows), device.put(probe.columns)
         full = self._weights.zeros(len(rows))
         device.score_pairs(Link(), users, rows, items, columns, full)
-        plain = self._plain_scores(
-            device.get(users[:, :2])[probe.rows], device.get(items[:, :2])[probe.columns]
-        )
-        return probe.trust(device, self._link, plain, device.get(full))
+        return probe.trust(device, self._link, self._plain_scores(), device.get(full))
 
     def learned(self) -> Arrays:
         trust = self._measure_trust() if self._calibrates else 1.0

@@ -46,7 +46,7 @@ class Probe:
 
 
 def estimate_trust(residuals: Array, corrections: Array) -> float:
-    """The posterior mean of t in residuals = t * corrections + Gaussian noise."""
+    """The posterior mean of t in residuals = t * corrections + noise."""
     residuals, corrections = residuals.astype(np.float64), corrections.astype(np.float64)
     errors = (
         np.sum(residuals**2)
@@ -54,5 +54,10 @@ def estimate_trust(residuals: Array, corrections: Array) -> float:
         + _CANDIDATES**2 * np.sum(corrections**2)
     )
     evidence = -len(residuals) / 2 * np.log(np.maximum(errors, 1e-12))
-    odds = np.exp(evidence - evidence.max())
+    # Where the large errors go with the large corrections, a few ratings decide t. The sandwich
+    # estimate of its variance then exceeds the normal one, and the evidence is that much weaker.
+    noise = (residuals - _CANDIDATES[np.argmax(evidence)] * corrections) ** 2
+    sandwich = np.sum(noise * corrections**2) * len(noise)
+    normal = np.sum(noise) * np.sum(corrections**2)
+    odds = np.exp((evidence - evidence.max()) * (normal / sandwich if sandwich > normal else 1))
     return float(np.sum(odds * _CANDIDATES) / np.sum(odds))

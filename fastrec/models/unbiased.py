@@ -60,6 +60,15 @@ class LinearMF(Unbiased):
         return known.scale.spread
 
 
+def _score_for(link: Link, standard: Array) -> Array:
+    """The inverse of a shift or of a sigmoid, which stops short of the sigmoid's flat ends."""
+    if not link.kind:
+        return standard - link.origin
+    share = np.clip((standard - link.origin) / link.gain, 0.05, 0.95)
+    scores: Array = np.log(share / (1 - share))
+    return scores
+
+
 class UnbiasedLearner(FactorLearner):
     """Around a prior of a and b, (a + x)(b + y) has b x and a y in the part of biases.
 
@@ -68,7 +77,7 @@ class UnbiasedLearner(FactorLearner):
 
     def __init__(self, model: Unbiased, known: Known, weights: Weights) -> None:
         link, self._unit = model.link(known), model.unit(known)
-        mean = math.log(-link.origin / (link.gain + link.origin)) if link.kind else -link.origin
+        mean = float(_score_for(link, np.zeros(())))
         root, slope = math.sqrt(abs(mean)), slope_at_mean(link)
         if root * slope >= 1 or model.factors < 4:
             self._centres = np.array([[math.copysign(root, mean)], [root]])
@@ -84,19 +93,30 @@ class UnbiasedLearner(FactorLearner):
         columns = self._centres.shape[1]
         own = number % columns
         # How strongly the prediction follows the factor that stands for this side's bias.
-        lever = self._centres[1 - number, own] * slope_at_mean(self._link)
+        slope = slope_at_mean(self._link)
+        lever = self._centres[1 - number, own] * slope
         stiffness = max(1.0, lever**2)
         start = np.tile(self._centres[number], (len(side.biases), 1))
-        start[:, own] += side.biases * lever / stiffness
+        shifts = _score_for(self._link, side.biases) - _score_for(self._link, np.zeros(()))
+        start[:, own] += shifts * slope * lever / stiffness
         penalty, pace = [self._vector_penalty(number)] * columns, [1.0] * columns
         penalty[own], pace[own] = side.penalty * stiffness, bias_pace(side) / stiffness
         return Anchor(start, tuple(penalty), tuple(pace))
 
-    def _plain_scores(self, users: Array, items: Array) -> Array:
-        scores: Array = (users * items)[:, : self._centres.shape[1]].sum(axis=1)
+    def _leading(self, number: int, sides: tuple[Side, Side]) -> Array:
+        """The leading factors that stand for these biases."""
+        return self._anchor(number, sides[number]).start
+
+    def _plain_scores(self) -> Array:
+        users, items = (self._leading(number, self._sides) for number in (0, 1))
+        scores: Array = (users[self._probe.rows] * items[self._probe.columns]).sum(axis=1)
         return scores
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
-        is_free = np.arange(self._width) >= self._centres.shape[1]
-        scales = np.sqrt(self._unit * np.where(is_free, trust, 1)).astype(np.float32)
-        return values | {f"{side}_factors": values[f"{side}_factors"] * scales for side in SIDES}
+        for number, side in enumerate(SIDES):
+            factors, columns = values[f"{side}_factors"], self._centres.shape[1]
+            learned = factors[:, :columns] - self._leading(number, self._sides)
+            factors[:, :columns] = self._leading(number, self._baseline) + trust * learned
+            factors[:, columns:] *= math.sqrt(trust)
+            factors *= math.sqrt(self._unit)
+        return values
