@@ -57,7 +57,7 @@ def test_a_vector_has_the_posterior_of_bayesian_regression(lean):
 def chain(vectors, features, settled, sweeps):
     """The prior's draws for fixed vectors: each sweep's precision, intercept and slopes."""
     weights, units = Weights(CPU, np.float64, Rule.SGD, 0), vectors.shape[1]
-    prior = priors.VectorPrior(len(vectors), units, features, weights)
+    prior = priors.VectorPrior(len(vectors), units, features, weights, 0.5, 0.0)
     vectors, buffers = pad(vectors, float), np.zeros((2, len(vectors), 16))
     for sweep in range(sweeps):
         precision = prior.draw(vectors, priors.Draws(weights, sweep), settled, *buffers)
@@ -68,9 +68,11 @@ def test_the_mean_and_precision_have_the_normal_wishart_posterior():
     vectors = np.random.default_rng(0).normal(size=(12, 2)) @ [[1, 0.8], [0, 0.5]] + [2, -1]
     precisions, means = map(np.array, zip(*chain(vectors, [], True, 4000), strict=True))
     mean = vectors.sum(axis=0) / 13
-    scatter = priors.VECTOR_SCATTER * np.eye(2) + vectors.T @ vectors - 13 * np.outer(mean, mean)
-    np.testing.assert_allclose(precisions.mean(axis=0), (2 + 12) * np.linalg.inv(scatter), 0.04)
-    assert_moments(means[:, 0], mean, scatter / (13 * (14 - 2 - 1)), 0.1)
+    scatter = np.diag([30 * 0.7 * 0.5, 0.7]) + vectors.T @ vectors - 13 * np.outer(mean, mean)
+    np.testing.assert_allclose(
+        precisions.mean(axis=0), (2 + 30 + 12) * np.linalg.inv(scatter), 0.04
+    )
+    assert_moments(means[:, 0], mean, scatter / (13 * (44 - 2 - 1)), 0.1)
 
 
 def test_the_slopes_have_the_posterior_of_ridge_regression():

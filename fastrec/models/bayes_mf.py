@@ -28,9 +28,11 @@ class BayesMF(Iterative):
 
     z is the standardised rating, N(u) what the user has rated, and x any features. (m, Λ) has a
     Normal-Wishart prior, the rows of y and of F are normal with Wishart precisions, and α and the
-    w are Gamma. An epoch draws each of them once. The mean prediction of the samples is kept at
-    the rank 2 (factors + 1), and that is the model: r̂ = μ + user_factors[u] · item_factors[i]. An
-    unknown id has the mean vector of the ids.
+    w are Gamma. Skewed or heavy-tailed ratings get firmer priors.
+
+    An epoch draws each of them once. The mean prediction of the samples is kept at the rank
+    2 (factors + 1), and that is the model: r̂ = μ + user_factors[u] · item_factors[i]. An unknown
+    id has the mean vector of the ids.
     """
 
     name = "bayes-mf"

@@ -30,6 +30,10 @@ class Side:
         """How many parameters the biases amount to."""
         return float(np.sum(self.counts / (self.counts + self.penalty)))
 
+    def variance(self) -> float:
+        """That of the true biases, of which these are shrunken estimates."""
+        return max(float(np.sum(self.biases**2)), 1e-12) / self.freedom()
+
     def without(self, codes: Array, residuals: Array) -> Self:
         """As if the ratings with these codes and residuals had not been there."""
         counts = self.counts - np.bincount(codes, minlength=len(self.counts))
@@ -71,11 +75,10 @@ class BiasSolver:
         return float(self.error[0]) / matrix.entries
 
     def _estimate_penalties(self) -> None:
-        freedoms = self.rows.freedom(), self.columns.freedom()
-        noise = self.error[0] / max(self._matrix.entries - sum(freedoms), 1)
-        for side, freedom in zip((self.rows, self.columns), freedoms, strict=True):
-            penalty = noise * freedom / max(float(np.sum(side.biases**2)), 1e-12)
-            side.penalty = float(np.clip(penalty, *_PENALTY_RANGE))
+        freedom = self.rows.freedom() + self.columns.freedom()
+        noise = self.error[0] / max(self._matrix.entries - freedom, 1)
+        for side in (self.rows, self.columns):
+            side.penalty = float(np.clip(noise / side.variance(), *_PENALTY_RANGE))
 
 
 def fit_biases(matrix: Matrix, column_counts: Array) -> tuple[Side, Side]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -10,20 +11,48 @@ from fastrec.data.csr import Csr
 from fastrec.kernels.layout import Array, padded
 from fastrec.weights import Weights
 
-VECTOR_SCATTER, SLOPE_SCATTER = 0.7, 1.5  # the Wishart priors' inverse scales, times I
 _FIRST_PRECISION, _FIRST_SLOPE_PENALTY = 10.0, 5.0
 _SHAPES = np.array([1.5, 2, 3, 4, 6, 9, 14, 25, 50, 200])
-_SHAPE_SAMPLE = 1000  # rows
+_SHAPE_SAMPLE, _WILDNESS_SAMPLE = 1000, 1 << 18  # rows, ratings
 
 
-def draw_precision(scatter: Array, count: int, rng: np.random.Generator) -> Array:
-    """A Wishart draw with the inverse scale `scatter` and `count` degrees past the fewest."""
-    size = len(scatter)
-    triangle = np.tril(rng.standard_normal((size, size)), -1)
-    np.fill_diagonal(triangle, np.sqrt(rng.chisquare(size + count - np.arange(size))))
-    root = np.linalg.solve(np.linalg.cholesky(scatter).T, triangle)
-    precision: Array = root @ root.T
-    return precision
+def wildness(standard: Array) -> float:
+    """s² / (1 + s), for s the greater of the ratings' squared skewness and excess kurtosis.
+
+    It is near 0 for a mild skew, which a normal likelihood bears, and near s for a strong one.
+    """
+    sample = standard[:: len(standard) // _WILDNESS_SAMPLE + 1].astype(np.float64)
+    squares = sample * sample
+    excess = float(max(np.mean(squares * sample) ** 2, np.mean(squares * squares) - 3))
+    return excess**2 / (1 + excess)
+
+
+@dataclass(frozen=True, eq=False)
+class Wishart:
+    """A prior on a precision: a diagonal inverse scale, and `count` degrees past the fewest."""
+
+    scatter: Array
+    count: float
+
+    @classmethod
+    def usual(cls, units: int, bias_variance: float, factor_scatter: float, wild: float) -> Self:
+        """As if 30 rows had been seen, so that a few ids cannot pass noise off as wide tastes.
+
+        A normal likelihood would give each far rating a factor of its own, so `wild`, the
+        ratings' `wildness`, adds rows whose factors are 0.
+        """
+        count = 30 * (1 + wild)
+        return cls(np.r_[count * bias_variance, np.full(units - 1, factor_scatter)], count)
+
+    def draw(self, scatter: Array, count: int, rng: np.random.Generator) -> Array:
+        """From the posterior after `count` rows with this `scatter`."""
+        size, root = len(scatter), np.linalg.cholesky(np.diag(self.scatter) + scatter)
+        triangle = np.tril(rng.standard_normal((size, size)), -1)
+        degrees = size + self.count + count - np.arange(size)
+        np.fill_diagonal(triangle, np.sqrt(rng.chisquare(degrees)))
+        root = np.linalg.solve(root.T, triangle)
+        precision: Array = root @ root.T
+        return precision
 
 
 class Draws:
@@ -50,9 +79,22 @@ class _Group:
 
 
 class VectorPrior:
-    """x ~ N(m + Σ_groups f B, Λ⁻¹). (m, Λ) is Normal-Wishart; each B has a Wishart precision."""
+    """x ~ N(m + Σ_groups f B, Λ⁻¹). (m, Λ) is Normal-Wishart; each B has a Wishart precision.
 
-    def __init__(self, rows: int, units: int, features: Sequence[Csr], weights: Weights) -> None:
+    The first unit is the bias. Its `bias_variance` is shared between Λ⁻¹ and the slopes.
+    """
+
+    def __init__(
+        self,
+        rows: int,
+        units: int,
+        features: Sequence[Csr],
+        weights: Weights,
+        bias_variance: float,
+        wild: float,
+    ) -> None:
+        self._of_vectors = Wishart.usual(units, 0.7 * bias_variance, 0.7, wild)
+        self._of_slopes = Wishart.usual(units, 0.3 * bias_variance, 1.5, wild)
         self._weights, self._units, self._width = weights, units, padded(units)
         everyone = Csr(np.array([0, rows]), np.arange(rows, dtype=np.int32), np.ones(rows), rows)
         self._groups = [_Group(each, self._width, weights) for each in (everyone, *features)]
@@ -81,17 +123,16 @@ class VectorPrior:
         precision = _FIRST_PRECISION * identity
         if settled:
             scatter = self._scatter(gaps) + self._scatter(self._groups[0].slopes)
-            precision = draw_precision(
-                VECTOR_SCATTER * identity + scatter, len(gaps) + 1, draws.rng
-            )
+            precision = self._of_vectors.draw(scatter, len(gaps) + 1, draws.rng)
         root = np.linalg.cholesky(precision)
         inverse_root, back = np.linalg.inv(root), identity
         for group in self._groups:
             if group is self._groups[0]:
                 penalties, axes = np.ones(self._units), identity
             elif settled:
-                scatter = SLOPE_SCATTER * identity + self._scatter(group.slopes)
-                own = draw_precision(scatter, len(group.slopes), draws.rng)
+                own = self._of_slopes.draw(
+                    self._scatter(group.slopes), len(group.slopes), draws.rng
+                )
                 penalties, axes = np.linalg.eigh(inverse_root @ own @ inverse_root.T)
             else:
                 penalties, axes = np.full(self._units, _FIRST_SLOPE_PENALTY), identity
@@ -118,23 +159,25 @@ class VectorPrior:
         device.matmul(group.turned, self._put(basis[1]), group.slopes)
 
 
-@dataclass(eq=False)
 class NoisePrior:
-    """Each id's part of the noise's precision is Gamma(a, a). The data decides a."""
+    """Each id's part of the noise's precision is Gamma(a, a). The data decides a.
 
-    counts: Array
+    Where ratings are skewed, the ids with a far one would count for less, and predictions would
+    move from the mean to the mode. So `wild`, their `wildness`, raises a: the parts stay near 1.
+    """
 
-    def __post_init__(self) -> None:
+    def __init__(self, counts: Array, wild: float) -> None:
         gammaln = np.vectorize(math.lgamma)
-        self._sample = slice(None, None, len(self.counts) // _SHAPE_SAMPLE + 1)
-        self._shapes = _SHAPES[:, None] + self.counts[self._sample] / 2
-        fixed = _SHAPES * np.log(_SHAPES) - gammaln(_SHAPES)
+        self._counts, self._choices = counts, _SHAPES + 8 * wild
+        self._sample = slice(None, None, len(counts) // _SHAPE_SAMPLE + 1)
+        self._shapes = self._choices[:, None] + counts[self._sample] / 2
+        fixed = self._choices * np.log(self._choices) - gammaln(self._choices)
         self._evidence = (gammaln(self._shapes) + fixed[:, None]).sum(axis=1)
 
     def draw(self, losses: Array, rng: np.random.Generator) -> Array:
         """Given each id's sum of squared errors, weighted by the rest of the precision."""
-        rates = np.log(_SHAPES[:, None] + losses[self._sample] / 2)
+        rates = np.log(self._choices[:, None] + losses[self._sample] / 2)
         evidence = self._evidence - np.einsum("ij,ij->i", self._shapes, rates)
-        shape = _SHAPES[np.argmax(evidence + rng.gumbel(size=len(_SHAPES)))]
-        parts: Array = rng.standard_gamma(shape + self.counts / 2) / (shape + losses / 2)
+        shape = self._choices[np.argmax(evidence + rng.gumbel(size=len(_SHAPES)))]
+        parts: Array = rng.standard_gamma(shape + self._counts / 2) / (shape + losses / 2)
         return parts

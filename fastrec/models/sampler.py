@@ -6,7 +6,8 @@ from fastrec.data.csr import Csr, positions
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Evidence, Pattern, padded
-from fastrec.models.priors import Draws, NoisePrior, VectorPrior
+from fastrec.models.biases import fit_biases
+from fastrec.models.priors import Draws, NoisePrior, VectorPrior, wildness
 from fastrec.models.summary import Summary
 from fastrec.training import Arrays, State
 from fastrec.weights import Weights
@@ -18,20 +19,20 @@ LEAN = 0.6
 # products, less some noise. Over a whole chain it is not.
 RUN = 8
 _UNSETTLED = 4  # sweeps with fixed priors, in which the factors grow
+_LEAST_VARIANCE = 1e-4  # of biases, so that their prior is proper where they are all 0
 
 
 class _Side:
     """Each id's (bias, factors), and its part of the noise's precision."""
 
-    def __init__(self, ratings: Csr, features: list[Csr], units: int, weights: Weights) -> None:
+    def __init__(
+        self, ratings: Csr, units: int, weights: Weights, prior: VectorPrior, wild: float
+    ) -> None:
         rows, put = ratings.shape[0], weights.device.put
         self._weights, self._units, self.counts = weights, units, ratings.row_counts()
         self._ratings = weights.hold(ratings)
         self._diagonal = Pattern(put(np.arange(rows + 1)), put(positions(rows)))
-        self._prior, self._noise = (
-            VectorPrior(rows, units, features, weights),
-            NoisePrior(self.counts),
-        )
+        self._prior, self._noise = prior, NoisePrior(self.counts, wild)
         self.vectors, self.centres, self.sums, self._spare = (
             weights.zeros(rows, padded(units)) for _ in range(4)
         )
@@ -78,13 +79,19 @@ class Sampler:
         by_user = known.standardised()
         assert isinstance(by_user, Csr)
         matrices = by_user, by_user.transposed()
+        baseline, wild = fit_biases(by_user, known.item_counts), wildness(by_user.values)
+        # α is Gamma(c, c). Wild ratings hold it near 1: fitting a few far ones would raise it,
+        # which would fit more of them.
+        self._noise_count = 1 + 0.05 * wild * by_user.entries
         self.sides = []
         for side in (0, 1):
             touched, features = matrices[1 - side], known.feature_rows(side)
             shares = (known.counts(side) ** -0.5).astype(np.float32)
             groups = [touched.with_values(shares[touched.indices])]
             groups += [features.transposed()] if features else []
-            self.sides.append(_Side(matrices[side], groups, self._units, weights))
+            variance = baseline[side].variance() + _LEAST_VARIANCE
+            prior = VectorPrior(len(shares), self._units, groups, weights, variance, wild)
+            self.sides.append(_Side(matrices[side], self._units, weights, prior, wild))
         rows = [len(side.counts) for side in self.sides]
         users, items = (
             ((side.counts / side.counts.sum()) ** 0.5).astype(np.float32) for side in self.sides
@@ -111,7 +118,8 @@ class Sampler:
                 if keeps:  # earlier, what is not yet learned would be taken for noise
                     own.draw_noise(self._precision[0] * losses, draws)
                 error, count = float(own.precisions @ losses), int(own.counts.sum())
-                self._precision[0] = draws.rng.gamma(1 + count / 2) / (1 + error / 2)
+                shape, rate = self._noise_count + count / 2, self._noise_count + error / 2
+                self._precision[0] = draws.rng.gamma(shape) / rate
             if keeps:
                 self._keep()
         return error / count
