@@ -70,18 +70,24 @@ def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
     rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
-    slack = {"mf": 1.02, "pmf": 1.02, "dcf": 1.02, "bayes-mf": 1.005}.get(name, 1.003)
-    assert rmse <= slack * bias_rmse(train, test)
+    assert rmse <= 1.003 * bias_rmse(train, test)
 
 
-@pytest.mark.parametrize("tail", ["counts", "rare"])
+@pytest.mark.parametrize("tail", ["counts", "rare", "a handful"])
 @pytest.mark.usefixtures("rates")
 def test_heavy_tails_train_at_default_settings(name, split, tail):
-    users, items, values = triples(split[0])
-    noise = np.random.default_rng(0).standard_normal(len(values))
-    values = np.exp(values + 2 * noise) if tail == "counts" else 100.0 * (values + noise > 7.7)
-    predictions = fastrec.create(name).fit((users, items, values)).predict(users, items)
-    assert np.mean((predictions - values) ** 2) < 1.02 * values.var()
+    users, items, stars = triples(split[0])
+    noise = np.random.default_rng(0).standard_normal(len(stars))
+    values = {
+        "counts": np.exp(stars + 2 * noise),
+        "rare": 100.0 * (stars + noise > 6.6),
+        "a handful": 100.0 * (stars + noise > 7.7),
+    }[tail]
+    model = fastrec.create(name).fit((users, items, values))
+    assert np.mean((model.predict(users, items) - values) ** 2) < 0.995 * values.var()
+    if tail != "a handful":  # which are too few to tell anything of other pairs
+        users, items, stars = triples(split[1])
+        assert np.corrcoef(model.predict(users, items), stars)[0, 1] > 0.2
 
 
 @pytest.mark.usefixtures("rates")
@@ -209,11 +215,38 @@ def test_shapes_of_pairs(model):
         model.predict([1, 2], [1, 2, 3])
 
 
-def test_a_test_rating_changes_no_prediction(name, model, split):
-    users, items, values = triples(split[1])
-    before = model.predict(users, items)
-    fastrec.evaluate(model, (users, items, 6 - values))
-    np.testing.assert_array_equal(model.predict(users, items), before)
+def leaks(name, fit):
+    """Whether what `fit(model, source, train)` predicts depends on the source's test ratings."""
+    users, items, values = triples(fastrec.synthetic_ratings(40, 30, 700))
+    numbered = fastrec.as_ratings((users, items, np.arange(len(values))))
+    held_out = numbered.split(0.1)[1].values.astype(int)
+    altered, predictions = values.copy(), []
+    altered[held_out] = 20 - 3 * values[held_out]
+    for ratings in (values, altered):
+        source = fastrec.as_ratings((users, items, ratings))
+        train, test = source.split(0.1)
+        assert sorted(test.values) == sorted(ratings[held_out])
+        model = fit(fastrec.create(name, **{"epochs": 10} if name != "ease" else {}), source, train)
+        fastrec.evaluate(model, test)
+        predictions.append(model.predict(users, items, unknown="nan"))
+    return not np.array_equal(*predictions, equal_nan=True)
+
+
+def test_a_test_rating_changes_no_prediction(name):
+    validation = None if name == "ease" else 0.2
+    assert not leaks(name, lambda model, _, train: model.fit(train, validation=validation))
+
+
+def test_a_leak_would_be_seen(name):
+    assert leaks(name, lambda model, source, _: model.fit(source))
+
+
+def test_a_leak_of_the_mean_alone_would_be_seen():
+    def fit(model, source, train):
+        users, items, values = triples(train)
+        return model.fit((users, items, values - source.values.mean()))
+
+    assert leaks("baseline", fit)
 
 
 def test_a_saved_or_pickled_model_is_whole_in_a_new_process(name, tmp_path, pytestconfig):

@@ -26,19 +26,19 @@ def rmse(name, train, test):
 @pytest.mark.parametrize(
     ("file", "name", "settings", "most"),
     [
-        ("ml-1m.zip", "i-autorec", {}, 0.832),
-        ("ml-100k.zip", "i-autorec", {}, 0.888),
-        ("ml-1m.zip", "u-autorec", {}, 0.876),
-        ("ml-1m.zip", "i-autorec", {"hidden": (500, 250, 500)}, 0.829),
-        ("ml-1m.zip", "biased-svd", {}, 0.845),
-        ("ml-1m.zip", "biased-svd", {"factors": 128, "epochs": 8}, 0.841),
-        ("ml-100k.zip", "biased-svd", {}, 0.912),
-        ("ml-100k.zip", "svd++", {}, 0.908),
-        ("ml-1m.zip", "svd++", {}, 0.842),
-        ("ml-1m.zip", "mf", {}, 0.850),
-        ("ml-1m.zip", "pmf", {}, 0.850),
-        ("ml-100k.zip", "semi-ae-mf", {}, 0.887),
-        ("ml-1m.zip", "semi-ae-mf", {}, 0.835),
+        ("ml-1m.zip", "i-autorec", {}, 0.828),
+        ("ml-100k.zip", "i-autorec", {}, 0.884),
+        ("ml-1m.zip", "u-autorec", {}, 0.847),
+        ("ml-1m.zip", "i-autorec", {"hidden": (500, 250, 500)}, 0.828),
+        ("ml-1m.zip", "biased-svd", {}, 0.841),
+        ("ml-1m.zip", "biased-svd", {"factors": 128, "epochs": 8}, 0.839),
+        ("ml-100k.zip", "biased-svd", {}, 0.904),
+        ("ml-100k.zip", "svd++", {}, 0.899),
+        ("ml-1m.zip", "svd++", {}, 0.838),
+        ("ml-1m.zip", "mf", {}, 0.842),
+        ("ml-1m.zip", "pmf", {}, 0.845),
+        ("ml-100k.zip", "semi-ae-mf", {}, 0.883),
+        ("ml-1m.zip", "semi-ae-mf", {}, 0.834),
     ],
     ids=str,
 )
@@ -84,12 +84,24 @@ def test_no_worse_than_biases_on_book_crossings_explicit_ratings(books, name):
     assert got <= rmse("baseline", *split) + 1e-4
 
 
+@pytest.mark.parametrize("name", ["mf", "pmf", "dcf", "bayes-mf"])
+def test_close_to_the_baseline_or_better_on_a_corner_of_movielens(real_file, name):
+    users, items, values = triples(fastrec.load_dataset(real_file("ml-100k.zip")))
+    kept = (users <= 60) & (items <= 25)
+    corner = fastrec.as_ratings((users[kept], items[kept], values[kept]))
+    own, floor = (
+        sum(rmse(each, *corner.split(0.2, seed)) for seed in range(10))
+        for each in (name, "baseline")
+    )
+    assert own <= 1.005 * floor
+
+
 def test_semi_ae_mf_is_no_worse_than_the_baseline_on_all_of_book_crossing(books):
     split = books.split(0.1, 0)
     assert rmse("semi-ae-mf", *split) <= rmse("baseline", *split)
 
 
-@pytest.mark.parametrize(("name", "least"), [("ease", 0.318), ("u-autorec", 0.305), ("mf", 0.300)])
+@pytest.mark.parametrize(("name", "least"), [("ease", 0.319), ("u-autorec", 0.314), ("mf", 0.310)])
 def test_ranking(real_file, name, least):
     train, test = reference_split(real_file("ml-1m.zip"))
     result = fastrec.evaluate(fastrec.create(name, objective="ranking").fit(train), test)
@@ -97,7 +109,7 @@ def test_ranking(real_file, name, least):
     assert result["popularity_ndcg"] == pytest.approx(0.122, abs=0.001)
 
 
-@pytest.mark.parametrize(("file", "most"), [("ml-100k.zip", 0.877), ("ml-1m.zip", 0.824)])
+@pytest.mark.parametrize(("file", "most"), [("ml-100k.zip", 0.875), ("ml-1m.zip", 0.818)])
 def test_bayes_mf_and_its_intervals(real_file, file, most):
     train, test = reference_split(real_file(file))
     model = fastrec.BayesMF().fit(train, user_features=False, item_features=False)
