@@ -49,7 +49,8 @@ class DCF(LinearMF):
         return {"reg": 0.033, "vector_reg": 3.0}
 
     def memory(self, known: Known) -> float:
-        return super().memory(known) + 12 * padded(self.factors) * sum(known.history.shape)
+        coupled = sum(known.history.shape[side] for side in (0, 1) if known.features[side])
+        return super().memory(known) + 12 * padded(self.factors) * coupled
 
     def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
         return _Learner(self, known, weights)
