@@ -14,6 +14,7 @@ from pathlib import Path
 from bench.plot import draw_curves
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 
 
 def run(arguments):
@@ -70,19 +71,14 @@ def main():
         tables[result["table"]].append(result)
     if curves := tables.pop("curves", None):
         draw_curves(curves, PAGE.with_name("rmse-seconds.png"))
-    blocks = {name: table_of(results) for name, results in tables.items()}
     if any(name.startswith("gpu") for name in tables):
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        blocks["card"] = (
-            f"Measured on an {subprocess.check_output(query, text=True).splitlines()[0]}."
-        )
+        machine = subprocess.check_output(query, text=True).splitlines()[0]
     else:
         cpu = report["machine_info"]["cpu"]
-        vectors = "AVX-512" if "avx512f" in cpu.get("flags", []) else cpu["arch"]
-        blocks["machine"] = (
-            f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} ({vectors})."
-        )
-    rewrite(blocks)
+        found = (name for flag, name in VECTORS.items() if flag in cpu.get("flags", []))
+        machine = f"{cpu['brand_raw']}, {cpu['count']} cores, {next(found, cpu['arch'])}"
+    rewrite({name: f"{table_of(rows)}\n\n<sub>{machine}</sub>" for name, rows in tables.items()})
 
 
 if __name__ == "__main__":
