@@ -5,10 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from fastrec.errors import SettingError
-from fastrec.storage.atomic import replacing
+from fastrec.storage.atomic import replacing, sole_writer
 
 _OPENING = b'{"op_code":'
 Record = dict[str, object]
@@ -26,8 +24,6 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path.expanduser().resolve()
-        # Not Optuna's `NAME.lock`, which a killed run leaves behind as a link to the study.
-        self._lock = FileLock(self._path.with_name(f".{self._path.name}.lock"))
         with self._reporting(), self._path.open("a+b") as stream:
             stream.seek(0)
             if not self._path.is_file() or not _OPENING.startswith(stream.read(len(_OPENING))):
@@ -46,10 +42,11 @@ class Journal:
         return [line for line in lines if line.endswith(b"\n") and line.rfind(_OPENING) == 0]
 
     def read_logs(self, log_number_from: int) -> list[Record]:
-        with self._reporting(), self._lock:  # Windows cannot replace a file that is being read
+        # Windows cannot replace a file that is being read.
+        with self._reporting(), sole_writer(self._path):
             return [json.loads(line) for line in self._whole_lines()[log_number_from:]]
 
     def append_logs(self, logs: list[Record]) -> None:
         added = [json.dumps(log, separators=(",", ":")).encode() + b"\n" for log in logs]
-        with self._reporting(), self._lock, replacing(self._path) as stream:
+        with self._reporting(), replacing(self._path) as stream:
             stream.writelines(self._whole_lines() + added)

@@ -7,6 +7,7 @@ import click
 
 from fastrec.commands import options
 from fastrec.commands.terminal import announcing_compilation, note
+from fastrec.storage.atomic import sole_writer
 
 
 @click.command("update")
@@ -16,7 +17,8 @@ from fastrec.commands.terminal import announcing_compilation, note
 @options.file_options()
 def command(model_file: str, ratings: str, out: Path, **others: Any) -> None:
     options.check_output(out, ratings)
-    with announcing_compilation():
+    # A second update of the same file waits, and then loads what the first has saved.
+    with announcing_compilation(), sole_writer(out):
         model = options.open_model(model_file, {})
         model.update(options.read_data(ratings, options.split_options(others)[0])).save(out)
     note(f"saved {out}")

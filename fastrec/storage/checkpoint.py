@@ -11,7 +11,7 @@ from fastrec import __version__
 from fastrec.errors import SettingError
 from fastrec.kernels.layout import Array
 from fastrec.storage import tensors as files
-from fastrec.storage.atomic import DRAFTS
+from fastrec.storage.atomic import remove_abandoned_drafts
 
 # Writing may take a twentieth of the time. The first epoch and the end are always written.
 _PATIENCE = 20
@@ -44,8 +44,7 @@ class Checkpoint:
         """Where to go on from, and the learner's state there."""
         with files.writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            for draft in self._path.parent.glob(DRAFTS):
-                draft.unlink()
+            remove_abandoned_drafts(self._path.parent)
             if not os.access(self._path.parent, os.W_OK):
                 raise PermissionError(0, "Permission denied")
         if not self._path.exists():

@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import safetensors
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Result, Shards
@@ -38,15 +39,30 @@ def folder_of(model: Path) -> Path:
 
 @dataclass(frozen=True, eq=False)
 class StoredShards(Shards):
-    """A shard is read when it is needed, and only the latest is kept."""
+    """A shard is read when it is needed, and only the latest is kept.
+
+    All are mapped at once, because a later save to the same path removes their files.
+    """
 
     paths: list[Path]
     _latest: dict[int, Csr] = field(default_factory=dict)
+    _mapped: dict[int, safetensors.safe_open] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for number, path in enumerate(self.paths):
+            with contextlib.suppress(OSError, safetensors.SafetensorError):  # reported on first use
+                self._mapped[number] = files.mapped(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.indptr, self.columns, self.firsts, self.paths)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def _shard(self, number: int) -> Csr:
         if (shard := self._latest.get(number)) is None:
             indptr = self.indptr[self.firsts[number] : self.firsts[number + 1] + 1]
-            with files.opened(self.paths[number], "shard") as tensors:
+            with files.opened(self.paths[number], "shard", self._mapped.get(number)) as tensors:
                 shard = unpack_matrix(tensors, "history", (len(indptr) - 1, self.columns))
                 if not np.array_equal(shard.indptr, indptr - indptr[0]):
                     raise files.damaged(self.paths[number], "it is another model's")

@@ -67,12 +67,20 @@ def damaged(path: Path, cause: object) -> ModelFileError:
     return ModelFileError(f"{path} is damaged ({cause}); restore it, or fit the model again")
 
 
+def mapped(path: Path) -> safetensors.safe_open:
+    """The file in memory, read on demand. It can still be read after the file has been removed."""
+    path.open("rb").close()  # for the system's own word on a missing file or a folder
+    return safetensors.safe_open(path, "numpy")
+
+
 @contextlib.contextmanager
-def opened(path: Path, noun: str) -> Iterator[Tensors]:
-    """The arrays. Whatever the block finds wrong with them is reported as the file's fault."""
+def opened(path: Path, noun: str, file: safetensors.safe_open | None = None) -> Iterator[Tensors]:
+    """The arrays. Whatever the block finds wrong with them is reported as the file's fault.
+
+    `file` is `mapped(path)`, from earlier.
+    """
     try:
-        path.open("rb").close()  # for the system's own word on a missing file or a folder
-        with safetensors.safe_open(path, "numpy") as file:
+        with contextlib.nullcontext(file) if file else mapped(path) as file:
             stamp = json.loads(file.metadata()["fastrec"])
             if stamp["format"] not in range(1, NEWEST_FORMAT + 1):
                 raise ModelFileError(
