@@ -14,6 +14,7 @@ from .errors import FastrecError as FastrecError
 from .errors import FastrecWarning as FastrecWarning
 from .errors import ModelFileError as ModelFileError
 from .errors import NotFittedError as NotFittedError
+from .errors import ReadOnlyError as ReadOnlyError
 from .errors import SettingError as SettingError
 from .errors import TooLargeError as TooLargeError
 from .errors import UnknownIdError as UnknownIdError

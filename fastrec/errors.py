@@ -26,6 +26,10 @@ class NotFittedError(FastrecError, AttributeError):
     """The model has not been fitted."""
 
 
+class ReadOnlyError(FastrecError, AttributeError):
+    """What a model has learned cannot be assigned."""
+
+
 class DivergenceError(FastrecError, ArithmeticError):
     """Training made the loss grow out of bounds."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from fastrec.data.convert import as_ratings
 from fastrec.data.csr import positions
-from fastrec.data.ids import distinct_integers
+from fastrec.data.ids import Vocabulary, distinct_integers
 from fastrec.data.ratings import Ratings, RatingSet
-from fastrec.errors import DataError
+from fastrec.errors import DataError, FastrecWarning
 from fastrec.fitted import Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
@@ -32,12 +33,17 @@ _ANY_NUMBER = real("a number", lambda value: bool(np.isfinite(value)))
 class Measurable(Protocol):
     """What `evaluate` needs of a fitted model."""
 
-    @property
-    def predictor(self) -> Predictor: ...
-
     def open_device(self) -> Device: ...
 
-    def choice(self, n: int, popularity: float | None) -> Choice: ...
+    def ranker(self, n: int, popularity: float | None) -> Ranker: ...
+
+    def overrides(self, method: str) -> bool: ...
+
+    def predict(self, users: Any, items: Any) -> Any: ...
+
+    def recommend(self, users: Any, n: int) -> Any: ...
+
+    def recommend_array(self, users: Any, n: int) -> tuple[Array, Array]: ...
 
 
 def hold_out(ratings: Training, validation: Any, seed: int) -> tuple[Training, Any]:
@@ -86,10 +92,6 @@ class HeldOut:
         residuals: Array = predictor.predict(device, *pairs) - matrix.values
         return residuals
 
-    def errors(self, predictor: Predictor, device: Device) -> dict[str, float]:
-        errors = self.residuals(predictor, device)
-        return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
-
     def _from(self, least: float) -> Array:
         return np.flatnonzero(
             (not self.ratings.rated) | (self.ratings.by_user.values >= np.float32(least))
@@ -108,20 +110,55 @@ class HeldOut:
     def has_relevant(self, least: float) -> bool:
         return len(self._from(least)) > 0
 
-    def lists(
-        self, predictor: Predictor, device: Device, choice: Choice, relevant: float
-    ) -> dict[str, float]:
+    def relevant_users(self, least: float) -> Array:
+        """The ids of the users of `relevant`."""
+        users: Array = self.ratings.users.labels[
+            np.unique(self.ratings.by_user.entry_rows()[self._from(least)])
+        ]
+        return users
+
+    def lists(self, ranker: Ranker, device: Device, relevant: float) -> dict[str, float]:
         users, pairs = self.relevant(relevant)
-        lists, _ = Ranker(predictor).lists(device, users, choice)
-        return list_metrics(lists, *pairs, len(predictor.known.items), choice.n)
+        lists, _ = ranker.lists(device, users)
+        return list_metrics(lists, *pairs, len(ranker.predictor.known.items), ranker.choice.n)
 
     def validation_error(self, predictor: Predictor, device: Device) -> float:
         """The RMSE, or under the ranking objective 1 - nDCG@10."""
         if not predictor.ranks and self.ratings.rated:
-            return self.errors(predictor, device)["rmse"]
+            return _errors(self.residuals(predictor, device))["rmse"]
         return (
-            1 - self.lists(predictor, device, Choice(10, 0.0), predictor.known.scale.liked)["ndcg"]
+            1
+            - self.lists(Ranker(predictor, Choice(10, 0.0)), device, predictor.known.scale.liked)[
+                "ndcg"
+            ]
         )
+
+
+def _errors(residuals: Array) -> dict[str, float]:
+    return {"rmse": float(np.sqrt(np.mean(residuals**2))), "mae": float(np.mean(np.abs(residuals)))}
+
+
+def _own_residuals(model: Measurable, test: Ratings) -> Array:
+    """By a subclass's `predict`."""
+    users, items = test.users.labels[test.user_codes], test.items.labels[test.item_codes]
+    with warnings.catch_warnings(action="ignore", category=FastrecWarning):  # `unseen` counts them
+        residuals: Array = np.asarray(model.predict(users, items)) - test.values
+    return residuals
+
+
+def _own_lists(
+    model: Measurable, known: Known, users: Array, k: int, popularity: float | None
+) -> Array:
+    """By a subclass's `recommend` or `recommend_array`: a row of item codes for each user."""
+    options = {} if popularity is None else {"popularity": popularity}
+    with warnings.catch_warnings(action="ignore", category=FastrecWarning):
+        if not model.overrides("recommend"):
+            return model.recommend_array(users, k, **options)[0]
+        table = model.recommend(users, k, **options).groupby("user").head(k)
+    lists = np.full((len(users), min(k, len(table))), -1, np.int32)
+    places = Vocabulary(users).lookup(table["user"]), table.groupby("user").cumcount()
+    lists[places] = known.items.lookup(table["item"])
+    return lists
 
 
 def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
@@ -154,24 +191,33 @@ def evaluate(
     among all unrated items. Ratings from `relevant` up count: by default the top quarter of the
     scale. Those that start with `popularity_` are the same for the items most often liked.
     """
-    predictor, device = model.predictor, model.open_device()
+    if k not in (None, 0):
+        COUNT.check("k", k)
+    ranker, device = model.ranker(k or 10, popularity), model.open_device()
+    predictor = ranker.predictor
     held_out, known = HeldOut.of(test, predictor.known), predictor.known
     result: dict[str, float] = {}
     if not predictor.ranks and held_out.ratings.rated:
-        result = held_out.errors(predictor, device)
+        result = _errors(
+            _own_residuals(model, held_out.ratings)
+            if model.overrides("predict")
+            else held_out.residuals(predictor, device)
+        )
     if k is None:
         is_affordable = len(held_out.users.codes) * len(known.items) <= _MOST_UNASKED_CELLS
         k = 10 if is_affordable or not result else 0
     if k != 0:
-        COUNT.check("k", k)
         relevant = known.scale.liked if relevant is None else relevant
         _ANY_NUMBER.check("relevant", relevant)
-        choice = model.choice(k, popularity)
         if held_out.has_relevant(relevant):
-            lists = held_out.lists(predictor, device, choice, relevant)
-            plain = _by_popularity(predictor, relevant)
+            if model.overrides("recommend") or model.overrides("recommend_array"):
+                own = _own_lists(model, known, held_out.relevant_users(relevant), k, popularity)
+                lists = list_metrics(own, *held_out.relevant(relevant)[1], len(known.items), k)
+            else:
+                lists = held_out.lists(ranker, device, relevant)
+            plain = Ranker(_by_popularity(predictor, relevant), Choice(k, 0.0))
             floor = replace(held_out, users=Ids(held_out.users.codes)).lists(
-                plain, device, Choice(k, 0.0), relevant
+                plain, device, relevant
             )
             result |= {"k": k, **lists, **{f"popularity_{name}": floor[name] for name in floor}}
     if not result:

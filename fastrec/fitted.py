@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from fastrec.data.csr import Csr
 from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
-from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.data.ratings import RatingSet
 from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
+from fastrec.data.times import Times
 from fastrec.errors import DataError
 from fastrec.kernels.layout import Array
 
@@ -27,6 +30,7 @@ class Known:
     scale: Scale
     titles: Mapping[str, str]
     features: tuple[Features | None, Features | None] = (None, None)
+    times: Times | None = None  # of the history
 
     @classmethod
     def of(cls, ratings: RatingSet, with_features: bool = False) -> Self:
@@ -47,14 +51,19 @@ class Known:
         return known
 
     def with_history_of(self, ratings: RatingSet) -> Self:
-        """With those of `ratings` whose ids are known as the history."""
-        history = ratings.by_user
-        if isinstance(ratings, Ratings) and history.shape != self.history.shape:
-            users, items = ratings.codes_in(*self.vocabularies)
-            kept = (users | items) >= 0
-            triples = [users[kept], items[kept], ratings.values[kept]]
-            history = Csr.sorted(triples, self.history.shape)[0]
-        return replace(self, history=history, item_counts=history.column_counts())
+        """With those of `ratings` whose ids are known as the history, and with their times."""
+        history, times, counts = ratings.by_user, ratings.entry_times(), self.item_counts
+        if isinstance(history, Csr) and history.shape != self.history.shape:
+            users = self.users.lookup(ratings.users.labels)[history.entry_rows()]
+            items = self.items.lookup(ratings.items.labels)[history.indices]
+            kept = np.flatnonzero((users | items) >= 0)
+            triples = [users[kept], items[kept], history.values[kept]]
+            history, order = Csr.sorted(triples, self.history.shape)
+            if times and times.values is not None:
+                times = replace(times, values=times.values[kept[order]])
+        if history is not self.history:
+            counts = history.column_counts()
+        return replace(self, history=history, item_counts=counts, times=times)
 
     @property
     def local_ratings(self) -> int:
@@ -98,6 +107,7 @@ class Updates:
     items: Vocabulary
     user_codes: Array  # of the users who gave ratings
     history: Csr  # all ratings of those users
+    times: Array  # of those ratings; NaN for one that is undated or is as `fit` saw it
     user_vectors: Array  # their scoring rows
     item_vectors: Array  # the scoring rows of the new items
 

@@ -130,6 +130,11 @@ def test_a_large_history_lies_beside_the_model_in_shards(
     np.testing.assert_array_equal(loaded.recommend_array(9), whole.recommend_array(9))
     assert fastrec.evaluate(loaded, split[1]) == fastrec.evaluate(whole, split[1])
 
+    reader = fastrec.load(path)
+    fastrec.Baseline().fit(split[1], client=client).save(path)  # which has other shards
+    pd.testing.assert_frame_equal(reader.recommend(), whole.recommend())
+    reader.save(path)
+
     first, *others = sorted((tmp_path / "model.history").iterdir())
     assert len(others) > 3
     first.write_bytes(others[0].read_bytes())
@@ -140,6 +145,18 @@ def test_a_large_history_lies_beside_the_model_in_shards(
         fastrec.load(path)
     whole.save(path)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_update_does_not_guess_the_order_of_ratings_that_a_cluster_read(client, tmp_path):
+    rows = pd.DataFrame({"user": [1, 2], "item": [1, 1], "rating": [5, 1], "time": [10, 20]})
+    frame = dask.dataframe.from_pandas(rows, npartitions=2)
+    fastrec.Baseline().fit(frame, client=client).save(tmp_path / "model")
+    model = fastrec.load(tmp_path / "model")
+    with pytest.raises(fastrec.DataError, match="cannot tell which rating is the later"):
+        model.update(([1], [1], [3], [15]))
+    assert model.update(([1, 3], [1, 1], [3, 3], [20, 15])).item_counts_.tolist() == [3]
+    with pytest.warns(fastrec.FastrecWarning, match="1 rating older"):
+        fastrec.Baseline().fit(rows, client=client).update(([1], [1], [3], [5]))
 
 
 def test_lists_comparisons_and_tuning_spread(client, split, monkeypatch):

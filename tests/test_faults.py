@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.storage import tensors as files
+from fastrec.storage.atomic import replacing
 from tests.support import ROOT, python
 
 STORED = sorted((ROOT / "tests" / "format-1").glob("*.fastrec"))
@@ -73,7 +74,7 @@ def use(model):
     model.similar_items(item)
     model.similar_users(user)
     fastrec.evaluate(model, ([user], [item], [5]))
-    model.update(([user, "new"], ["fresh", item], [4, 2])).recommend("new")
+    model.update(([user, "new"], ["fresh", item], model.scale_, [1, 2])).recommend("new")
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +123,11 @@ os.fsync = lambda _: os.kill(os.getpid(), 9)
 fastrec.load(sys.argv[1]).save(sys.argv[2])"""
     assert python("-c", script, STORED[0], tmp_path / "model", check=False).returncode == -9
     assert (tmp_path / "model").read_bytes() == b"old"
+    assert len(list(tmp_path.glob(".*.tmp"))) == 1
+    with replacing(tmp_path / "unfinished") as draft:
+        fastrec.load(STORED[0]).save(tmp_path / "other")
+        assert list(map(str, tmp_path.glob(".*.tmp"))) == [draft.name]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model", "other", "unfinished"]
 
 
 def test_a_sparse_matrix_with_indices_out_of_bounds_is_refused():

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,9 +22,11 @@ from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings, RatingSet, superseded
 from fastrec.data.roles import ROLES, Choice, plain_name, role_named
 from fastrec.data.table import Table
+from fastrec.data.times import Times
 from fastrec.errors import ClusterError, DataError, SettingError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
+from fastrec.lazy import is_instance
 
 MOST_HELD_OUT = 20_000_000
 _FAN_IN = 8
@@ -50,7 +51,8 @@ class ClusterRatings(RatingSet):
         if not can_go.any():
             raise SettingError(f"this split of {self} leaves one side empty")
         rows = self.users.labels[users[can_go]], self.items.labels[items[can_go]], values[can_go]
-        training = replace(self, by_user=matrix.without(entries[can_go]))
+        latest = self.kept_times and Times(None, self.kept_times.latest)
+        training = replace(self, by_user=matrix.without(entries[can_go]), kept_times=latest)
         return training, as_ratings(rows).amended(rated=self.rated)
 
 
@@ -64,6 +66,7 @@ class _Census(NamedTuple):
     missing: int
     time_problem: DataError | None
     digests: list[bytes]
+    latest: float  # of the times, or -inf
 
 
 class _Piece(NamedTuple):
@@ -141,7 +144,9 @@ def _count(piece: _Piece | DataError) -> _Census:
     name = "rating" if role_named(columns.rating or "") == "rating" else columns.rating
     ratings = {name: columns.source} if len(codes) else {}
     counts = np.bincount(codes, minlength=len(users))
-    return _Census(users.labels, counts, items.labels, ratings, missing, problem, [digest])
+    times = columns.times if isinstance(columns.times, np.ndarray) else np.empty(0)
+    latest = float(np.fmax.reduce(times, initial=-np.inf))
+    return _Census(users.labels, counts, items.labels, ratings, missing, problem, [digest], latest)
 
 
 def _united(labels: list[Array]) -> tuple[Vocabulary, Array]:
@@ -167,6 +172,7 @@ def _merged(*parts: _Census) -> _Census:
         sum(part.missing for part in parts),
         next((part.time_problem for part in parts if part.time_problem), None),
         [digest for part in parts for digest in part.digests],
+        max(part.latest for part in parts),
     )
 
 
@@ -243,6 +249,7 @@ def _assembled(workers: Workers, pieces: dict[str, Any], source: str) -> Cluster
         items=Vocabulary(census.items),
         by_user=ClusterShards(offsets(counts), len(census.items), firsts, workers, parts),
         rated=None not in census.ratings,
+        kept_times=Times(None, census.latest) if census.latest > -np.inf else None,
         missing=census.missing,
         duplicates=int(census.user_counts.sum() - counts.sum()),
     )
@@ -270,8 +277,7 @@ def read_on_cluster(client: Any, path: str | Path, **options: Any) -> ClusterRat
 
 
 def is_dask_frame(data: Any) -> bool:
-    frames = sys.modules.get("dask.dataframe")
-    return bool(frames) and isinstance(data, getattr(frames, "DataFrame", ()))
+    return is_instance(data, "dask.dataframe", "DataFrame")
 
 
 def on_cluster(client: Any, data: Any) -> ClusterRatings:
@@ -296,5 +302,5 @@ def on_cluster(client: Any, data: Any) -> ClusterRatings:
         name: getattr(ratings, name) for name in RatingSet.__dataclass_fields__
     }
     shards = ClusterShards(matrix.indptr, matrix.columns, firsts, workers, parts)
-    fields["by_user"] = shards
+    fields |= {"by_user": shards, "kept_times": ratings.entry_times()}
     return ClusterRatings(**fields)

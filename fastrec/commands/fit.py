@@ -76,7 +76,7 @@ def command(
             note(f"holding out {len(held_out):,} for the test")
         elif split != "random":
             raise click.UsageError("--split needs --test with a fraction")
-        train = train.amended(timestamps=None)  # they have served, and take 8 bytes a rating
+        train = train.amended(kept_times=train.entry_times(), timestamps=None)  # half the memory
         start = time.perf_counter()
         model.fit(
             train,

@@ -1,6 +1,7 @@
 """`fastrec recommend`"""
 
 import csv
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from fastrec.commands import options
 from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.output import Columns, titled, write_table
 from fastrec.commands.terminal import announcing_compilation
+from fastrec.data.ids import Vocabulary
 from fastrec.models.base import Model
 
 
@@ -22,6 +24,12 @@ def _listed(text: str | None) -> list[str] | None:
         return None
     cells = next(csv.reader([text], skipinitialspace=True))
     return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _refuse_files(flag: str, ids: Iterable[str] | None, known: Vocabulary) -> None:
+    for label in ids or ():
+        if known.code_of(label) < 0 and os.path.isfile(os.path.expanduser(label)):
+            raise click.UsageError(f"{flag} takes ids, and {label} is a file; give its ids instead")
 
 
 def _ratings(text: str, model: Model) -> dict[str, Any]:
@@ -75,12 +83,19 @@ def command(
     with announcing_compilation(), connected(scheduler, workers) as client:
         model = options.open_model(model_file, options.split_options(others)[1])
         known = model.predictor.known
-        choice = model.choice(n, popularity, _listed(candidates), _listed(exclude))
+        _refuse_files("--user", users, known.users)
+        for flag, text in (
+            ("--items", items),
+            ("--candidates", candidates),
+            ("--exclude", exclude),
+        ):
+            _refuse_files(flag, _listed(text), known.items)
+        ranker = model.ranker(n, popularity, _listed(candidates), _listed(exclude))
         blocks: Iterable[Columns]
         if items is not None:
-            blocks = [model.recommend_for_columns(_ratings(items, model), choice)]
+            blocks = [model.recommend_for_columns(_ratings(items, model), ranker)]
         else:
-            blocks = model.recommend_blocks(users or None, choice, client=client)
+            blocks = model.recommend_blocks(users or None, ranker, client=client)
         if everyone and sys.stderr.isatty() and (out or not sys.stdout.isatty()):
             blocks = _with_progress(blocks, len(known.users))
         write_table((titled(block, known.titles) for block in blocks), out, form)

@@ -1,6 +1,5 @@
 """Makes `Ratings` from a table, and a table from whatever holds ratings in memory."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from fastrec.data.ratings import Ratings, RatingSet, superseded
 from fastrec.data.roles import ROLES, Choice
 from fastrec.data.table import Table, check_sparse
 from fastrec.errors import DataError, counted, warn
+from fastrec.lazy import is_instance
 
 
 def as_ratings(
@@ -36,15 +36,13 @@ def as_ratings(
 
 
 def table_of(data: Any) -> Table:
-    # Whoever holds one of these has imported its library already.
-    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
-    if pandas and isinstance(data, pandas.DataFrame):
+    if is_instance(data, "pandas", "DataFrame"):
         columns = [column for _, column in data.items()]
         named = any(isinstance(name, str) for name in data.columns)
         return Table(columns, list(map(str, data.columns)) if named else None, "the DataFrame")
     if isinstance(data, pa.Table):
         return Table(data.columns, data.column_names, "the table")
-    if sparse and sparse.issparse(data) and data.ndim == 2:
+    if is_instance(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2:
         check_sparse(data)
         entries = data.tocoo()
         return Table([entries.row, entries.col, entries.data], ROLES[:3], "the matrix")

@@ -1,7 +1,6 @@
 """Side information: a row of features for each user, or for each item."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from fastrec.data.roles import find_id_column, plain_name
 from fastrec.data.table import Table, check_sparse, read_ids
 from fastrec.errors import DataError, warn
 from fastrec.kernels.layout import Array
+from fastrec.lazy import is_instance
 
 MOST_FEATURES = 100_000
 
@@ -82,12 +82,11 @@ def as_features(data: Any, role: str, like: Features | None = None, **options: A
         if like and (list(data.columns), data.width) != (list(like.columns), like.width):
             raise DataError(f"these {role} features are encoded unlike those that fit was given")
         return data
-    pandas = sys.modules.get("pandas")
     if isinstance(data, str | os.PathLike):
         table = read_table(Path(data).expanduser(), {}, keyed=True, **options)
         id_column = find_id_column(table.names or [], role) or 0
-    elif pandas and isinstance(data, pandas.DataFrame | pandas.Series):
-        table, id_column = _table_of_frame(pandas.DataFrame(data), role)
+    elif is_instance(data, "pandas", "DataFrame", "Series"):
+        table, id_column = _table_of_frame(data if data.ndim == 2 else data.to_frame(), role)
     else:
         return _from_matrix(data, role, like)
     if like and not like.columns:

@@ -5,8 +5,7 @@ An id is text or a whole number, and is identified by its spelling: 7 is "7", bu
 
 import contextlib
 import re
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from fastrec.data.numbering import Numbering, is_text, order_of
 from fastrec.errors import DataError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
+from fastrec.lazy import cached_property
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE, _HANDFUL = 32768, 200
@@ -41,6 +41,9 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.labels,)  # without the index, which an update may be extending
 
     @classmethod
     def encode(cls, ids: Any) -> tuple[Self, Array]:
@@ -114,6 +117,8 @@ def as_id_column(ids: Any) -> Any:
     """Any iterable of ids, or a single id, as something with a length and an order."""
     if isinstance(ids, np.ndarray):
         return np.atleast_1d(ids)
+    if isinstance(ids, Mapping):
+        raise DataError("ids must be a list, not a mapping; for its keys, pass list(mapping)")
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         return [ids]
     is_column = isinstance(ids, list | pa.Array | pa.ChunkedArray) or hasattr(ids, "ndim")

@@ -7,7 +7,6 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,10 +16,12 @@ from fastrec.data.csr import Csr, deleted, positions
 from fastrec.data.features import Features, as_features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.shards import Matrix
+from fastrec.data.times import Times
 from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
+from fastrec.lazy import cached_property
 from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class RatingSet(ABC):
     rated: bool = True  # whether the source had a rating column
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
+    kept_times: Times | None = None  # for ratings that have let their timestamps go
 
     def __len__(self) -> int:
         return self.by_user.entries
@@ -81,6 +83,10 @@ class RatingSet(ABC):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
+
+    def entry_times(self) -> Times | None:
+        """The times of the entries of `by_user`, if the source had any."""
+        return self.kept_times
 
     @abstractmethod
     def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
@@ -148,6 +154,9 @@ class Ratings(RatingSet):
         """Whether the data only says who touched what."""
         return bool(np.all(self.by_user.values == 1))
 
+    def entry_times(self) -> Times | None:
+        return self.kept_times if self.timestamps is None else Times.of(self.timestamps, self.order)
+
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
         """Each row's user and item in the codes of other vocabularies, or -1."""
         user_codes = users.lookup(self.users.labels)[self.user_codes]
@@ -189,7 +198,13 @@ class Ratings(RatingSet):
         )
         by_user = Csr(part.indptr[np.append(True, has_user)], part.indices, part.values, len(items))
         return replace(
-            self, users=users, items=items, by_user=by_user, order=order, timestamps=timestamps
+            self,
+            users=users,
+            items=items,
+            by_user=by_user,
+            order=order,
+            timestamps=timestamps,
+            kept_times=None,
         )
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:

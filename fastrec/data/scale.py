@@ -9,6 +9,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
+from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, Array, Link
 
 _SAMPLE, _CHUNK = 20_000, 1 << 16
@@ -43,6 +44,20 @@ class Scale:
         """For one that comes from a file."""
         is_ordered = -1e31 < self.low <= self.floor <= self.ceiling <= self.high < 1e31
         return is_ordered and self.low <= self.mean <= self.high and 0 < self.spread < 1e31
+
+    def check(self, values: Array) -> None:
+        """Ratings just off the scale may only have been missing from training; far ones are not."""
+        low, high = np.float32(self.low), np.float32(self.high)
+        if not len(outside := values[(values < low) | (values > high)]):
+            return
+        gaps = np.maximum(low - outside, outside - high)
+        problem = (
+            f"the model's scale is {low:g} to {high:g}, and {counted(len(outside), 'rating')}, "
+            f"such as {outside[gaps.argmax()]:g}, lay outside it"
+        )
+        if gaps.max() > high - low > 0:
+            raise DataError(f"{problem}; convert them to that scale, or fit again")
+        warn(f"{problem}, and counted as its nearest end")
 
     def standardise(self, values: Array) -> Array:
         standard: Array = np.clip(values, self.floor, self.ceiling)

@@ -5,7 +5,6 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,11 +15,12 @@ from fastrec.data.convert import as_ratings
 from fastrec.data.csr import Csr
 from fastrec.data.ratings import RatingSet
 from fastrec.devices import DEVICES, open_device, thread_limit
-from fastrec.errors import DataError, NotFittedError, SettingError
+from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
 from fastrec.fitted import Fitted, Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
-from fastrec.models.serving import Serving
+from fastrec.lazy import cached_property
+from fastrec.models.serving import Serving, changing
 from fastrec.scoring.form import Form
 from fastrec.scoring.history import History
 from fastrec.scoring.predictor import Predictor
@@ -223,14 +223,39 @@ class Model(Serving):
             "best_epoch": fitted.best_epoch,
             **({"report": list(fitted.report)} if fitted.report else {}),
         }
-        # One assignment, so that a thread that is predicting sees the old model or the new one.
-        self.__dict__ = (
-            {name: value for name, value in vars(self).items() if not name.endswith("_")}
-            | {f"{name}_": value for name, value in public.items()}
-            | _public_ids(known)
-            | {"_trained": _Trained(type(self)(**fitted.settings), fitted)}
-        )
+        attributes = {f"{name}_": value for name, value in public.items()}
+        trained = _Trained(type(self)(**fitted.settings), fitted, attributes)
+        if fitted.updates:
+            trained = trained.after(restored(trained.predictor, fitted.updates))
+        with changing:
+            self._become(trained)
         return self
+
+    def _become(self, trained: "_Trained") -> None:
+        own = vars(self)
+        outdated = (
+            own["_trained"].attributes.keys() - trained.attributes if "_trained" in own else ()
+        )
+        # One call, so that another thread, or Ctrl-C, finds the old model or the new one.
+        own.update(trained.attributes, _trained=trained)
+        for name in outdated:
+            del own[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if (trained := vars(self).get("_trained")) and name in trained.attributes:
+            raise ReadOnlyError(
+                f"{name} is read-only, since predictions would not follow it; fit or update instead"
+            )
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> tuple[dict[str, Any], Fitted | None]:
+        own = vars(self).copy()
+        return _unlearned(own), own["_trained"].snapshot() if "_trained" in own else None
+
+    def __setstate__(self, state: tuple[dict[str, Any], Fitted | None]) -> None:
+        vars(self).update(state[0])
+        if state[1]:
+            self._adopt(state[1])
 
     def _require_trained(self) -> "_Trained":
         trained: _Trained | None = vars(self).get("_trained")
@@ -248,8 +273,7 @@ class Model(Serving):
         return self._require_trained().predictor
 
     def _serve(self, predictor: Predictor) -> None:
-        self._require_trained().predictor = predictor
-        vars(self).update(_public_ids(predictor.known))
+        self._become(self._require_trained().after(predictor))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
@@ -273,29 +297,39 @@ class Model(Serving):
             array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()
         ):
             raise DataError("its arrays are not finite float32")
-        model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
-        if fitted.updates:
-            model._serve(model.predictor)
-        return model
+        return model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Trained:
+    """A fitted model at one moment. An update makes another."""
+
     plan: Model  # with the settings that the fit used
     fitted: Fitted
+    learned: dict[str, Any]  # the public attributes that no update changes
+    updated: Predictor | None = None
 
     @cached_property
     def predictor(self) -> Predictor:
-        predictor = self.plan._predictor(self.fitted.known, self.fitted.arrays)
-        return restored(predictor, self.fitted.updates) if self.fitted.updates else predictor
+        return self.updated or self.plan._predictor(self.fitted.known, self.fitted.arrays)
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return self.learned | _public_ids((self.updated or self.fitted).known)
+
+    def after(self, updated: Predictor) -> Self:
+        return dataclasses.replace(self, updated=updated)
 
     def snapshot(self) -> Fitted:
-        if "predictor" not in vars(self):
-            return self.fitted
-        return dataclasses.replace(self.fitted, updates=snapshot(self.predictor))
+        return dataclasses.replace(
+            self.fitted, updates=snapshot(self.updated) if self.updated else None
+        )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Trained, (self.plan, self.snapshot())  # the predictor is a second copy
+
+def _unlearned(own: dict[str, Any]) -> dict[str, Any]:
+    """A model's attributes, less those that a fit gave it."""
+    learned = {"_trained", *own["_trained"].attributes} if "_trained" in own else set()
+    return {name: value for name, value in own.items() if name not in learned}
 
 
 def _public_ids(known: Known) -> dict[str, Array]:

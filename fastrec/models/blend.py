@@ -45,6 +45,11 @@ def _described(model: Model) -> dict[str, Any]:
 
 def _as_model(member: str | Model | Mapping[str, Any]) -> Iterative:
     if isinstance(member, Model):
+        if type(member) is not SINGLES.get(member.name, type(member)):
+            raise SettingError(
+                f"a blend keeps its members by name, and would fit {type(member).__name__} as "
+                f"{member.name}; pass that model itself"
+            )
         member = _described(member)
     settings = {"model": member} if isinstance(member, str) else dict(member)
     return named(SINGLES, settings.pop("model", ""), settings)
@@ -137,7 +142,7 @@ class Blend(Model):
             self.name,
             given,
             used,
-            known,
+            known.with_history_of(ratings),
             arrays,
             losses,
             errors[-1:],

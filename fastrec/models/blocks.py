@@ -1,7 +1,6 @@
 """A batch of sparse rows on a device, and the three things that a network does with them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link, Optimizer, Parameter, Pattern, Targets
+from fastrec.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """Deep collaborative filtering in its mDA-CF form (Li, Kawale and Fu, CIKM 2015)."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastrec.errors import DataError
 from fastrec.fitted import SIDES, Known
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Parameter, Rule, pad, padded
+from fastrec.lazy import cached_property
 from fastrec.models.gradient import GradientLearner
 from fastrec.models.unbiased import LinearMF, UnbiasedLearner
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, Search, setting

@@ -79,9 +79,8 @@ class Iterative(Model):
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
             state = trainer.run(lambda: plan._learner(known))
-        if training is not ratings:
-            # What a user has rated must not be recommended, held out or not.
-            known = known.with_history_of(ratings)
+        # What a user has rated must not be recommended, held out or not.
+        known = known.with_history_of(ratings)
         record = state.losses, state.validation_errors, state.best_epoch
         return Fitted(
             self.name, self.stored_params(), plan.stored_params(), known, state.best or {}, *record

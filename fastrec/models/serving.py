@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -29,7 +30,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Columns = dict[str, Array]
-_updating = threading.Lock()
+# Held to replace what a model has learned. A fork waits for it, so the child finds no lock taken.
+changing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=changing.acquire,
+        after_in_parent=changing.release,
+        after_in_child=changing.release,
+    )
 
 
 def _frame(columns: Columns) -> pd.DataFrame:
@@ -51,6 +59,10 @@ class Serving(ABC):
 
     @abstractmethod
     def open_device(self) -> Device: ...
+
+    def overrides(self, method: str) -> bool:
+        """Whether a subclass has its own version of this public method."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Serving, method)
 
     def predict(
         self,
@@ -97,10 +109,10 @@ class Serving(ABC):
         deviations = predictor.deviations(user_ids, item_ids)
         return predictions, np.where(np.isnan(predictions), np.nan, deviations)
 
-    def choice(
+    def ranker(
         self, n: int, popularity: float | None = None, candidates: Any = None, exclude: Any = None
-    ) -> Choice:
-        """The options of `recommend`, checked."""
+    ) -> Ranker:
+        """The model as it stands, with the options of `recommend`, checked."""
         predictor = self.predictor
         if type(n) is not int or n < 1:
             COUNT.check("n", n)
@@ -115,8 +127,10 @@ class Serving(ABC):
             candidates = candidates[candidates >= 0]
         if exclude is not None:
             exclude = predictor.known.items.lookup(as_id_column(exclude))
+            if len(exclude) and exclude.max() < 0:
+                warn("excluded nothing: none of those items was in training")
             exclude = exclude[exclude >= 0]
-        return Choice(int(n), float(popularity), candidates, exclude)
+        return Ranker(predictor, Choice(int(n), float(popularity), candidates, exclude))
 
     def _users(self, predictor: Predictor, users: Any, features: Any = None) -> tuple[Array, Ids]:
         known = predictor.known
@@ -136,21 +150,21 @@ class Serving(ABC):
         return labels, ids
 
     def recommend_blocks(
-        self, users: Any, choice: Choice, user_features: Any = None, client: Any = None
+        self, users: Any, ranker: Ranker, user_features: Any = None, client: Any = None
     ) -> Iterator[Columns]:
         """The columns of `recommend`, a block of users at a time."""
         predictor, device = (
-            self.predictor,
+            ranker.predictor,
             self.open_device() if client is None else open_device("cpu", 1),
         )
         labels, ids = self._users(predictor, users, user_features)
-        blocks = Ranker(predictor).blocks(device, ids, choice, client)
+        blocks = ranker.blocks(device, ids, client)
         nothing = slice(0), np.empty((0, 1), np.int32), np.empty((0, 1))
         for part, items, scores in blocks if len(labels) else [nothing]:
             rows = np.nonzero(items >= 0)[0]
             yield {
                 "user": labels[part][rows],
-                **_listed(predictor, items, scores, choice.popularity),
+                **_listed(ranker, items, scores),
             }
 
     def recommend(
@@ -171,8 +185,8 @@ class Serving(ABC):
         adds the column `prediction`. Ties go to the item that is first in `item_ids_`. With a
         Dask `client`, its workers make the lists.
         """
-        choice = self.choice(n, popularity, candidates, exclude)
-        blocks = list(self.recommend_blocks(users, choice, user_features, client))
+        ranker = self.ranker(n, popularity, candidates, exclude)
+        blocks = list(self.recommend_blocks(users, ranker, user_features, client))
         return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
 
     def recommend_array(
@@ -188,15 +202,13 @@ class Serving(ABC):
 
         A single id gives flat arrays. A list that runs out ends in -1 and -inf.
         """
-        predictor, choice = self.predictor, self.choice(n, popularity, candidates, exclude)
-        ranker, is_single = Ranker(predictor), isinstance(users, str | int | np.integer)
+        ranker = self.ranker(n, popularity, candidates, exclude)
+        predictor, is_single = ranker.predictor, isinstance(users, str | int | np.integer)
         if is_single and (code := predictor.known.users.code_of(users)) >= 0:
             vectors, seen = predictor.one_user(code)
-            items, scores = ranker.top(self.open_device(), vectors, seen, choice)
+            items, scores = ranker.top(self.open_device(), vectors, seen)
         else:
-            items, scores = ranker.lists(
-                self.open_device(), self._users(predictor, users)[1], choice
-            )
+            items, scores = ranker.lists(self.open_device(), self._users(predictor, users)[1])
         return (items[0], scores[0]) if is_single else (items, scores)
 
     def recommend_for(
@@ -213,18 +225,18 @@ class Serving(ABC):
         `items` maps items to ratings, or is a plain list of items that they liked.
         """
         return _frame(
-            self.recommend_for_columns(items, self.choice(n, popularity, candidates, exclude))
+            self.recommend_for_columns(items, self.ranker(n, popularity, candidates, exclude))
         )
 
-    def recommend_for_columns(self, items: Any, choice: Choice) -> Columns:
-        predictor = self.predictor
+    def recommend_for_columns(self, items: Any, ranker: Ranker) -> Columns:
+        predictor = ranker.predictor
         row = predictor.row_of(
             _from_series(items) if hasattr(items, "to_dict") and items.ndim == 1 else items
         )
         with cpu.blas.one_blas_thread:
             vectors = predictor.form.stranger(row)
-        found = Ranker(predictor).top(self.open_device(), vectors, matrix_of([row], 0), choice)
-        return _listed(predictor, *found, choice.popularity)
+        found = ranker.top(self.open_device(), vectors, matrix_of([row], 0))
+        return _listed(ranker, *found)
 
     def similar_columns(self, side: int, label: Any, n: int) -> Columns:
         COUNT.check("n", n)
@@ -253,13 +265,10 @@ class Serving(ABC):
         """Merge new ratings, users and items into the model, without training it again.
 
         A rating replaces an earlier one of its pair. Only the users who gave the ratings, and
-        items that `fit` did not see, get new vectors.
+        items that `fit` did not see, get new vectors. It takes effect at once or not at all.
         """
-        ratings = as_ratings(new_ratings)
-        if not ratings.rated and not self.predictor.known.implicit:
-            raise DataError("the model was fitted on ratings, and these rows have no rating column")
-        with _updating:
-            self._serve(updated(self.predictor, ratings))
+        with changing, thread_limit(self.threads):
+            self._serve(updated(self.predictor, as_ratings(new_ratings)))
         return self
 
 
@@ -273,7 +282,8 @@ def _from_series(series: Any) -> Any:
     raise DataError("pass this Series as .to_dict() if it holds ratings, or .tolist() if items")
 
 
-def _listed(predictor: Predictor, items: Array, scores: Array, popularity: float) -> Columns:
+def _listed(ranker: Ranker, items: Array, scores: Array) -> Columns:
+    predictor, popularity = ranker.predictor, ranker.choice.popularity
     filled, known = items >= 0, predictor.known
     codes, scores = items[filled], scores[filled]
     columns = {

@@ -45,7 +45,7 @@ def ranking_error(members: Sequence[Predictor], rows: HeldOut, device: Device) -
     every = len(users.codes) // _MOST_USERS + 1
     users, kept = Ids(users.codes[::every].copy()), pairs[0] % every == 0
     relevant = pairs[0][kept] // every, pairs[1][kept]
-    lists = [Ranker(member).lists(device, users, Choice(_SHORTLIST, 0.0))[0] for member in members]
+    lists = [Ranker(member, Choice(_SHORTLIST, 0.0)).lists(device, users)[0] for member in members]
     items = np.sort(np.hstack(lists))
     items[:, 1:][items[:, 1:] == items[:, :-1]] = -1
     asked = Ids(np.repeat(users.codes, items.shape[1])), Ids(items.ravel())

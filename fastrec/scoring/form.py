@@ -1,14 +1,26 @@
 """What a way of scoring must provide. Everything that a fitted model does is written over it."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known
+from fastrec.fitted import Known, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.history import Change, History, Row
+from fastrec.scoring.history import History, Row
+from fastrec.scoring.overlay import Overlay
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A model's ratings after an update, and the pairs that it was given."""
+
+    known: Known
+    history: History
+    raters: Overlay[Row]  # the ratings of each item that `fit` did not see
+    users: Array  # the pairs that were given
+    items: Array
 
 
 class Form(Protocol):
@@ -39,11 +51,8 @@ class Form(Protocol):
     def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
         """How alike each id of one side is to the id with this code."""
 
-    def with_room(self, users: int, items: int) -> Self:
-        """For so many ids. The two may share their arrays."""
+    def updated(self, change: Change) -> Self:
+        """A form that follows the change. This one stays as it is."""
 
-    def move(self, side: int, changes: Sequence[Change]) -> None:
-        """Follow changes in some ids' ratings."""
-
-    def assign(self, side: int, codes: Array, vectors: Array) -> None:
-        """The inverse of `vectors`. Raises ValueError if the shapes do not agree."""
+    def restored(self, updates: Updates) -> Self:
+        """With saved vectors. Raises ValueError if their shapes do not agree."""

@@ -7,9 +7,10 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array
+from fastrec.lazy import cached_property
+from fastrec.scoring.overlay import Overlay
 
 Row = tuple[Array, Array]  # rising codes, and their values
-Change = tuple[int, Row, Row]  # an id's code, and its ratings before and after
 EMPTY: Row = np.empty(0, np.int32), np.empty(0, np.float32)
 
 
@@ -28,11 +29,20 @@ def matrix_of(rows: list[Row], columns: int) -> Csr:
 @dataclass(frozen=True, eq=False)
 class History:
     fitted: Matrix
-    changed: dict[int, Row] = field(default_factory=dict)
+    changed: Overlay[Row] = field(default_factory=Overlay)
+
+    @cached_property
+    def changed_rows(self) -> tuple[Array, Csr]:
+        """The rising codes of the users whom `update` has changed, and a row for each."""
+        rows = dict(sorted(self.changed.items()))
+        return np.array([*rows], np.int32), matrix_of([*rows.values()], self.fitted.columns)
 
     def row(self, user: int) -> Row:
         if user in self.changed:
             return self.changed[user]
+        return self.fitted_row(user)
+
+    def fitted_row(self, user: int) -> Row:
         if not 0 <= user < self.fitted.shape[0]:
             return EMPTY
         if not isinstance(self.fitted, Csr):
@@ -43,9 +53,16 @@ class History:
 
     def rows(self, users: Array) -> Csr:
         """A row for each code, which is empty for an unknown one."""
+        if not (found := self.changed.among(users)):
+            return self._fitted_rows(users)
+        places, rows, which = found
+        kept, order = users.copy(), np.arange(len(users))
+        kept[places], order[places] = -1, len(users) + which
+        both = self._fitted_rows(kept), matrix_of(rows, self.fitted.columns)
+        return Csr.stacked(both).rows_or_empty(order)
+
+    def _fitted_rows(self, users: Array) -> Csr:
         fitted, first, last = self.fitted, int(users[0]), int(users[-1])
-        if self.changed and not self.changed.keys().isdisjoint(users.tolist()):
-            return matrix_of(list(map(self.row, users.tolist())), fitted.columns)
         if 0 <= first <= last < fitted.shape[0] and (
             len(users) == 1 or (np.diff(users) == 1).all()
         ):

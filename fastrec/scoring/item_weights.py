@@ -1,6 +1,5 @@
 """EASE's form: a user's scores are their preferences times items × items weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -9,11 +8,12 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import distinct_integers
 from fastrec.data.scale import Scale
-from fastrec.fitted import Known
+from fastrec.fitted import Known, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link, aligned_zeros, catalogue_width, pad
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.history import Change, History, Row
+from fastrec.scoring.form import Change
+from fastrec.scoring.history import History, Row
 
 _BLOCK_CELLS = 1 << 22
 _PAIRS, _SCATTERED = 4096, 100  # at once; what a lone weight costs beside one in a row
@@ -106,20 +106,23 @@ class ItemWeights:
         count = len(known.vocabularies[side])
         if side:
             return self.weights[code, :count] if code < self._count else np.zeros(count)
-        rated = history.rows(np.arange(count, dtype=np.int32))
-        own = history.row(code)[0]
-        shared = np.bincount(rated.entry_rows(), np.isin(rated.indices, own), count)
-        alike: Array = shared / np.sqrt(rated.row_counts() * len(own))
-        return alike
+        is_own = np.zeros(len(known.items), bool)
+        is_own[history.row(code)[0]] = True
+        cosines, fitted = np.zeros(count), np.arange(history.fitted.shape[0])
+        parts = [(fitted, history.fitted.row_range(0, len(fitted))), history.changed_rows]
+        for users, rated in parts:  # the changed rows come last, and so replace the fitted ones
+            shared = np.add.reduceat(is_own.take(rated.indices), rated.indptr[:-1], dtype=np.int64)
+            cosines[users] = shared / np.sqrt(rated.row_counts() * is_own.sum())
+        return cosines
 
-    def with_room(self, users: int, items: int) -> Self:
+    def updated(self, change: Change) -> Self:
+        return self._widened(len(change.known.items))
+
+    def restored(self, updates: Updates) -> Self:
+        return self._widened(len(updates.items))
+
+    def _widened(self, items: int) -> Self:
         """A new item scores 0 until the next fit."""
         if catalogue_width(items) == self.width:
             return self
         return type(self)(pad(self.weights, np.float32, catalogue_width(items)), self.scale)
-
-    def move(self, side: int, changes: Sequence[Change]) -> None:
-        pass
-
-    def assign(self, side: int, codes: Array, vectors: Array) -> None:
-        pass

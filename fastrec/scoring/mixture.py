@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known
+from fastrec.fitted import Known, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
+from fastrec.lazy import cached_property
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.form import Form
-from fastrec.scoring.history import Change, History, Row
+from fastrec.scoring.form import Change, Form
+from fastrec.scoring.history import History, Row
 from fastrec.scoring.rows import Rows
 from fastrec.scoring.scorer import Scorer
 
@@ -29,7 +29,7 @@ def mixed(forms: Sequence[Form], weights: Sequence[float]) -> Form:
     if linear:
         share = sum(weight for _, weight in linear)
         scorer = Scorer.joined([(form.scorer, weight / share) for form, weight in linear])
-        parts.insert(0, (replace(linear[0][0], scorer=scorer), share))
+        parts.insert(0, (Rows(scorer, linear[0][0].fitted, linear[0][0].ranks), share))
     return parts[0][0] if len(parts) == 1 else Mixture(*zip(*parts, strict=True))
 
 
@@ -82,13 +82,13 @@ class Mixture:
     def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
         return self._sum([form.similarities(side, code, known, history) for form in self.forms])
 
-    def with_room(self, users: int, items: int) -> Self:
-        return type(self)([form.with_room(users, items) for form in self.forms], self.weights)
+    def updated(self, change: Change) -> Self:
+        return type(self)([form.updated(change) for form in self.forms], self.weights)
 
-    def move(self, side: int, changes: Sequence[Change]) -> None:
-        for form in self.forms:
-            form.move(side, changes)
-
-    def assign(self, side: int, codes: Array, vectors: Array) -> None:
-        for form, own in self._split(vectors):
-            form.assign(side, codes, own)
+    def restored(self, updates: Updates) -> Self:
+        parts = zip(*map(self._split, (updates.user_vectors, updates.item_vectors)), strict=True)
+        forms = [
+            form.restored(replace(updates, user_vectors=users, item_vectors=items))
+            for (form, users), (_, items) in parts
+        ]
+        return type(self)(forms, self.weights)

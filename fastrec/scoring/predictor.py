@@ -13,8 +13,9 @@ from fastrec.fitted import Known
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.scoring.codes import Ids
-from fastrec.scoring.form import Form
+from fastrec.scoring.form import Change, Form
 from fastrec.scoring.history import EMPTY, History, Row, merged
+from fastrec.scoring.overlay import Overlay
 from fastrec.scoring.uncertainty import Uncertainty
 
 
@@ -26,12 +27,20 @@ class Predictor:
     ranks: bool
     history: History
     uncertainty: Uncertainty | None = None
-    raters: dict[int, Row] = field(default_factory=dict)  # of the items that `fit` did not see
+    raters: Overlay[Row] = field(default_factory=Overlay)  # of the items that `fit` did not see
+    times: Overlay[Row] = field(default_factory=Overlay)  # of each user's ratings from `update`
     offsets: dict[Any, Array] = field(default_factory=dict)  # the latest that a `Ranker` made
 
-    def succeeded_by(self, known: Known) -> Self:
-        form = self.form.with_room(len(known.users), len(known.items))
-        return replace(self, known=known, form=form, offsets={})
+    def after(self, change: Change, form: Form, times: Mapping[int, Row]) -> Self:
+        return replace(
+            self,
+            known=change.known,
+            form=form,
+            history=change.history,
+            raters=change.raters,
+            times=self.times | times,
+            offsets={},
+        )
 
     def restore(self, scores: Array, clip: bool = True) -> Array:
         return scores.astype(np.float64) if self.ranks else self.known.scale.restore(scores, clip)
@@ -59,7 +68,7 @@ class Predictor:
     def row_of(self, items: Any) -> Row:
         """From a mapping of items to ratings, or a list of liked items."""
         rated, scale = isinstance(items, Mapping), self.known.scale
-        codes = self.known.items.lookup(as_id_column(items))
+        codes = self.known.items.lookup(as_id_column(list(items) if rated else items))
         try:
             values = np.array(
                 [*items.values()] if rated else [scale.ceiling] * len(codes), np.float32
@@ -68,6 +77,7 @@ class Predictor:
             values = np.array(np.nan)
         if values.shape != codes.shape or not np.isfinite(values).all():
             raise DataError("each item's rating must be a finite number")
+        scale.check(values)
         if unseen := int(np.count_nonzero(codes < 0)):
             if unseen == len(codes):
                 raise UnknownIdError("none of these items was in training")

@@ -31,9 +31,11 @@ class Choice:
 @dataclass(frozen=True, eq=False)
 class Ranker:
     predictor: Predictor
+    choice: Choice
 
-    def _offsets(self, device: Device, choice: Choice) -> Array:
+    def _offsets(self, device: Device) -> Array:
         """What each item adds to its standardised score; -inf if it may not be listed."""
+        choice = self.choice
         is_usual = choice.candidates is None and choice.excluded is None
         key = type(device), choice.popularity
         latest = self.predictor.offsets
@@ -51,38 +53,37 @@ class Ranker:
             latest[key] = offsets
         return offsets
 
-    def top(self, device: Device, vectors: Array, seen: Csr, choice: Choice) -> tuple[Array, Array]:
+    def top(self, device: Device, vectors: Array, seen: Csr) -> tuple[Array, Array]:
         """Item codes and scores for one block. A list that runs out ends in -1 and -inf."""
         predictor = self.predictor
         operands = predictor.form.operands(device, vectors, seen, len(predictor.known.items))
         pattern = seen.pattern.moved(device.put)
-        n = min(choice.n, len(predictor.known.items))
-        offsets = self._offsets(device, choice)
+        n = min(self.choice.n, len(predictor.known.items))
+        offsets = self._offsets(device)
         items, scores = device.top_items(*operands, offsets, pattern, n)
         return items, predictor.restore(scores, clip=False)
 
     def blocks(
-        self, device: Device, users: Ids, choice: Choice, client: Any = None
+        self, device: Device, users: Ids, client: Any = None
     ) -> Iterator[tuple[slice, Array, Array]]:
         predictor = self.predictor
         width, items = predictor.form.width, len(predictor.known.items)
         by_time = _BLOCK_WORK // (items * min(width, 256))
-        scores = items if isinstance(predictor.form, Mixture) else min(choice.n, items)
+        scores = items if isinstance(predictor.form, Mixture) else min(self.choice.n, items)
         size = 1 + min(by_time, _BLOCK_CELLS // (width + scores))
         parts = [slice(first, first + size) for first in range(0, len(users.codes), size)]
         jobs = (
-            (device, users.take(part), predictor.history.rows(users.codes[part]), choice)
-            for part in parts
+            (device, users.take(part), predictor.history.rows(users.codes[part])) for part in parts
         )
         for part, block in zip(parts, spread(client, Ranker._top_of, self, jobs), strict=True):
             yield part, *block
 
-    def _top_of(self, device: Device, users: Ids, seen: Csr, choice: Choice) -> tuple[Array, Array]:
-        return self.top(device, self.predictor.form.vectors(0, users), seen, choice)
+    def _top_of(self, device: Device, users: Ids, seen: Csr) -> tuple[Array, Array]:
+        return self.top(device, self.predictor.form.vectors(0, users), seen)
 
-    def lists(self, device: Device, users: Ids, choice: Choice) -> tuple[Array, Array]:
-        shape = len(users.codes), min(choice.n, len(self.predictor.known.items))
+    def lists(self, device: Device, users: Ids) -> tuple[Array, Array]:
+        shape = len(users.codes), min(self.choice.n, len(self.predictor.known.items))
         items, scores = np.empty(shape, np.int32), np.empty(shape)
-        for part, *block in self.blocks(device, users, choice):
+        for part, *block in self.blocks(device, users):
             items[part], scores[part] = block
         return items, scores

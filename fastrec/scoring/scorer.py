@@ -13,7 +13,6 @@ from fastrec.kernels.layout import (
     Array,
     Link,
     aligned_zeros,
-    catalogue_width,
     pad,
     padded,
 )
@@ -32,7 +31,6 @@ class Scorer:
     items: Array
     link: Link
     _resident: dict[type, tuple[Array, Array]] = field(default_factory=dict)
-    _catalogues: dict[tuple[type, int], Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
@@ -78,28 +76,6 @@ class Scorer:
 
     def matrix(self, side: int) -> Array:
         return self.items if side else self.users
-
-    def with_room(self, users: int, items: int) -> Self:
-        """For so many ids. Spare rows are copies of the unknown id's; growth is by doubling."""
-        sides = [
-            matrix
-            if count < len(matrix)
-            else pad(matrix[np.minimum(np.arange(2 * count), len(matrix) - 1)], np.float32)
-            for matrix, count in ((self.users, users), (self.items, items))
-        ]
-        return type(self)(sides[0], sides[1], self.link, _catalogues=self._catalogues)
-
-    def catalogue(self, device: Device, items: int) -> Array:
-        if (key := (type(device), items)) not in self._catalogues:
-            depth = 1 + int(np.flatnonzero(self.items[:items].any(axis=0)).max(initial=0))
-            rows = np.zeros((catalogue_width(items), depth), np.float32)
-            rows[:items] = self.items[:items, :depth]
-            self._catalogues[key] = device.catalogue(rows)
-        return self._catalogues[key]
-
-    def forget_items(self) -> None:
-        """Call this after changing a row of `items`."""
-        self._catalogues.clear()
 
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)

@@ -11,9 +11,11 @@ from fastrec.data.encoding import Column
 from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.scale import Scale
+from fastrec.data.times import Times
 from fastrec.fitted import Fitted, Known, Updates
 from fastrec.kernels.layout import Array
 from fastrec.storage import tensors as files
+from fastrec.storage.atomic import sole_writer
 from fastrec.storage.matrices import (
     open_shards,
     pack_matrix,
@@ -28,6 +30,14 @@ _UPDATE_ARRAYS = ("user_codes", "user_vectors", "item_vectors")
 
 
 def write(path: Path, fitted: Fitted) -> None:
+    # Another save could take this one's shards for leftovers, and remove them.
+    with files.writing(path), sole_writer(path):
+        tensors = _pack_fitted(path, fitted)
+        files.write(path, tensors, 2 if "history.shards" in tensors else 1)
+        remove_other_shards(path, tensors)
+
+
+def _pack_fitted(path: Path, fitted: Fitted) -> dict[str, Array]:
     known, history = fitted.known, fitted.known.history
     description = {
         "model": fitted.model,
@@ -39,7 +49,7 @@ def write(path: Path, fitted: Fitted) -> None:
         "best_epoch": fitted.best_epoch,
         "report": fitted.report,
     }
-    tensors = {
+    return {
         "description": pack(description),
         "users": _pack_ids(known.users),
         "items": _pack_ids(known.items),
@@ -52,10 +62,9 @@ def write(path: Path, fitted: Fitted) -> None:
         **_pack_features("user_features", known.features[0]),
         **_pack_features("item_features", known.features[1]),
         **_pack_updates(fitted.updates),
+        **_pack_times(known.times),
         "item_counts": known.item_counts,
     } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
-    files.write(path, tensors, 1 if isinstance(history, Csr) else 2)
-    remove_other_shards(path, tensors)
 
 
 def read(path: Path) -> Fitted:
@@ -87,7 +96,16 @@ def _unpack_fitted(path: Path, tensors: dict[str, Array]) -> Fitted:
         model=str(description["model"]),
         given=dict(description["given"]),
         settings=dict(description["settings"]),
-        known=Known(users, items, history, counts, scale, titles, features),
+        known=Known(
+            users,
+            items,
+            history,
+            counts,
+            scale,
+            titles,
+            features,
+            _unpack_times(tensors, history.entries),
+        ),
         arrays={
             name.removeprefix(_LEARNED): array
             for name, array in tensors.items()
@@ -110,6 +128,22 @@ def _report_row(row: dict[str, Any]) -> dict[str, Any]:
         "weight": float(row["weight"]),
         "reason": str(row["reason"]),
     }
+
+
+def _pack_times(times: Times | None) -> dict[str, Array]:
+    if times is None:
+        return {}
+    latest = {"history.latest_time": np.array([times.latest])}
+    return latest if times.values is None else latest | {"history.times": times.values}
+
+
+def _unpack_times(tensors: dict[str, Array], entries: int) -> Times | None:
+    if "history.latest_time" not in tensors:
+        return None
+    values = tensors.get("history.times")
+    if values is not None and values.shape != (entries,):
+        raise ValueError("the times do not fit the ratings")
+    return Times(values, float(tensors["history.latest_time"].item()))
 
 
 def _pack_features(name: str, features: Features | None) -> dict[str, Array]:
@@ -139,6 +173,7 @@ def _pack_updates(updates: Updates | None) -> dict[str, Array]:
         "updates.items": _pack_ids(updates.items),
         **{f"updates.{name}": getattr(updates, name) for name in _UPDATE_ARRAYS},
         **pack_matrix("updates.history", updates.history),
+        "updates.times": updates.times,
     }
 
 
@@ -152,11 +187,15 @@ def _unpack_updates(tensors: dict[str, Array], users: int, items: int) -> Update
         and len(ids[1]) >= items
         and codes.dtype == np.int32
         and 0 <= codes.min() <= codes.max() < len(ids[0])
+        and np.isin(np.arange(users, len(ids[0])), codes).all()
         and all(np.isfinite(each).all() for each in vectors)
     ):
         raise ValueError("the updates do not fit the model")
     history = unpack_matrix(tensors, "updates.history", (len(codes), len(ids[1])))
-    return Updates(*ids, codes, history, *vectors)
+    times = tensors.get("updates.times", np.full(history.entries, np.nan)).astype(np.float64)
+    if times.shape != (history.entries,):
+        raise ValueError("the times do not fit the ratings")
+    return Updates(*ids, codes, history, times, *vectors)
 
 
 def _pack_ids(ids: Vocabulary) -> Array:
