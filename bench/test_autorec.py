@@ -31,8 +31,15 @@ def test_pytorch(measure, name, data, hidden, precision):
     time_pytorch(measure, "autorec", f"{name} {hidden}, {data}", name, data, hidden, precision)
 
 
+def prepare_pytorch(precision):
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(THREADS)
+    if precision == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("this processor would only emulate bfloat16")
+
+
 def time_pytorch(measure, table, row, name, data, hidden, precision):
-    pytest.importorskip("torch").set_num_threads(THREADS)
+    prepare_pytorch(precision)
     from bench.peers import torch_autorec
 
     train, test = reference_split(data)

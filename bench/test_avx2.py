@@ -11,7 +11,7 @@ from bench.memory import in_new_process
 from bench.peers import factorisers as peers
 from bench.test_autorec import time_pytorch
 from bench.test_bayes import MYFM
-from bench.test_factorisations import time_peer
+from bench.test_factorisations import LIBMF, described, time_peer
 from bench.test_ranking import lister, their_als
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
@@ -45,20 +45,13 @@ def test_fastrec(measure, row, monkeypatch, tmp_path):
 
 
 def test_libmf(measure):
-    time_peer(
-        measure,
-        "avx2",
-        "biased-svd, ml-1m",
-        "libmf epochs=40",
-        peers.libmf,
-        "ml-1m",
-        {"epochs": 40},
-    )
+    cell = "avx2", "biased-svd, ml-1m", described("libmf", LIBMF)
+    time_peer(measure, *cell, peers.libmf, "ml-1m", LIBMF)
     del measure.notes["rmse"]
 
 
 def test_myfm(measure):
-    time_peer(measure, "avx2", "bayes-mf, ml-100k", "myfm", peers.myfm, "ml-100k", MYFM["ml-100k"])
+    time_peer(measure, "avx2", "bayes-mf, ml-100k", "myfm, one thread", peers.myfm, "ml-100k", MYFM["ml-100k"])
     del measure.notes["rmse"]
 
 
@@ -69,7 +62,7 @@ def test_pytorch(measure, precision):
 
 
 def test_als(measure):
-    measure("avx2", "mf for ranking, ml-1m", "implicit", lambda: their_als("ml-1m", 64, 15))
+    measure("avx2", "mf for ranking, ml-1m", "implicit", lambda: their_als("ml-1m"))
 
 
 def test_lists(measure):

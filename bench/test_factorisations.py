@@ -8,20 +8,19 @@ from bench.data import THREADS, reference_split
 from bench.peers import factorisers as peers
 from bench.peers.child import measure_peer
 
-WIDE = {"factors": 128, "epochs": 8}
-# Our model, data and settings; then each peer with its settings.
+WIDE, LIBMF = {"factors": 128, "epochs": 8}, {"epochs": 15}
+# Our model, data and settings; then each peer with the fewest epochs that reach its best RMSE.
 CASES = [
     ("biased-svd", "ml-1m", {}, [
-        (peers.libmf, {"epochs": 40}),
-        (peers.libmf, {"epochs": 20}),
+        (peers.libmf, LIBMF),
         (peers.cornac, {"epochs": 40}),
         (peers.cmfrec, {"epochs": 10}),
         (peers.surprise, {"epochs": 40}),
     ]),
-    ("biased-svd", "ml-1m", WIDE, [(peers.libmf, {"factors": 128, "epochs": 10})]),
-    ("biased-svd", "ml-100k", {}, [(peers.libmf, {"epochs": 20, "reg": 0.08})]),
-    ("biased-svd", "10M", {}, [(peers.libmf, {"epochs": 20})]),
-    ("biased-svd", "10M", WIDE, [(peers.libmf, {"factors": 128, "epochs": 10})]),
+    ("biased-svd", "ml-1m", WIDE, [(peers.libmf, WIDE)]),
+    ("biased-svd", "ml-100k", {}, [(peers.libmf, {"epochs": 10, "reg": 0.08})]),
+    ("biased-svd", "10M", {}, [(peers.libmf, LIBMF)]),
+    ("biased-svd", "10M", WIDE, [(peers.libmf, WIDE)]),
     ("svd++", "ml-100k", {}, [(peers.surprise, {"epochs": 20, "implicit": True})]),
     ("svd++", "ml-1m", {}, [(peers.cmfrec, {"epochs": 10, "implicit": True})]),
     ("mf", "ml-1m", {}, []),
@@ -31,7 +30,7 @@ CASES = [
 CURVES = {
     "fastrec biased-svd": [4, 6, 8, 12],
     "fastrec svd++": [4, 6, 8, 12],
-    "libmf": [5, 10, 20, 40, 80],
+    "libmf": [5, 10, 15, 20, 40],
     "cornac": [10, 20, 40, 80],
     "cmfrec": [2, 4, 10],
     "surprise": [10, 20, 40],

@@ -21,7 +21,8 @@ def matrix(data):
     return scipy.sparse.csr_matrix((values / np.float32(5), (users, items)))
 
 
-def their_als(data, factors, iterations):
+def their_als(data, factors=64, iterations=8):
+    """By default with its best settings on a part of ML-1M's training rows."""
     import threadpoolctl
 
     als = pytest.importorskip("implicit.cpu.als")
@@ -29,7 +30,7 @@ def their_als(data, factors, iterations):
         model = als.AlternatingLeastSquares(
             factors,
             regularization=30,
-            alpha=3,
+            alpha=2,
             iterations=iterations,
             num_threads=THREADS,
             random_state=0,
@@ -73,16 +74,16 @@ def test_one_user(measure, benchmark, data, who):
 
 
 @WHO
-@SETS
+@pytest.mark.parametrize("data", ["ml-1m"])
 def test_als(measure, data, who):
     train, (users, items, values) = reference_split(data)
-    cell, rounds = ("rankers", f"mf, {data}", who), (5, 1) if data == "ml-1m" else (1, 0)
+    cell = "rankers", f"mf, {data}", who
     if who == "fastrec":
         model = fastrec.MF(objective="ranking", threads=THREADS)
-        measure(*cell, lambda: model.fit(train), *rounds)
+        measure(*cell, lambda: model.fit(train))
         ndcg = fastrec.evaluate(model, (users, items, values), relevant=4)["ndcg"]
     else:
-        model = measure(*cell, lambda: their_als(data, 64, 15), *rounds)
+        model = measure(*cell, lambda: their_als(data))
         liking, rows = np.unique(users[values >= 4], return_inverse=True)
         lists, _ = model.recommend(liking, matrix(data)[liking])
         ndcg = list_metrics(lists, rows, items[values >= 4], items.max() + 1000, 10)["ndcg"]

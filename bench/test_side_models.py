@@ -4,6 +4,7 @@ import pytest
 
 import fastrec
 from bench.data import THREADS, ratings
+from bench.test_autorec import prepare_pytorch
 
 SETS = pytest.mark.parametrize("data", ["ml-100k", "ml-1m"])
 
@@ -21,7 +22,7 @@ def test_fastrec(measure, name, data):
 @SETS
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_pytorch(measure, data, precision):
-    pytest.importorskip("torch").set_num_threads(THREADS)
+    prepare_pytorch(precision)
     from bench.peers import torch_semi_ae_mf
 
     fit, score = torch_semi_ae_mf.prepare(*ratings(data).split(0.1, 0), precision == "bfloat16")
