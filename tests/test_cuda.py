@@ -86,7 +86,8 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     name, data, gpu, tmp_path, monkeypatch
 ):
     pairs = triples(data)[:2]
-    epochs = {"epochs": 12} if issubclass(MODELS[name], Factorisation) else {}
+    # A trust below 1 would hide a part of the difference, and one above 1 would magnify it.
+    epochs = {"epochs": 12, "calibrate": False} if issubclass(MODELS[name], Factorisation) else {}
     on_cpu, on_gpu = (small(name, device=each, **epochs).fit(data) for each in ("cpu", "cuda"))
     # The factorisations take their steps in another order; the rest differ by rounding alone.
     tolerance = 0.03 if epochs else 1e-4
@@ -103,6 +104,12 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     wanted = on_gpu.predict(*pairs)
     monkeypatch.setitem(sys.modules, "cupy", None)
     np.testing.assert_allclose(fastrec.load(tmp_path / "gpu").predict(*pairs), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["pmf", "dcf", "svd++"])
+def test_a_factorisation_is_calibrated_as_on_the_cpu(name, data, gpu):
+    on_cpu, on_gpu = (small(name, device=each, epochs=12).fit(data) for each in ("cpu", "cuda"))
+    assert on_gpu.trust_ == pytest.approx(on_cpu.trust_, abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["mf", "u-autorec"])

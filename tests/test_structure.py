@@ -6,7 +6,7 @@ from tests.support import ROOT
 
 # Each part may import only from those before it.
 LAYERS = (
-    "errors settings cgroups memory kernels devices data objective fitted storage cluster scoring "
+    "errors lazy settings cgroups memory kernels devices data objective fitted storage cluster scoring "
     "metrics evaluation training weights models comparison journal tuning papers commands __main__"
 )
 
