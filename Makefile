@@ -27,12 +27,13 @@ bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf
 	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.papers
 
 # Needs an NVIDIA GPU, and a Python with the dev and cuda extras and a CUDA build of PyTorch.
-GPU_TESTS := $(addprefix tests/test_,kernels.py cuda.py gradients.py contract.py side_models.py)
+GPU_TESTS := $(addprefix tests/kernels/test_,kernels.py cuda.py) \
+	$(addprefix tests/models/test_,gradients.py contract.py side_models.py)
 gpu: export FASTREC_TEST_DATA = $(DATA)
 gpu:
 	$(PYTHON) -m pytest -q --gpu $(GPU_TESTS)
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
-		$(PYTHON) -m pytest -q --gpu tests/test_kernels.py -k cuda || exit 1; done
+		$(PYTHON) -m pytest -q --gpu tests/kernels/test_kernels.py -k cuda || exit 1; done
 	$(PYTHON) -m bench.report bench/test_gpu.py
 
 $(BIN)/python:

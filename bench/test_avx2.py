@@ -51,7 +51,15 @@ def test_libmf(measure):
 
 
 def test_myfm(measure):
-    time_peer(measure, "avx2", "bayes-mf, ml-100k", "myfm, one thread", peers.myfm, "ml-100k", MYFM["ml-100k"])
+    time_peer(
+        measure,
+        "avx2",
+        "bayes-mf, ml-100k",
+        "myfm, one thread",
+        peers.myfm,
+        "ml-100k",
+        MYFM["ml-100k"],
+    )
     del measure.notes["rmse"]
 
 

@@ -12,7 +12,7 @@ from bench.data import ratings, reference_split, rmse
 from fastrec.kernels.cuda.device import Cuda
 from fastrec.kernels.layout import Link, Pattern, Rule, Targets
 from fastrec.models.registry import MODELS
-from fastrec.weights import Weights
+from fastrec.training.parameters import Weights
 
 cupy = pytest.importorskip("cupy")
 WIDTH = 512

@@ -13,7 +13,7 @@ from fastrec.kernels.cpu import simd, threads
 from fastrec.kernels.cpu.device import Cpu
 from fastrec.kernels.cpu.jit import inline
 from fastrec.kernels.layout import Link, Rule, Targets, pad
-from fastrec.weights import Weights
+from fastrec.training.parameters import Weights
 
 WIDTH = 512
 cpu = Cpu(THREADS)

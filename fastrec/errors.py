@@ -57,12 +57,13 @@ class FastrecWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the line where the user's code called fastrec."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__", None) in _OWN_PACKAGES:
+    while frame and _is_ours(frame.f_globals.get("__package__")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FastrecWarning, stacklevel=level)
 
 
-_OWN_PACKAGES = {"fastrec", "fastrec.data", "fastrec.models", "fastrec.scoring", "fastrec.cluster"}
+def _is_ours(package: str | None) -> bool:
+    return f"{package}.".startswith("fastrec.")
 
 
 def extra(module: str, name: str) -> Any:

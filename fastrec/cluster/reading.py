@@ -14,16 +14,16 @@ import pyarrow as pa
 
 from fastrec.cluster.shards import ClusterShards, even_cuts
 from fastrec.cluster.tasks import KEEP_INPUT, Workers
-from fastrec.data.columns import Columns, read_columns
-from fastrec.data.convert import as_ratings, report_left_out, table_of
 from fastrec.data.csr import Csr, offsets
-from fastrec.data.files import read_parts
 from fastrec.data.ids import Vocabulary
 from fastrec.data.ratings import Ratings, RatingSet, superseded
-from fastrec.data.roles import ROLES, Choice, plain_name, role_named
-from fastrec.data.table import Table
 from fastrec.data.times import Times
 from fastrec.errors import ClusterError, DataError, SettingError
+from fastrec.io.columns import Columns, read_columns
+from fastrec.io.convert import as_ratings, report_left_out, table_of
+from fastrec.io.files import read_parts
+from fastrec.io.roles import ROLES, Choice, plain_name, role_named
+from fastrec.io.table import Table
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
 from fastrec.lazy import is_instance

@@ -12,10 +12,10 @@ from fastrec.commands import options
 from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation, note
-from fastrec.comparison import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.data.ratings import Ratings
+from fastrec.evaluation.compare import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.models.base import Model
-from fastrec.models.ease import MOST_ITEMS
+from fastrec.models.item_item.ease import MOST_ITEMS
 from fastrec.models.registry import create
 from fastrec.models.singles import SINGLES
 

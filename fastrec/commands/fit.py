@@ -11,7 +11,7 @@ from fastrec.commands import options
 from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.terminal import announcing_compilation, note, report
 from fastrec.data.ratings import Ratings, RatingSet
-from fastrec.evaluation import evaluate
+from fastrec.evaluation.evaluate import evaluate
 
 _DEMO_TEST = 0.1
 

@@ -11,12 +11,12 @@ import click
 from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
-from fastrec.data import named
 from fastrec.data.features import Features, as_features
 from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
-from fastrec.data.readers import load_dataset
-from fastrec.data.synthetic import synthetic_ratings
+from fastrec.datasets import named
+from fastrec.datasets.synthetic import synthetic_ratings
 from fastrec.fitted import SIDES
+from fastrec.io.readers import load_dataset
 from fastrec.models.base import Model
 from fastrec.models.registry import MODELS, create, load
 from fastrec.settings import FRACTION, Kind

@@ -8,8 +8,8 @@ import click
 from fastrec.commands import options
 from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation
-from fastrec.data.readers import read_pairs
 from fastrec.fitted import SIDES
+from fastrec.io.readers import read_pairs
 
 
 @click.command("predict")

@@ -14,9 +14,9 @@ from fastrec.commands import options
 from fastrec.commands.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.papers.experiments import EXPERIMENTS, Cell
-from fastrec.papers.ledger import Ledger
 from fastrec.papers.protocol import Run
 from fastrec.papers.report import Table, markdown, plot
+from fastrec.papers.result_cache import Ledger
 
 _USUAL_DATA = {"autorec": "ml-1m", "semi-ae-mf": "ml-100k"}
 _BOOK_CROSSING_CORE = 5

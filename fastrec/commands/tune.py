@@ -12,7 +12,7 @@ from fastrec.commands import options
 from fastrec.commands.cluster import cluster_options, connected
 from fastrec.commands.terminal import announcing_compilation, inert, note, spelled
 from fastrec.errors import extra
-from fastrec.tuning import Trial, tune
+from fastrec.evaluation.tune import Trial, tune
 
 
 def _show(trial: Trial) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastrec.data.cells import is_blank, is_number, read_numbers, read_times
-from fastrec.data.table import Table, as_arrow
 from fastrec.errors import warn
+from fastrec.io.cells import is_blank, is_number, read_numbers, read_times
+from fastrec.io.table import Table, as_arrow
 from fastrec.kernels.layout import Array
 
 MOST_CATEGORIES = 10_000  # for one column; the rarest beyond that are ignored

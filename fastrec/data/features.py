@@ -10,11 +10,11 @@ import numpy as np
 
 from fastrec.data.csr import Csr, positions
 from fastrec.data.encoding import Column, fit_column
-from fastrec.data.files import read_table
 from fastrec.data.ids import Vocabulary
-from fastrec.data.roles import find_id_column, plain_name
-from fastrec.data.table import Table, check_sparse, read_ids
 from fastrec.errors import DataError, warn
+from fastrec.io.files import read_table
+from fastrec.io.roles import find_id_column, plain_name
+from fastrec.io.table import Table, check_sparse, read_ids
 from fastrec.kernels.layout import Array
 from fastrec.lazy import is_instance
 

@@ -11,26 +11,26 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastrec.cluster.reading import ClusterRatings, is_dask_frame, on_cluster
-from fastrec.data.convert import as_ratings
 from fastrec.data.csr import Csr
 from fastrec.data.ratings import RatingSet
 from fastrec.devices import DEVICES, open_device, thread_limit
 from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
 from fastrec.fitted import Fitted, Known
+from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.lazy import cached_property
 from fastrec.models.serving import Serving, changing
-from fastrec.scoring.form import Form
-from fastrec.scoring.history import History
-from fastrec.scoring.predictor import Predictor
-from fastrec.scoring.rows import Rows
-from fastrec.scoring.scorer import Scorer
-from fastrec.scoring.uncertainty import Uncertainty
-from fastrec.scoring.updating import restored, snapshot
+from fastrec.serving.embedding import Rows
+from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.history import History
+from fastrec.serving.predictor import Predictor
+from fastrec.serving.scorer import Form
+from fastrec.serving.uncertainty import Uncertainty
+from fastrec.serving.updates import restored, snapshot
 from fastrec.settings import COUNT, SEED, THREADS, Search, plain, setting, whole
 from fastrec.storage import model_file
-from fastrec.training import Arrays, Epoch, Monitor
+from fastrec.training.loop import Arrays, Epoch, Monitor
 
 MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from fastrec.fitted import Known
 from fastrec.kernels.layout import Array, Link
-from fastrec.models.biases import BiasSolver, usual_sweeps
-from fastrec.models.iterative import Iterative
-from fastrec.scoring.scorer import Scorer
+from fastrec.models.epoch_model import Iterative
+from fastrec.serving.factor_matrices import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, setting
-from fastrec.training import Arrays, Learner, State
+from fastrec.training.biases import BiasSolver, usual_sweeps
+from fastrec.training.loop import Arrays, Learner, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

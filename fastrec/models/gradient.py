@@ -8,14 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastrec.data.convert import as_ratings
 from fastrec.errors import SettingError
 from fastrec.fitted import Known
+from fastrec.io.convert import as_ratings
 from fastrec.kernels.layout import Rule
-from fastrec.models.iterative import Iterative
+from fastrec.models.epoch_model import Iterative
 from fastrec.settings import NON_NEGATIVE, POSITIVE, SWITCH, one_of, setting
-from fastrec.training import Arrays, Learner
-from fastrec.weights import Weights
+from fastrec.training.loop import Arrays, Learner
+from fastrec.training.parameters import Weights
 
 OPTIMIZERS = one_of("adam", "sgd")
 

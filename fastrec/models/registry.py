@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from fastrec.errors import ModelFileError
-from fastrec.models.auto import Auto
 from fastrec.models.base import Model
-from fastrec.models.blend import Blend
+from fastrec.models.ensemble.auto import Auto
+from fastrec.models.ensemble.blend import Blend
 from fastrec.models.singles import SINGLES, named
 from fastrec.storage import model_file
 from fastrec.storage.tensors import damaged

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from fastrec.data.convert import as_ratings
 from fastrec.data.ids import Vocabulary, as_id_column
-from fastrec.data.roles import role_named
 from fastrec.devices import open_device, side_by_side, thread_limit
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.fitted import SIDES
+from fastrec.io.convert import as_ratings
+from fastrec.io.roles import role_named
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
-from fastrec.scoring.codes import UNKNOWN, Ids, paired
-from fastrec.scoring.history import matrix_of
-from fastrec.scoring.predictor import Predictor
-from fastrec.scoring.ranking import Choice, Ranker
-from fastrec.scoring.updating import updated
+from fastrec.serving.codes import UNKNOWN, Ids, paired
+from fastrec.serving.history import matrix_of
+from fastrec.serving.predictor import Predictor
+from fastrec.serving.top_n import Choice, Ranker
+from fastrec.serving.updates import updated
 from fastrec.settings import COUNT, NON_NEGATIVE, one_of
 
 if TYPE_CHECKING:

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from fastrec.errors import SettingError
-from fastrec.models.autorec import IAutoRec, UAutoRec
+from fastrec.models.autoencoder.autorec import IAutoRec, UAutoRec
+from fastrec.models.autoencoder.semi_ae import SemiAE
 from fastrec.models.base import Model
 from fastrec.models.baseline import Baseline
-from fastrec.models.bayes_mf import BayesMF
-from fastrec.models.biased_svd import BiasedSVD
-from fastrec.models.dcf import DCF
-from fastrec.models.ease import EASE
-from fastrec.models.iterative import Iterative
-from fastrec.models.mf import MF
-from fastrec.models.pmf import PMF
-from fastrec.models.semi_ae import SemiAE
-from fastrec.models.semi_ae_mf import SemiAEMF
-from fastrec.models.svdpp import SVDPlusPlus
+from fastrec.models.bayesian.bayes_mf import BayesMF
+from fastrec.models.epoch_model import Iterative
+from fastrec.models.factorisation.biased_svd import BiasedSVD
+from fastrec.models.factorisation.dcf import DCF
+from fastrec.models.factorisation.mf import MF
+from fastrec.models.factorisation.pmf import PMF
+from fastrec.models.factorisation.semi_ae_mf import SemiAEMF
+from fastrec.models.factorisation.svdpp import SVDPlusPlus
+from fastrec.models.item_item.ease import EASE
 
 Chosen = TypeVar("Chosen", bound=Model)
 _CLASSES: list[type[Iterative]] = [

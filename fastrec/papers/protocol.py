@@ -8,11 +8,11 @@ from typing import Any
 
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError
-from fastrec.evaluation import evaluate
+from fastrec.evaluation.evaluate import evaluate
 from fastrec.lazy import cached_property
 from fastrec.models.base import Model
 from fastrec.models.registry import create
-from fastrec.papers.ledger import Ledger
+from fastrec.papers.result_cache import Ledger
 
 _PENALTIES = ("reg", "vector_reg", "gamma")
 # Multiples of each model's default penalties, and of its default epochs. The default comes first.

@@ -1,0 +1,1 @@
+"""Named and synthetic data sets."""

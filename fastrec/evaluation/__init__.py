@@ -1,0 +1,1 @@
+"""Measures models: `evaluate`, `compare` and `tune`."""

@@ -1,0 +1,1 @@
+"""Bytes to tables to data: formats, dialects and the roles of columns."""

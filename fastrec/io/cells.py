@@ -1,0 +1,257 @@
+"""Turns a column into numbers or times."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastrec.data.numbering import Numbering, is_text
+from fastrec.errors import DataError
+from fastrec.io.table import Table, as_arrow
+from fastrec.kernels import cpu
+from fastrec.kernels.layout import Array
+
+_LARGEST = 1e30  # leaves float32 room for differences and sums
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
+_NUMBER = r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
+_NUMBERS = "numbers"  # stands among the formats of dates
+_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_DATE = re.compile(
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d:\d\d|\d{8}t\d"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-., ]+\d",
+    re.IGNORECASE,
+)
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(_NUMBER, cell, re.IGNORECASE) is not None
+
+
+def is_time(cell: str) -> bool:
+    """A date, a year, or a number so large that it counts seconds or spells a day."""
+    if is_number(cell):
+        number = float(cell.replace(",", "."))
+        return 1e7 <= number < np.inf or (number.is_integer() and 1900 <= number <= 2100)
+    return _DATE.search(cell) is not None
+
+
+def _without_blanks(column: Any) -> Any:
+    text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_BLANKS)), None, text)
+
+
+def spelled(column: Any, row: int) -> str:
+    """A cell of an Arrow column as text."""
+    cell = column[row]
+    if pa.types.is_timestamp(column.type):  # Python's own times have no nanoseconds
+        cell = cell.cast(pa.timestamp("us"), safe=False)
+    return str(cell.as_py()).strip()
+
+
+def first_filled(column: Any) -> str:
+    """The first cell of an Arrow column that is not blank, or ""."""
+    if column.type in (pa.string_view(), pa.binary(), pa.large_binary()):
+        with contextlib.suppress(pa.ArrowInvalid):  # bytes that are not text
+            column = column.cast(pa.large_string())
+    if len(column) and not is_blank(cell := spelled(column, 0)):
+        return cell
+    if not is_text(column.type):
+        row = pc.index(column.is_null(nan_is_null=True), False).as_py()
+        return spelled(column, row) if row >= 0 else ""
+    if not pc.max(pc.binary_length(column)).as_py():  # much the quickest test of an empty column
+        return ""
+    return next(map(str, _without_blanks(column.unique()).drop_null()), "")
+
+
+@dataclass
+class Commas:
+    """4,5 anywhere in a column shows that its commas are decimal. The likes of 1,250 do not."""
+
+    are_decimal: bool = False
+    doubt: DataError | None = None
+
+    def check(self) -> None:
+        if self.doubt and not self.are_decimal:
+            raise self.doubt
+
+
+def _floats(column: Any) -> Array:
+    return np.asarray(column.cast(pa.float64(), safe=False))
+
+
+def _repeated_numbers(column: Any, commas: Commas) -> Array | None:
+    """A long column of a few clean spellings, as ratings are, by parsing each of them once."""
+    if len(column) < 4096 or not is_text(column.type) or column.null_count:
+        return None
+    numbering = Numbering()
+    if numbering.add(column[:1024]).max() > 256:
+        return None
+    codes, own = numbering.add(column), Commas(commas.are_decimal)
+    try:
+        numbers = read_numbers(Table([numbering.distinct()], None, ""), 0, commas=own)
+        own.check()
+    except DataError:
+        return None  # the whole column knows the line
+    commas.are_decimal = own.are_decimal
+    return cpu.grouping.take(1, numbers, codes, codes.view(np.float32))
+
+
+def read_numbers(
+    table: Table, index: int, noun: str = "rating", commas: Commas | None = None
+) -> Array:
+    """A column as float32, with NaN for the blank cells.
+
+    The parts of one column share `commas`, which the caller checks after the last.
+    """
+    column, seen = table.columns[index], commas or Commas()
+    if not (isinstance(column, np.ndarray) and column.dtype.kind in "fiu"):
+        column = as_arrow(column)
+        if (repeated := _repeated_numbers(column, seen)) is not None:
+            return repeated
+        try:
+            column = _floats(column)
+        except pa.ArrowInvalid:
+            column = _spelled_numbers(table, _without_blanks(column), noun, seen)
+        except pa.ArrowNotImplementedError:
+            raise DataError(f"{table.source}: {noun}s must be numbers, not {column.type}") from None
+    if not commas:
+        seen.check()
+    with np.errstate(over="ignore"):
+        numbers = np.array(column, np.float32)
+    if (beyond := np.abs(numbers) > _LARGEST).any():
+        row = int(beyond.argmax())
+        raise table.error(row, f"the {noun} {column[row]} is infinite, or past ±1e30")
+    return numbers
+
+
+def _spelled_numbers(table: Table, text: Any, noun: str, commas: Commas) -> Array:
+    valid = pc.match_substring_regex(text, f"^{_NUMBER}$", ignore_case=True)
+    if (row := pc.index(valid, False).as_py()) >= 0:
+        raise table.error(row, f"the {noun} {text[row].as_py()!r} is not a number")
+    with_comma = pc.match_substring(text, ",")
+    grouped = pc.match_substring_regex(text, _THOUSANDS)
+    commas.are_decimal |= not with_comma.equals(grouped)
+    if not (commas.are_decimal or commas.doubt) and (row := pc.index(grouped, True).as_py()) >= 0:
+        problem = "may have a decimal comma or a thousands separator; write it without the comma"
+        commas.doubt = table.error(row, f"the {noun} {text[row].as_py()!r} {problem}")
+    return _floats(pc.replace_substring(text, ",", "."))
+
+
+def _is_moment(kind: Any) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def plain_times(column: Any) -> Array | None:
+    """Times, numbers or ISO dates, which Arrow reads by itself; None for anything else."""
+    if _is_moment(column.type):
+        return _floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
+    if is_text(column.type):
+        for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            with contextlib.suppress(pa.ArrowInvalid):
+                column[:1].cast(kind)  # a cast that fails on every cell is slow
+                return _floats(column.cast(kind).cast(pa.int64())) / (1 if kind == "int64" else 1e6)
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        column[:1].cast(pa.float64(), safe=False)
+        return _floats(column)
+    return None
+
+
+def read_times(table: Table, index: int, date_format: str | None, first: str = "") -> Array:
+    """A column of times as float64, with NaN for the blank cells. Dates become seconds.
+
+    The first cell tells the form of all. For a later part of a column, it is given as `first`.
+    """
+    column = as_arrow(table.columns[index])
+    own = first_filled(column)
+    may_be_plain = not date_format and is_number(first or own) == is_number(own)
+    if (may_be_plain or _is_moment(column.type)) and (times := plain_times(column)) is not None:
+        return times
+    dates = Dates(first or own, date_format)
+    codes = dates.add(table, column)
+    return dates.seconds()[codes]
+
+
+class Dates:
+    """Reads each spelling once, in every form that `first` may have: a later date may settle it."""
+
+    def __init__(self, first: str, date_format: str | None) -> None:
+        self._numbering = Numbering()
+        formats = [date_format] if date_format else _likely_formats(first)
+        self._readings: dict[str, list[Array]] = {each: [] for each in formats}
+        # The first failure of each format, and under None their first disagreement. Finding a line
+        # is slow, so that waits until the error is certain.
+        self._errors: dict[str | None, Callable[[], DataError]] = {}
+
+    def add(self, table: Table, column: Any) -> Array:
+        """Each cell's place in `seconds`."""
+        try:
+            column = column if is_text(column.type) else column.cast(pa.large_string())
+        except pa.ArrowNotImplementedError:
+            raise DataError(f"{table.source}: times cannot be of type {column.type}") from None
+        known, column = self._numbering.count, column.fill_null("")
+        codes = self._numbering.add(column)
+        new = _without_blanks(self._numbering.distinct()[known:])
+        is_filled, spellings = np.asarray(new.is_valid()), new.drop_null().to_pylist()
+
+        def note(key: str | None, is_bad: Array, problem: str) -> None:
+            if key not in self._errors and is_bad.any():
+                code = int(is_bad.argmax())
+                fix = "give its form with --date-format (date_format=), such as %d/%m/%Y"
+                message = f"the date {new[code].as_py()!r} {problem}; {fix}"
+                self._errors[key] = partial(
+                    table.error, int(np.argmax(codes == known + code)), message
+                )
+
+        for form, readings in self._readings.items():
+            readings.append(np.full(len(new), np.nan))
+            readings[-1][is_filled] = _seconds(spellings, form)
+            note(form, is_filled & np.isnan(readings[-1]), "cannot be read")
+        latest = [readings[-1] for readings in self._readings.values()]
+        note(None, abs(latest[0] - latest[-1]) > 0, "may have the day or the month first")
+        return codes
+
+    def seconds(self) -> Array:
+        readings = {form: np.concatenate(each) for form, each in self._readings.items()}
+        best = min(readings, key=lambda form: np.isnan(readings[form]).sum())
+        if best in self._errors or self._errors.keys() == {None}:
+            raise (self._errors.get(best) or self._errors[None])()
+        return readings[best]
+
+
+def _likely_formats(example: str) -> list[str]:
+    if not example or is_number(example):
+        return [_NUMBERS]
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"\d{4}-\d\d-\d\d", example):
+        return ["ISO8601"]
+    if numeric := re.fullmatch(r"\d\d?([-/.])\d\d?\1(\d\d(?:\d\d)?)( \d.*)?", example):
+        mark, year, clock = numeric.groups()
+        time = (guess_datetime_format(f"2000-01-13{clock or ''}") or "").removeprefix("%Y-%m-%d")
+        tail = f"{mark}{'%Y' if len(year) == 4 else '%y'}{time}"
+        return [f"%d{mark}%m{tail}", f"%m{mark}%d{tail}"]
+    return ["mixed"]  # the year comes first or the month is a word, so no guess is involved
+
+
+def _seconds(spellings: list[str], date_format: str) -> Array:
+    if date_format == _NUMBERS:
+        return np.array(
+            [cell.replace(",", ".") if is_number(cell) else "nan" for cell in spellings], float
+        )
+    import pandas as pd
+
+    try:
+        moments = pd.to_datetime(spellings, format=date_format, errors="coerce", utc=True)
+    except ValueError as error:
+        raise DataError(f"the date format {date_format!r} cannot be used: {error}") from None
+    return np.asarray((moments - pd.Timestamp("1970-01-01", tz="UTC")).total_seconds())

@@ -1,0 +1,121 @@
+"""Parses delimited text into tables of text cells."""
+
+import contextlib
+import csv
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from fastrec.errors import DataError, counted
+from fastrec.io.dialect import SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.io.table import Table
+from fastrec.io.text import LONGEST_ROW, Piece
+
+_HEAD_BYTES = 1 << 18
+
+
+def parse(
+    pieces: Iterable[Piece],
+    source: str,
+    separator: str | None,
+    header: bool | None,
+    is_header: Callable[[list[str]], bool],
+) -> Iterator[Table]:
+    """A table for each piece. The first decides the layout."""
+    layout = None
+    for piece in pieces:
+        try:
+            layout = layout or find_layout(_head(piece.content), separator, header, is_header)
+            if layout is None:
+                raise DataError(
+                    f"{source} has no rows of two or more cells; "
+                    "if its separator is unusual, give it with --separator (separator=)"
+                )
+            try:
+                columns = _read_columns(piece.content, layout)
+            except pa.ArrowInvalid as error:
+                raise _explain(piece, layout, source, error) from None
+        except csv.Error:
+            raise DataError(
+                f"{source} has an open quote, or a row past the limit of 1 MB"
+            ) from None
+        yield Table(columns, layout.names, source, functools.partial(_line_of, piece, layout))
+        layout = dataclasses.replace(layout, skipped_lines=0)
+
+
+def _head(content: bytes) -> str:
+    head = content[:_HEAD_BYTES].decode(errors="ignore")
+    return head if len(content) <= _HEAD_BYTES else head[: max(map(head.rfind, "\r\n"))]
+
+
+def _data_rows(piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """The slow way through a piece, which knows line numbers."""
+    for line, _, cells in records(piece.content.decode(), layout.separator):
+        if line > layout.skipped_lines:
+            yield piece.lines_before + line, cells
+
+
+def _line_of(piece: Piece, layout: Layout, row: int) -> int:
+    with contextlib.suppress(csv.Error):  # it takes only shorter cells than Arrow does
+        return next(itertools.islice(_data_rows(piece, layout), row, None), (0,))[0]
+    return piece.lines_before + layout.skipped_lines + row + 1
+
+
+def _explain(piece: Piece, layout: Layout, source: str, error: Exception) -> DataError:
+    for line, cells in _data_rows(piece, layout):
+        if len(cells) != layout.width:
+            return DataError(
+                f"{source}, line {line}: found {counted(len(cells), 'cell')} where other rows have "
+                f"{layout.width}; check its separators and quotes"
+            )
+    return DataError(f"{source} cannot be parsed, or has a row past the limit of 1 MB: {error}")
+
+
+def _with_one_byte_separator(body: bytes, separator: str) -> tuple[bytes, bytes]:
+    delimiter = separator.encode()
+    if separator == SPACES:
+        body = body.replace(b"\t", b" ")
+        while b"  " in body:
+            body = body.replace(b"  ", b" ")
+        for end in (b"\n", b"\r"):
+            body = body.replace(b" " + end, end).replace(end + b" ", end)
+        return body.strip(b" "), delimiter
+    if len(delimiter) > 1:
+        body, delimiter = body.replace(delimiter, STAND_IN.encode()), STAND_IN.encode()
+    if b'"' in body and b' "' in body:  # Arrow honours a quote only right after the separator
+        body = re.sub(rb"(?m)(^|" + re.escape(delimiter) + rb') +"', rb'\1"', body)
+    return body, delimiter
+
+
+def _read_columns(content: bytes, layout: Layout) -> list[Any]:
+    skipped = re.match(rb"(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % layout.skipped_lines, content)
+    body = content[skipped.end() :] if skipped else content
+    body, delimiter = _with_one_byte_separator(body, layout.separator)
+    names = [str(index) for index in range(layout.width)]
+    filler = delimiter.decode() + ' \t"'
+    table = arrow_csv.read_csv(
+        pa.BufferReader(body or b"\n"),
+        arrow_csv.ReadOptions(column_names=names, block_size=LONGEST_ROW),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter.decode(),
+            newlines_in_values=b'"' in body,
+            invalid_row_handler=lambda row: "error" if row.text.strip(filler) else "skip",
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    columns: list[Any] = table.columns
+    if not body.isascii() or any(space != delimiter and space in body for space in (b" ", b"\t")):
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    if len(table) and pc.min(pc.binary_length(columns[0])).as_py() == 0:
+        lengths = (np.asarray(pc.binary_length(column)) for column in columns)
+        filled = pa.array(functools.reduce(np.logical_or, lengths))
+        columns = [column.filter(filled) for column in columns]
+    return columns

@@ -1,0 +1,136 @@
+"""Opens a file, a gzipped file, a member of a zip or standard input as a table, part by part."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from fastrec.errors import DataError
+from fastrec.io import delimited, json_lines, text, workbooks
+from fastrec.io.roles import Choice, is_header
+from fastrec.io.table import Table
+
+AnyPath = Path | zipfile.Path
+MOST_UNPACKED_BYTES = 8 << 30
+PART_BYTES, PART_ROWS = 1 << 23, 1 << 20
+_GZIP, _PARQUET, _ZIP, _OLD_WORKBOOK = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+@contextlib.contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Reports a failure to read `source` as a `DataError`."""
+    try:
+        yield
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,  # a zip with a password, or packed in an unknown way
+        UnicodeError,
+        zlib.error,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+    ) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read {source}: {reason}") from None
+
+
+def _blocks(path: AnyPath) -> Iterator[bytes]:
+    with contextlib.ExitStack() as stack:
+        stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        is_packed, size = isinstance(path, zipfile.Path), 0
+        if not hasattr(stream, "peek"):
+            stream = io.BufferedReader(stream)
+        if stream.peek(2).startswith(_GZIP):
+            stream, is_packed = gzip.GzipFile(fileobj=stream), True
+        while block := stream.read(PART_BYTES):
+            if is_packed and (size := size + len(block)) > MOST_UNPACKED_BYTES:
+                limit = f"{MOST_UNPACKED_BYTES / 2**30:g} GiB"
+                raise DataError(f"{path} unpacks to more than {limit}; unpack it first")
+            yield block
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    return b"".join(_blocks(path))
+
+
+def _parquet(file: Path | IO[bytes], source: str) -> Iterator[Table]:
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(file, pre_buffer=False) as opened:
+        names, first = opened.schema_arrow.names, 0
+        batches = opened.iter_batches(PART_ROWS) if opened.metadata.num_rows else [opened.read()]
+        for batch in batches:
+            batch.validate(full=True)
+            yield Table(pa.table(batch).columns, names, source, row_of=first.__add__)
+            first += len(batch)
+        if first != opened.metadata.num_rows:
+            raise DataError(f"{source} is damaged: it does not have the rows that it lists")
+
+
+def _parts(
+    path: AnyPath,
+    choices: Mapping[str, Choice],
+    *,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    keyed: bool = False,
+) -> Iterator[Table]:
+    source = "standard input" if str(path) == "-" else str(path)
+    with reading(source), contextlib.closing(_blocks(path)) as opened:  # type: ignore[type-var]
+        start = next(opened, b"")
+        blocks: Iterator[bytes] = itertools.chain([start], opened)
+        if start.startswith(_PARQUET) and (start.endswith(_PARQUET) or b"\0" in start):
+            is_file = isinstance(path, Path) and path.is_file() and path.suffix != ".gz"
+            yield from _parquet(Path(source) if is_file else io.BytesIO(b"".join(blocks)), source)
+            return
+        if start.startswith(_OLD_WORKBOOK):
+            raise DataError(f"{source} is an old or a locked workbook; save it as .xlsx or CSV")
+        if start.startswith(_ZIP):
+            blocks = iter([workbooks.as_text(b"".join(blocks), source, sheet)])
+            encoding, separator = "utf-8", workbooks.SEPARATOR
+        first = next(rest := text.pieces(blocks, source, encoding))
+        pieces = itertools.chain([first], rest)
+        if re.match(rb"\s*\[\s*[{[]", first.content):
+            raise DataError(f"{source} is one JSON list; save it as JSON Lines, CSV or Parquet")
+        if re.match(rb'\s*\{\s*"', first.content):
+            yield from json_lines.parse(pieces, source)
+        else:
+            yield from delimited.parse(
+                pieces, source, separator, header, lambda cells: is_header(cells, choices, keyed)
+            )
+
+
+def read_parts(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> Iterator[Table]:
+    """At least one table. The next is read while the caller works on this one.
+
+    `options` are those of `read_ratings`, and `keyed`: one column has ids, and the other columns
+    may have any names.
+    """
+    parts = _parts(path, choices, **options)
+    if not (isinstance(path, Path) and path.is_file() and path.stat().st_size > PART_BYTES):
+        yield from parts  # a pipe may never answer, and Ctrl-C cannot stop another thread
+        return
+    pool = ThreadPoolExecutor(1)
+    try:
+        ahead = pool.submit(next, parts, None)
+        while (part := ahead.result()) is not None:
+            ahead = pool.submit(next, parts, None)
+            yield part
+    finally:
+        pool.shutdown(wait=False)  # the collector may end this generator in the pool's own thread
+
+
+def read_table(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> Table:
+    return Table.joined(list(read_parts(path, choices, **options)))

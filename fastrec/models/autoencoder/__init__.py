@@ -1,0 +1,1 @@
+"""Autoencoders of a user's or an item's ratings."""

@@ -1,0 +1,247 @@
+"""AutoRec (Sedhain, Menon, Sanner and Xie, WWW 2015)."""
+
+import itertools
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastrec.errors import SettingError
+from fastrec.fitted import Known
+from fastrec.kernels.layout import LANES, Activation, Link, padded
+from fastrec.models.autoencoder.autoencoder import KEPT_RATINGS, Design
+from fastrec.models.autoencoder.learner import AutoRecLearner
+from fastrec.models.gradient import GradientLearner, GradientModel
+from fastrec.serving.factor_matrices import Scorer
+from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, Search, one_of, setting
+from fastrec.training.loop import Arrays
+from fastrec.training.objectives import OBSERVED_LINK, objective_setting
+from fastrec.training.parameters import Weights
+
+_ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
+_MEMORY = 2 << 30  # bytes that the default `hidden` may ask for
+_SPARE_LANES = 5  # for biases, in a padded row
+_MOST_BATCH_RATINGS = 10_000_000  # bounds the memory that a step needs
+
+
+class _Recipe(NamedTuple):
+    hidden: int
+    noise: float
+    steps: int
+    rate: float  # at 500 units and that many steps
+    reg: float  # times (ratings in a column) ** reg_power
+    reg_power: float
+
+
+# Each for one hidden layer, and for several.
+_RESIDUAL = _Recipe(500, 0.3, 96, 0.0033, 1.8, 0.75), _Recipe(500, 0.3, 192, 0.0033, 7.2, 0.75)
+_PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033, 9, 0.75)
+_RANKING = _Recipe(255, 0.5, 240, 0.00594, 0.1, 0.5), _Recipe(255, 0.5, 480, 0.00594, 0.1, 0.5)
+
+
+def _rows_and_columns(known: Known, side: int) -> tuple[int, int]:
+    return len(known.vocabularies[side]), len(known.vocabularies[1 - side])
+
+
+def affordable_units(known: Known, side: int, usual: int) -> int:
+    """`usual`, or fewer if the ratings or the memory cannot support so many."""
+    rows, columns = _rows_and_columns(known, side)
+    # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
+    most = int(min(10 * known.history.entries / columns, _MEMORY / (24 * columns + 16 * rows)))
+    return usual if most >= usual else max(most // LANES, 2) * LANES - _SPARE_LANES
+
+
+def batch_size_for(known: Known, side: int) -> int:
+    batches = max(12, known.history.entries / _MOST_BATCH_RATINGS)
+    return math.ceil(len(known.vocabularies[side]) / batches)
+
+
+def network_seconds(
+    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
+) -> float:
+    (rows, columns), ratings = _rows_and_columns(known, side), known.history.entries
+    stepped = min(ratings, math.ceil(rows / batch_size) * columns)
+    dense = rows * sum(map(math.prod, itertools.pairwise(sizes)))
+    return 1e-7 * ratings + epochs * (
+        (1e-10 * ratings + 7e-10 * stepped) * sizes[0] + 1e-10 * dense
+    )
+
+
+def network_memory(
+    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, kept: int = KEPT_RATINGS
+) -> float:
+    (rows, columns), ratings = _rows_and_columns(known, side), known.local_ratings
+    features = known.features[side]
+    sparse = (columns + (features.width if features else 0)) * padded(sizes[0] + 1)
+    weights = (
+        sparse + columns * padded(sizes[-1] + 1) + sum(map(math.prod, itertools.pairwise(sizes)))
+    )
+    batches = 22 * ratings * (ratings <= kept) + 45 * ratings * min(batch_size / rows, 1)
+    layers = 4 * rows * sizes[-1] + 8 * min(batch_size, rows) * sum(sizes)
+    return 16 * weights + layers + 8 * ratings + batches
+
+
+def network_shapes(known: Known, side: int, sizes: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    _, columns = _rows_and_columns(known, side)
+    shapes: dict[str, tuple[int, ...]] = {
+        "decoder": (columns, sizes[-1]),
+        "decoder_bias": (columns,),
+    }
+    for number, layer in enumerate(zip((columns, *sizes), sizes, strict=False), 1):
+        shapes |= {f"weights{number}": layer, f"bias{number}": layer[1:]}
+    if features := known.features[side]:
+        shapes["feature_weights"] = features.width, sizes[0]
+    return shapes
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AutoRec(GradientModel):
+    """An autoencoder of one row's ratings, with the loss on the observed ones alone.
+
+    With z the standardised ratings, and row k, column j:
+
+        h_k  = g(x_k V + a)                         (further layers likewise, penalised by 0.03 reg)
+        ẑ_kj = f(c_kj + t (h_k · W_j + b_j))
+        L    = Σ_Ω (z_kj - ẑ_kj)² + reg/2 Σ_j w_j (‖V_j‖² + ‖W_j‖²)
+
+    `residual=False` is the paper's model: x is the ratings mapped onto 1 to 5, c = 0, t = w = 1.
+    By default the network learns what user and item biases c leave unexplained. With n for counts
+    of ratings, and n̄ for their mean on that side:
+
+        x_kj = 2 √(n̄/n_k) (clip(z_kj - c_kj, -3, 3) + 0.9)        w_j = √(n_j/n̄)
+
+    t is 1 in training, and is then estimated on a few ratings that were kept from the weights, so
+    that data with little to learn gets the biases alone. f is mapped onto the rating scale, with
+    f(0) = 0 and f'(0) = 1. A pair with an unknown id gets f of the other id's bias.
+
+    Under the ranking objective, x and the targets are preferences, c = 0, t = w = 1, and the loss
+    adds a third of the squared score of every unobserved cell.
+    """
+
+    search_space: ClassVar[dict[str, Search]] = {
+        "hidden": Search.among(59, 123, 251, 500),
+        "learning_rate": Search.around(3),
+        "reg": Search.around(10),
+        "noise": Search.between(0, 0.7),
+    }
+    objective: str = objective_setting()
+    hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
+    batch_size: int = setting(None, COUNT, "Rows (users or items) in a step.")
+    activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
+    output_activation: str = setting("identity", _ACTIVATIONS, "The output's function, f.")
+    noise: float = setting(None, PROBABILITY, "The share of inputs hidden in each training step.")
+    residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
+
+    @property
+    @abstractmethod
+    def side(self) -> int:
+        """0 if a row is a user, and 1 if it is an item."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+
+    def _feature_reg(self) -> float:
+        return 0.0
+
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        ranks = self.ranks(known)
+        if ranks and self.output_activation != "identity":
+            raise SettingError("the ranking objective needs the output_activation identity")
+        rows, columns = _rows_and_columns(known, self.side)
+        per_column = known.history.entries / columns
+        recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
+        recipe = recipes[len(self.sizes) > 1]
+        hidden = affordable_units(known, self.side, recipe.hidden)
+
+        batch_size = self.batch_size or batch_size_for(known, self.side)
+        batches = math.ceil(rows / batch_size)
+        epochs = self.epochs or max(8, math.ceil(recipe.steps / batches))
+
+        # The short distance travelled regularises, so a longer fit takes smaller steps.
+        brevity = recipe.steps / (epochs * batches)
+        rate = (
+            recipe.rate
+            * (500 / (self.sizes[0] or hidden)) ** 0.4
+            * min(brevity, math.sqrt(brevity), 1.5 if ranks else math.inf)
+        )
+        reg = recipe.reg * per_column**recipe.reg_power
+        if self.activation != "sigmoid":  # the others are four times as steep
+            rate, reg = rate / 4, reg * 4
+        if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch
+            rate *= 2.3 / math.sqrt(0.1 + per_column / batches)
+        return {
+            "objective": "ranking" if ranks else "rating",
+            "noise": recipe.noise,
+            "hidden": hidden,
+            "batch_size": batch_size,
+            "epochs": epochs,
+            "learning_rate": float(f"{rate:.3g}"),
+            "reg": float(f"{reg:.3g}"),
+        }
+
+    def seconds(self, known: Known) -> float:
+        return network_seconds(known, self.side, self.sizes, self.batch_size, self.epochs)
+
+    def memory(self, known: Known) -> float:
+        network = network_memory(known, self.side, self.sizes, self.batch_size)
+        return max(network, (12 + 8 * self.side) * known.local_ratings)
+
+    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
+        design = Design(
+            sizes=self.sizes,
+            activation=Activation[self.activation.upper()],
+            link=OBSERVED_LINK if self.ranks(known) else self._link(known),
+            noise=self.noise,
+            reg=self.reg,
+            feature_reg=self._feature_reg(),
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            epochs=self.epochs,
+            ranks=self.ranks(known),
+        )
+        return AutoRecLearner(known, weights, design, self.side, self.residual, self.calibrate)
+
+    def _link(self, known: Known) -> Link:
+        return known.scale.link(Activation[self.output_activation.upper()])
+
+    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        codes = len(known.vocabularies[self.side]), self.sizes[-1]
+        shapes = network_shapes(known, self.side, self.sizes) | known.bias_shapes()
+        return shapes | {"codes": codes, "trust": ()}
+
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        if self.ranks(known):
+            return self._ranking_scorer(known, arrays)
+        rows, columns = known.standard_biases(arrays)[:: -1 if self.side else 1]
+        known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
+        terms = [
+            (arrays["trust"] * arrays["codes"], arrays["decoder"]),
+            (arrays["trust"] * known_rows, arrays["decoder_bias"][:, None]),
+        ]
+        if not self.residual:  # the biases serve unknown ids only, and cancel for a known pair
+            terms += [(-rows[:, None], known_columns), (known_rows, -columns[:, None])]
+        scorer = Scorer.of(self._link(known), (rows, columns), *terms)
+        return scorer.transposed() if self.side else scorer
+
+    def _ranking_scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        codes = np.column_stack([arrays["codes"], np.ones(len(arrays["codes"]), np.float32)])
+        decoder = np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
+        factors = (decoder, codes) if self.side else (codes, decoder)
+        return Scorer.averaging(Link(), factors, (known.counts(0), known.counts(1)))
+
+
+class IAutoRec(AutoRec):
+    """An autoencoder of each item's ratings by all users."""
+
+    name = "i-autorec"
+    side = 1
+
+
+class UAutoRec(AutoRec):
+    """An autoencoder of each user's ratings of all items."""
+
+    name = "u-autorec"
+    side = 0

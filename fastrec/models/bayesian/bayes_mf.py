@@ -1,0 +1,84 @@
+"""Bayesian factorisation (Salakhutdinov and Mnih 2008; Rendle, Zhang and Koren 2019)."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastrec.fitted import SIDES, Known
+from fastrec.kernels.layout import Link, Rule, padded
+from fastrec.models.bayesian.sampler import Sampler
+from fastrec.models.epoch_model import Iterative
+from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.uncertainty import Uncertainty
+from fastrec.settings import COUNT, Search, setting, whole
+from fastrec.training.loop import Arrays, Learner
+from fastrec.training.parameters import Weights
+
+_USUAL_SECONDS = 5.0
+_SWEEPS = 60, 200
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BayesMF(Iterative):
+    """Bayesian factorisation by Gibbs sampling: the most accurate here, with nothing to tune.
+
+        z_ui ~ N(b_u + b_i + p_u · q_i, 1 / (α w_u w_i))
+        (b_u, p_u) ~ N(m + |N(u)|^-½ Σ_{j ∈ N(u)} y_j + x_u F, Λ⁻¹)        and likewise for items
+
+    z is the standardised rating, N(u) what the user has rated, and x any features. (m, Λ) has a
+    Normal-Wishart prior, the rows of y and of F are normal with Wishart precisions, and α and the
+    w are Gamma. Skewed or heavy-tailed ratings get firmer priors.
+
+    An epoch draws each of them once. The mean prediction of the samples is kept at the rank
+    2 (factors + 1), and that is the model: r̂ = μ + user_factors[u] · item_factors[i]. An unknown
+    id has the mean vector of the ids.
+    """
+
+    name = "bayes-mf"
+    takes_features, takes_cluster = True, False
+    search_space: ClassVar[dict[str, Search]] = {"factors": Search.among(7, 15, 31, 47, 63)}
+
+    factors: int = setting(None, whole(1, 511), "The length of each user's and item's vector.")
+    patience: int = setting(50, COUNT, "Epochs without a better validation error before stopping.")
+
+    @property
+    def _rank(self) -> int:
+        return 2 * (self.factors + 1)
+
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        is_dense = known.history.entries >= 50 * sum(known.history.shape)
+        factors = self.factors or (31 if is_dense else 15)
+        sweeps = _USUAL_SECONDS / self.unfitted(factors=factors, epochs=1).seconds(known)
+        return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEPS))}
+
+    def seconds(self, known: Known) -> float:
+        width = padded(self.factors + 1)
+        rows = 1.2e-11 * known.history.entries + 7e-10 * sum(known.history.shape)
+        return self.epochs * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
+
+    def memory(self, known: Known) -> float:
+        return 22 * known.local_ratings + 72 * padded(self.factors + 1) * sum(known.history.shape)
+
+    def _learner(self, known: Known) -> Learner:
+        weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)
+        return Sampler(known, weights, self.factors, self._rank, self.epochs)
+
+    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for side, rows in zip(SIDES, known.history.shape, strict=True):
+            shapes[f"{side}_factors"] = rows, self._rank
+            shapes[f"{side}_noise"] = shapes[f"{side}_doubt"] = (rows + 1,)
+        return shapes
+
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        factors = arrays["user_factors"] / known.scale.spread, arrays["item_factors"]
+        return Scorer.averaging(
+            Link(), factors, (np.ones(len(factors[0])), np.ones(len(factors[1])))
+        )
+
+    def _uncertainty(self, arrays: Arrays) -> Uncertainty:
+        noise, doubt = (
+            (arrays[f"user_{kind}"], arrays[f"item_{kind}"]) for kind in ("noise", "doubt")
+        )
+        return Uncertainty(noise, doubt)

@@ -1,0 +1,182 @@
+"""The Gibbs sampler of `bayes-mf`, and what it keeps of its samples."""
+
+import numpy as np
+
+from fastrec.data.csr import Csr, positions
+from fastrec.fitted import SIDES, Known
+from fastrec.kernels import cpu
+from fastrec.kernels.layout import Array, Evidence, Pattern, padded
+from fastrec.models.bayesian.low_rank_mean import Summary
+from fastrec.models.bayesian.priors import Draws, NoisePrior, VectorPrior, wildness
+from fastrec.training.biases import fit_biases
+from fastrec.training.loop import Arrays, State
+from fastrec.training.parameters import Weights
+
+# Adler's over-relaxation: a draw leans away from the last one, which keeps the posterior exact
+# and crosses it in fewer sweeps.
+LEAN = 0.6
+# Factors turn slowly, so over a run this short the product of their means is the mean of their
+# products, less some noise. Over a whole chain it is not.
+RUN = 8
+_UNSETTLED = 4  # sweeps with fixed priors, in which the factors grow
+_LEAST_VARIANCE = 1e-4  # of biases, so that their prior is proper where they are all 0
+
+
+class _Side:
+    """Each id's (bias, factors), and its part of the noise's precision."""
+
+    def __init__(
+        self, ratings: Csr, units: int, weights: Weights, prior: VectorPrior, wild: float
+    ) -> None:
+        rows, put = ratings.shape[0], weights.device.put
+        self._weights, self._units, self.counts = weights, units, ratings.row_counts()
+        self._ratings = weights.hold(ratings)
+        self._diagonal = Pattern(put(np.arange(rows + 1)), put(positions(rows)))
+        self._prior, self._noise = prior, NoisePrior(self.counts, wild)
+        self.vectors, self.centres, self.sums, self._spare = (
+            weights.zeros(rows, padded(units)) for _ in range(4)
+        )
+        weights.randomize(self.vectors, units, 0.1)
+        self._offsets, self._losses = weights.zeros(rows), weights.device.zeros((rows,), np.float64)
+        self.precisions = np.ones(rows)
+
+    def state(self) -> list[Array]:
+        return [self.vectors, self.centres, self.sums, self.precisions, *self._prior.state()]
+
+    def _design(self) -> tuple[Array, Array]:
+        roots = self._weights.put(np.sqrt(self.precisions))
+        self._weights.device.spmm(self._diagonal, roots, self.vectors, self._spare)
+        self._spare[:, 0], self._offsets[:] = roots, self.vectors[:, 0]
+        return self._spare, self._offsets
+
+    def draw(self, other: "_Side", precision: float, draws: Draws, settled: bool) -> Array:
+        """Returns each row's squared error, weighted by the other side's precisions."""
+        weights, units = self._weights, self._units
+        prior = self._prior.draw(self.vectors, draws, settled, self.centres, self._spare)
+        own = weights.put(precision * self.precisions)
+        weights.device.draw_vectors(
+            Evidence(*self._ratings, *other._design(), own),
+            prior,
+            units,
+            LEAN * settled,
+            draws.fill(self._spare, units),
+            self.centres,
+            self.vectors,
+            self._losses,
+        )
+        return weights.device.get(self._losses)
+
+    def draw_noise(self, losses: Array, draws: Draws) -> None:
+        self.precisions[:] = self._noise.draw(losses, draws.rng)
+
+
+class Sampler:
+    def __init__(
+        self, known: Known, weights: Weights, factors: int, rank: int, sweeps: int
+    ) -> None:
+        self._weights, self._scale, self._units = weights, known.scale, factors + 1
+        self._burn_in = min(max(sweeps // 10, 2 * _UNSETTLED), sweeps // 2)
+        by_user = known.standardised()
+        assert isinstance(by_user, Csr)
+        matrices = by_user, by_user.transposed()
+        baseline, wild = fit_biases(by_user, known.item_counts), wildness(by_user.values)
+        # α is Gamma(c, c). Wild ratings hold it near 1: fitting a few far ones would raise it,
+        # which would fit more of them.
+        self._noise_count = 1 + 0.05 * wild * by_user.entries
+        self.sides = []
+        for side in (0, 1):
+            touched, features = matrices[1 - side], known.feature_rows(side)
+            shares = (known.counts(side) ** -0.5).astype(np.float32)
+            groups = [touched.with_values(shares[touched.indices])]
+            groups += [features.transposed()] if features else []
+            variance = baseline[side].variance() + _LEAST_VARIANCE
+            prior = VectorPrior(len(shares), self._units, groups, weights, variance, wild)
+            self.sides.append(_Side(matrices[side], self._units, weights, prior, wild))
+        rows = [len(side.counts) for side in self.sides]
+        users, items = (
+            ((side.counts / side.counts.sum()) ** 0.5).astype(np.float32) for side in self.sides
+        )
+        self._summary = Summary(
+            np.zeros((rows[0], rank), np.float32),
+            np.zeros((rows[1], rank), np.float32),
+            (users, items),
+        )
+        self._variances = [np.zeros((2, count + 1), np.float32) for count in rows]
+        self._precision = np.array([1.5])
+        self._kept = np.zeros(2, np.int64)  # samples in the summary, and in the present run
+
+    def state(self) -> State:
+        own = self._summary.users, self._summary.items, self._precision, self._kept
+        sides = (array for side in self.sides for array in side.state())
+        return State(self._weights.device, [*own, *self._variances, *sides])
+
+    def run_epoch(self, epoch: int) -> float:
+        draws, keeps = Draws(self._weights, epoch), epoch >= self._burn_in
+        with cpu.blas.one_blas_thread:  # so that the number of threads cannot change a bit
+            for own, other in (self.sides, self.sides[::-1]):
+                losses = own.draw(other, self._precision[0], draws, epoch >= _UNSETTLED)
+                if keeps:  # earlier, what is not yet learned would be taken for noise
+                    own.draw_noise(self._precision[0] * losses, draws)
+                error, count = float(own.precisions @ losses), int(own.counts.sum())
+                shape, rate = self._noise_count + count / 2, self._noise_count + error / 2
+                self._precision[0] = draws.rng.gamma(shape) / rate
+            if keeps:
+                self._keep()
+        return error / count
+
+    def _keep(self) -> None:
+        for side in self.sides:
+            self._weights.device.add(side.sums, side.centres, side.sums)
+        self._kept[1] += 1
+        if self._kept[1] == RUN:
+            factors, variances = self._merged()
+            held = self._summary.users, self._summary.items, *self._variances
+            for array, value in zip(held, (*factors, *variances), strict=True):
+                array[:] = value
+            self._kept[:] = self._kept.sum(), 0
+            for side in self.sides:
+                side.sums[:] = 0
+
+    def _host(self, array: Array) -> Array:
+        return self._weights.device.get(array)[:, : self._units].astype(np.float32, copy=False)
+
+    def _merged(self) -> tuple[tuple[Array, Array], list[Array]]:
+        """The summary with the present run, or during the burn-in the present sample alone."""
+        merged, run = map(int, self._kept)
+        if merged and not run:
+            return (self._summary.users, self._summary.items), self._variances
+        share = run / (merged + run) if run else 1.0
+        users, items = (
+            self._host(side.sums) / run if run else self._host(side.centres) for side in self.sides
+        )
+        factors = self._summary.including(
+            np.insert(users, 1, 1, axis=1), np.insert(items, 0, 1, axis=1), share
+        )
+        variances = [
+            old + share * (self._present_variances(side) - old)
+            for side, old in enumerate(self._variances)
+        ]
+        return factors, variances
+
+    def _present_variances(self, side: int) -> Array:
+        """Each id's noise and doubt, and then those of an id about which nothing is known."""
+        own, other = self.sides[side], self.sides[1 - side]
+        roots = self._summary.weights[1 - side]
+        design = self._host(other.vectors) * roots[:, None]
+        design[:, 0] = roots
+        gram, vectors = design.T @ design, self._host(own.vectors)
+        gaps, spread = vectors - self._host(own.centres), vectors - vectors.mean(axis=0)
+        doubts = np.einsum("ij,ij->i", gaps @ gram, gaps)
+        unknown = np.sum(spread.T @ spread * gram) / len(vectors)
+        noise = 1 / own.precisions / (1 if side else self._precision[0])
+        return np.array([np.append(noise, noise.mean()), np.append(doubts, unknown)], np.float32)
+
+    def learned(self) -> Arrays:
+        with cpu.blas.one_blas_thread:
+            factors, variances = self._merged()
+        varies = np.float32(self._scale.low < self._scale.high)
+        arrays = {}
+        for side, name in enumerate(SIDES):
+            arrays[f"{name}_factors"] = factors[side] * varies * np.float32(self._scale.spread**0.5)
+            arrays[f"{name}_noise"], arrays[f"{name}_doubt"] = variances[side] * varies
+        return arrays

@@ -1,0 +1,89 @@
+"""Chooses and blends models for the data at hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastrec.fitted import Known
+from fastrec.models.ensemble.blend import Blend, Report, entry, suits_ease
+from fastrec.models.item_item.ease import EASE
+from fastrec.settings import POSITIVE, setting
+
+Member = dict[str, Any]
+
+
+def _for_ratings(known: Known) -> list[list[Member]]:
+    per_id = known.history.entries / sum(known.history.shape)
+    sizes = (63, 47, 31, 15) if per_id >= 50 else (31, 15) if per_id >= 10 else (15,)
+    samplers = [(size, sweeps) for sweeps in (400, 200, 100, 50) for size in sizes]
+    # More factors are worth having only while there are sweeps enough to average them.
+    samplers.sort(key=lambda each: (-min(each[1], 200), -each[0], -each[1]))
+    wishes: list[list[Member]] = [
+        [{"model": "bayes-mf", "factors": size, "epochs": sweeps} for size, sweeps in samplers],
+        [{"model": "semi-ae", "encodes": "item"}],
+        [{"model": "svd++"}, {"model": "biased-svd"}, {"model": "baseline"}],
+        [{"model": "semi-ae", "encodes": "item", "residual": False}],
+        [{"model": "semi-ae-mf"}],
+        [{"model": "semi-ae", "encodes": "user"}],
+    ]
+    return wishes[not known.local_ratings :]  # bayes-mf cannot use a cluster
+
+
+def _for_ranking(known: Known) -> list[list[Member]]:
+    wishes: list[list[Member]] = [
+        [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}],
+        [{"model": "semi-ae", "encodes": "user"}],
+        [{"model": "mf", "factors": 16}],
+        [{"model": "mf", "factors": 192}],
+    ]
+    if suits_ease(known):
+        usual = EASE().resolved(known).reg
+        wishes.insert(0, [{"model": "ease"}])
+        wishes += [[{"model": "ease", "reg": float(f"{usual * times:.3g}")}] for times in (4, 0.25)]
+    return wishes
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Auto(Blend):
+    """The best blend that the time budget allows, for ratings or for ranking.
+
+    It goes down a list of models, most useful first, and takes the best size of each whose two
+    fits are within the budget. Times are estimates from the data's shape, for two recent cores, so
+    that one seed gives one model on any machine. Then it is a `Blend`.
+    """
+
+    name = "auto"
+
+    time_budget: float = setting(60.0, POSITIVE, "Seconds to plan for, on two cores.")
+
+    def _member_seconds(self, member: Member, known: Known) -> float:
+        model = self._adapted(member, known)
+        view = model.view_of(known)
+        return model.resolved(view).seconds(view)
+
+    def _choose(self, known: Known) -> tuple[list[Member], Report]:
+        wishes = (_for_ranking if self.ranks(known) else _for_ratings)(known)
+        chosen: list[Member] = []
+        left_out, left = [], self.time_budget
+        for wish in wishes:
+            if self.epochs:
+                wish = [each | {"epochs": self.epochs} for each in wish]
+            # The first choice must leave room for a second, which gains more than its last sweeps.
+            room = left * (1 if chosen else 0.8)
+            costs = [2 * self._member_seconds(member, known) for member in wish]
+            if fitting := [number for number, cost in enumerate(costs) if cost <= room]:
+                chosen.append(wish[fitting[0]])
+                left -= costs[fitting[0]]
+            else:
+                reason = f"needs about {costs[-1]:.2g} s, and the budget has {room:.2g} s for it"
+                left_out.append(entry(wish[-1], reason))
+        cheapest = min(
+            (wish[-1] for wish in wishes), key=lambda each: self._member_seconds(each, known)
+        )
+        return chosen or [cheapest], left_out
+
+    def _usual_members(self, known: Known) -> Sequence[Any]:
+        return tuple(self._choose(known)[0])
+
+    def _left_out(self, known: Known) -> Report:
+        return [] if self.members else self._choose(known)[1]

@@ -1,0 +1,67 @@
+"""Plain matrix factorisation, for ratings or for ranking."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastrec.fitted import Known
+from fastrec.kernels.layout import Link, padded
+from fastrec.models.factorisation.als import AlsLearner
+from fastrec.models.factorisation.unbiased import LinearMF
+from fastrec.models.gradient import GradientLearner
+from fastrec.settings import SIZE, setting
+from fastrec.training.objectives import objective_setting
+from fastrec.training.parameters import Weights
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MF(LinearMF):
+    """The dot product of a user's and an item's vector.
+
+    For ratings it is `LinearMF`. Under the ranking objective it is implicit ALS (Hu, Koren and
+    Volinsky 2008), which needs no learning rate. With t the preferences:
+
+        L = Σ_observed (t - p_u · q_i)² + ⅓ Σ_unobserved (p_u · q_i)² + `Factorisation`'s penalties
+    """
+
+    name = "mf"
+
+    factors: int = setting(None, SIZE, "The length of each user's and item's vector.")
+    objective: str = objective_setting()
+
+    def link(self, known: Known) -> Link:
+        return Link() if self.ranks(known) else super().link(known)
+
+    def unit(self, known: Known) -> float:
+        return 1.0 if self.ranks(known) else super().unit(known)
+
+    def _defaults(self, known: Known) -> dict[str, Any]:
+        if not self.ranks(known):
+            return super()._defaults(known) | {"factors": 20, "objective": "rating"}
+        usual_count = 2 * known.history.entries / sum(known.history.shape)
+        vector_reg = float(f"{0.7 * usual_count**0.5:.3g}")
+        return {
+            "factors": 64,
+            "objective": "ranking",
+            "epochs": 8,
+            "reg": 0.005,
+            "vector_reg": vector_reg,
+        }
+
+    def seconds(self, known: Known) -> float:
+        if not self.ranks(known):
+            return super().seconds(known)
+        work = 6e-10 * known.history.entries + 2e-10 * sum(known.history.shape) * self.factors
+        return self.epochs * self.factors * work
+
+    def memory(self, known: Known) -> float:
+        if not self.ranks(known):
+            return super().memory(known)
+        return 22 * known.local_ratings + 24 * padded(self.factors) * sum(known.history.shape)
+
+    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
+        if self.ranks(known):
+            return AlsLearner(known, weights, self.factors, self.reg, self.vector_reg)
+        return super()._gradient_learner(known, weights)
+
+    def _remedy(self) -> str:
+        return super()._remedy() if self.objective == "rating" else "raise --vector-reg"

@@ -1,0 +1,41 @@
+"""Probabilistic matrix factorisation (Salakhutdinov and Mnih 2007)."""
+
+from dataclasses import dataclass
+
+from fastrec.fitted import Known
+from fastrec.kernels.layout import Activation, Link
+from fastrec.models.factorisation.base import (
+    slope_at_mean,
+)
+from fastrec.models.factorisation.unbiased import Unbiased
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PMF(Unbiased):
+    """Probabilistic matrix factorisation: a dot product, squashed onto the rating scale.
+
+        r̂ = low + (high - low) (10 σ(p_u · q_i) - 1) / 8
+        L = Σ_Ω (z - ẑ)² + reg (Σ ‖p_u‖² + Σ ‖q_i‖²)
+
+    Its Gaussian priors give one penalty for each vector. The leading factors have priors of their
+    own, as in `LinearMF`. An unknown id has the mean vector of the training ratings.
+    """
+
+    name = "pmf"
+    # With no penalty for each rating, a tiny start is what keeps weak factors from growing.
+    usual_rate, deviation = 0.1, 0.0004
+
+    def penalties(self) -> tuple[float, float]:
+        return 0.0, self.reg
+
+    def link(self, known: Known) -> Link:
+        # The margins let a finite score reach the ends of the scale.
+        link = known.scale.link(Activation.SIGMOID)
+        if link == Link():
+            return link
+        return Link(link.kind, link.origin - link.gain / 8, link.gain * 10 / 8)
+
+    def _usual_penalties(self, known: Known) -> dict[str, float]:
+        usual_count = 2 * known.history.entries / sum(known.history.shape)
+        reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self.link(known))
+        return {"reg": float(f"{reg:.3g}")}

@@ -1,0 +1,120 @@
+"""SVD++ (Koren 2008), in time linear in the number of ratings."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
+from fastrec.fitted import Known
+from fastrec.kernels.layout import Array, Rule
+from fastrec.models.factorisation.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
+from fastrec.models.gradient import GradientLearner
+from fastrec.serving.factor_matrices import Scorer
+from fastrec.settings import NON_NEGATIVE, Search, setting
+from fastrec.training.loop import Arrays
+from fastrec.training.parameters import Weights
+
+_IMPLICIT_PACE = 0.3
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVDPlusPlus(BiasedSVD):
+    """Biased SVD in which the items that a user has rated also shape that user's vector.
+
+        r̂ = μ + b_u + b_i + q_i · v_u        v_u = p_u + |N(u)|^-½ Σ_{j ∈ N(u)} y_j
+
+    The loss is `BiasedSVD`'s plus implicit_reg Σ ‖y_j‖², with twice `vector_reg` on p_u. It is
+    minimised over v and y in place of p and y: the ordinary pass trains v with its penalty centred
+    on the sum, and y then takes one step of a ridge regression onto v, by two sparse products.
+    """
+
+    name = "svd++"
+    search_space: ClassVar[dict[str, Search]] = BiasedSVD.search_space | {
+        "implicit_reg": Search.around(10)
+    }
+
+    implicit_reg: float = setting(25.0, NON_NEGATIVE, "An L2 penalty on each implicit vector.")
+
+    def _usual_penalties(self, known: Known) -> dict[str, float]:
+        return {"reg": 0.025, "vector_reg": 4.0}
+
+    def seconds(self, known: Known) -> float:
+        return 2 * super().seconds(known)
+
+    def memory(self, known: Known) -> float:
+        return 2.2 * super().memory(known) + 12 * known.local_ratings
+
+    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
+        return _Learner(self, known, weights)
+
+    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+        shapes = super()._shapes(known)
+        extra = {"user_vectors": shapes["user_factors"], "implicit_factors": shapes["item_factors"]}
+        return shapes | extra
+
+    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
+        return super()._scorer(known, arrays | {"user_factors": arrays["user_vectors"]})
+
+
+def _spread_over_rows(values: Array, part: Csr) -> Csr:
+    return part.with_values(np.repeat(values, part.row_counts()))
+
+
+def _valued(matrix: Matrix, values: Array) -> Matrix:
+    """Each entry has the value of its row."""
+    return matrix.mapped(lambda place: partial(_spread_over_rows, values[place.rows]))
+
+
+class _Learner(BiasedLearner):
+    reads_ratings_again = True
+    _factor_names = ("user_vectors", "item_factors")
+
+    def __init__(self, model: SVDPlusPlus, known: Known, weights: Weights) -> None:
+        super().__init__(model, known, weights)
+        self._history, self._rated = known.history, self._normalised(self._training)
+        self._sums, self._gaps = (
+            weights.zeros(*self._factors[0].parameter.value.shape) for _ in range(2)
+        )
+        self._priors = self._sums, weights.zeros(1, self._sums.shape[1])
+
+        # The gradient of y_j is Σ_u pull_u (sum_u - v_u) over the users who rated j.
+        counts = self._sides[0].counts
+        user_penalties = model.reg * counts + self._vector_penalty(0)
+        pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
+        self._raters = weights.hold(_valued(self._training, pulls).transposed())
+        items = self._training.columns
+        self._gradient = weights.zeros(items, self._sums.shape[1])
+        # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
+        self._adam = weights.branch(Rule.ADAM)
+        self._adam.plan(self._rates, corrected=False)
+        pace = _IMPLICIT_PACE * (np.arange(self._width) >= BIAS_COLUMNS)
+        self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, pace)
+        weights.publish("implicit_factors", self._implicit, self._free)
+
+    def _normalised(self, matrix: Matrix) -> tuple[Any, Any]:
+        shares = self._weights.cast(np.maximum(matrix.row_counts(), 1) ** -0.5)
+        return self._weights.hold(_valued(matrix, shares))
+
+    def _vector_penalty(self, number: int) -> float:
+        return super()._vector_penalty(number) * (1 if number else 2)
+
+    def _step(self) -> None:
+        device = self._weights.device
+        device.spmm(*self._rated, self._implicit.value, self._sums)
+        super()._step()
+        device.subtract(self._sums, self._factors[0].parameter.value, self._gaps)
+        device.spmm(*self._raters, self._gaps, self._gradient)
+        device.update(self._gradient, 1.0, self._implicit, self._adam.optimizer)
+        device.advance(self._adam.optimizer)
+
+    def loss(self) -> float:
+        return super().loss() + self._weights.penalty(self._implicit)
+
+    def _arrays(self, values: Arrays, trust: float) -> Arrays:
+        device = self._weights.device
+        device.spmm(*self._normalised(self._history), self._implicit.value, self._gaps)
+        values["user_factors"] = values["user_vectors"] - device.get(self._gaps)[self._free]
+        return super()._arrays(values, trust)

@@ -1,0 +1,1 @@
+"""Models that score from item-to-item weights."""

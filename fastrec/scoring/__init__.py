@@ -1,1 +1,0 @@
-"""From a fitted model's arrays to predictions, lists, neighbours and updates."""

@@ -1,0 +1,70 @@
+"""Each user's ratings: those that `fit` saw, under those that `update` has changed since."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
+from fastrec.kernels.layout import Array
+from fastrec.lazy import cached_property
+from fastrec.serving.overlay import Overlay
+
+Row = tuple[Array, Array]  # rising codes, and their values
+EMPTY: Row = np.empty(0, np.int32), np.empty(0, np.float32)
+
+
+def merged(old: Row, new: Row) -> Row:
+    """Where both have a code, the new value holds."""
+    codes, first = np.unique(np.concatenate([new[0], old[0]]), return_index=True)
+    return codes, np.concatenate([new[1], old[1]])[first]
+
+
+def matrix_of(rows: list[Row], columns: int) -> Csr:
+    indptr = np.cumsum([0, *(len(codes) for codes, _ in rows)], dtype=np.int64)
+    codes, values = map(np.concatenate, zip(EMPTY, *rows, strict=True))
+    return Csr(indptr, codes, values, columns)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    fitted: Matrix
+    changed: Overlay[Row] = field(default_factory=Overlay)
+
+    @cached_property
+    def changed_rows(self) -> tuple[Array, Csr]:
+        """The rising codes of the users whom `update` has changed, and a row for each."""
+        rows = dict(sorted(self.changed.items()))
+        return np.array([*rows], np.int32), matrix_of([*rows.values()], self.fitted.columns)
+
+    def row(self, user: int) -> Row:
+        if user in self.changed:
+            return self.changed[user]
+        return self.fitted_row(user)
+
+    def fitted_row(self, user: int) -> Row:
+        if not 0 <= user < self.fitted.shape[0]:
+            return EMPTY
+        if not isinstance(self.fitted, Csr):
+            own = self.fitted.row_range(user, user + 1)
+            return own.indices, own.values
+        part = slice(*self.fitted.indptr[user : user + 2])
+        return self.fitted.indices[part], self.fitted.values[part]
+
+    def rows(self, users: Array) -> Csr:
+        """A row for each code, which is empty for an unknown one."""
+        if not (found := self.changed.among(users)):
+            return self._fitted_rows(users)
+        places, rows, which = found
+        kept, order = users.copy(), np.arange(len(users))
+        kept[places], order[places] = -1, len(users) + which
+        both = self._fitted_rows(kept), matrix_of(rows, self.fitted.columns)
+        return Csr.stacked(both).rows_or_empty(order)
+
+    def _fitted_rows(self, users: Array) -> Csr:
+        fitted, first, last = self.fitted, int(users[0]), int(users[-1])
+        if 0 <= first <= last < fitted.shape[0] and (
+            len(users) == 1 or (np.diff(users) == 1).all()
+        ):
+            return fitted.row_range(first, last + 1)
+        return fitted.rows_or_empty(np.where(users < fitted.shape[0], users, -1))

@@ -1,0 +1,1 @@
+"""What every fit shares: the loop, parameters, objectives, calibration and checkpoints."""

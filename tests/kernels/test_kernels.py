@@ -1,0 +1,387 @@
+"""Each device operation against its naive twin."""
+
+import copy
+
+import numba
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastrec
+from fastrec.data.csr import Csr
+from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
+from fastrec.kernels.cpu import device as cpu
+from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cuda import device as cuda
+from fastrec.kernels.layout import Activation, Evidence, Factors, Link, Pattern, Rule, Targets, pad
+from fastrec.training.parameters import Weights, decay
+from tests import naive
+
+WIDTHS = [16, 48, 128, 272]
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    return request.param
+
+
+class FromHost:
+    """Lets a device's operations take NumPy arrays, by copying them there and back."""
+
+    def __init__(self, device):
+        self.device = device
+
+    put = get = staticmethod(lambda array: array)
+    zeros = staticmethod(np.zeros)
+
+    def __getattr__(self, name):
+        copies = []
+
+        def moved(operand):
+            if isinstance(operand, tuple):
+                return getattr(operand, "_make", tuple)(map(moved, operand))
+            if not isinstance(operand, np.ndarray):
+                return operand
+            flipped = not operand.flags.c_contiguous
+            copies.append(
+                (operand, self.device.put(operand.T).T if flipped else self.device.put(operand))
+            )
+            return copies[-1][1]
+
+        def call(*operands):
+            getattr(self.device, name)(*moved(operands))
+            for operand, copied in copies:
+                operand[...] = self.device.get(copied)
+
+        return call
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+        return FromHost(cuda.Cuda())
+    monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 64)  # so that small operands are shared out too
+    return cpu.Cpu(3)
+
+
+@pytest.fixture
+def draw(dtype):
+    rng = np.random.default_rng(0)
+    return lambda *shape: (0.3 * rng.standard_normal(shape)).astype(dtype)
+
+
+@pytest.fixture
+def close(dtype):
+    tolerance = 2e-5 if dtype == np.float32 else 1e-11
+    return lambda got, wanted: np.testing.assert_allclose(got, wanted, tolerance, tolerance)
+
+
+@pytest.fixture
+def pattern():
+    """30 by 50, with rows that are empty, short and full."""
+    filled = np.random.default_rng(1).random((30, 50)) < np.linspace(0, 1, 30)[:, None] ** 2
+    filled[-2] = False
+    matrix = scipy.sparse.csr_array(filled)
+    return Pattern(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_spmm(device, draw, close, pattern, width):
+    values, dense, out = draw(len(pattern.indices)), draw(50, width), draw(30, width)
+    device.spmm(pattern, values, dense, out)
+    close(out, naive.dense(pattern, values, 50) @ dense)
+
+
+def test_spmm_takes_long_rows_of_a_large_matrix_in_parts(draw, close):
+    matrix = fastrec.synthetic_ratings(5, 40_000, 2000).by_user
+    pattern = Pattern(matrix.indptr, matrix.indices * 17)
+    values, dense, out = draw(2000), draw(40_000, 48), draw(5, 48)
+    cpu.Cpu(2).spmm(pattern, values, dense, out)
+    close(out, naive.dense(pattern, values, 40_000) @ dense)
+
+
+@pytest.mark.parametrize("kind", Activation)
+@pytest.mark.parametrize("width", WIDTHS)
+def test_reconstruct(device, draw, close, pattern, width, kind):
+    entries = len(pattern.indices)
+    targets = Targets(draw(entries), draw(30), draw(50), Link(kind.value, -0.5, 1.5, 0.2, 0.7))
+    codes, weights = draw(30, width), draw(50, width)
+    results = draw(entries), draw(30, width), np.ones(30)
+    device.reconstruct(pattern, targets, codes, weights, *results)
+    for got, wanted in zip(
+        results, naive.reconstruct(pattern, targets, codes, weights), strict=True
+    ):
+        close(got, wanted)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_score_pairs(device, draw, close, pattern, width):
+    left, right, out = draw(30, width), draw(50, width), draw(len(pattern.indices))
+    pairs, link = naive.entry_rows(pattern).astype(np.int32), Link(1, -2.0, 4.0, 0.1, 0.9)
+    device.score_pairs(link, left, pairs, right, pattern.indices, out)
+    close(out, naive.linked(link, (left @ right.T)[pairs, pattern.indices])[0])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("rule", Rule)
+@pytest.mark.parametrize("width", [16, 144])
+def test_updates(device, draw, close, dtype, pattern, width, rule, fused):
+    weights = Weights(device, dtype, rule, 0)
+    penalty, pace = abs(draw(width)), abs(draw(width))
+    parameter = weights.add(40, width, penalty, pace)
+    weights.plan(decay(0.1, steps=2))
+    parameter.value[:] = draw(40, width)
+    state = np.stack([parameter.value, *np.zeros((2, 40, width))])
+    touched = np.arange(5, 35, dtype=np.int32) if fused else np.arange(40)
+    for number, rate in ((1, 0.1), (2, 0.05)):
+        if fused:
+            values, dense, shares = draw(len(pattern.indices)), draw(50, width), abs(draw(30))
+            device.spmm_update(
+                pattern, values, dense, touched, shares, parameter, weights.optimizer
+            )
+            gradient, shares = naive.dense(pattern, values, 50) @ dense, shares[:, None]
+        else:
+            gradient, shares = draw(40, width), 0.25
+            device.update(gradient, shares, parameter, weights.optimizer)
+        device.advance(weights.optimizer)
+        gradient = gradient + shares * penalty * state[0, touched]
+        state[:, touched] = naive.step(rule, *state[:, touched], gradient, rate * pace, number)
+    for got, wanted in zip(parameter[:3], state, strict=True):
+        close(got, wanted[: len(got)])
+
+
+@pytest.mark.parametrize("kind", Activation)
+def test_activate_and_back(device, draw, close, kind):
+    function, slope = naive.FUNCTIONS[kind]
+    layer, bias, gradient = 20 * draw(9, 32), draw(1, 32), draw(9, 32)
+    inner, incoming = (layer + bias).astype(float)[:, :20], gradient.copy()
+    device.activate(kind, layer, bias, 20)
+    device.activate_backward(kind, layer, gradient, 20)
+    close(layer, pad(np.column_stack([function(inner), np.ones(9)]), float))
+    close(gradient, pad(incoming[:, :20] * slope(inner), float))
+
+
+@pytest.mark.parametrize("kind", [Activation.SIGMOID, Activation.TANH])
+def test_bounded_activations_saturate_and_keep_nan(device, close, dtype, kind):
+    inputs = np.array([[1e30, -1e30, np.inf, -np.inf, 90, -90, np.nan]])
+    layer = pad(inputs, dtype)
+    device.activate(kind, layer, np.zeros_like(layer), 7)
+    close(layer[:, :7], naive.FUNCTIONS[kind][0](inputs))
+
+
+def test_matmul_and_column_sums(device, draw, close):
+    left, right, out, sums = draw(32, 300), draw(48, 32), draw(300, 48), draw(1, 48)
+    device.matmul(left.T, right.T, out)
+    device.column_sums(out, sums)
+    close(out, left.T @ right.T)
+    close(sums[0], out.sum(axis=0, dtype=float))
+
+
+def test_take(device, draw):
+    values, out, order = draw(20), draw(20), np.arange(20, dtype=np.int32) * 7 % 20
+    device.take(values, order, out)
+    np.testing.assert_array_equal(out, values[order])
+
+
+def test_mask_rescales_what_it_keeps(device, draw, close):
+    values, out = draw(5000), draw(5000)
+    device.mask(values, 0.25, 7, np.array([3]), 40, out)
+    kept = np.array([naive.uniform(7, 3, 40 + entry) >= 0.25 for entry in range(5000)])
+    close(out, kept * values / 0.75)
+    assert kept.mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_randomize(device, close, dtype):
+    matrix = device.zeros((7, 16), dtype)
+    device.randomize(matrix, 5, 0.5, 2**63 - 1, -2)
+    draws = np.reshape([naive.uniform(2**63 - 1, -2, at) for at in range(35)], (7, 5))
+    close(matrix, pad(draws - 0.5, float))
+
+
+def test_pull(device, draw, close):
+    rows, vectors, nearness, mapped = (
+        np.array([4, 1], np.int32),
+        draw(6, 32),
+        draw(6, 32),
+        draw(2, 32),
+    )
+    strength, priors, losses = draw(1, 32), 0 * vectors, np.zeros(6)
+    wanted = naive.pull(rows, vectors, strength, nearness, mapped)
+    device.pull(rows, vectors, strength, nearness, mapped, priors, losses)
+    for got, want in zip((mapped, priors, losses), wanted, strict=True):
+        close(got, want)
+
+
+def test_descend_solves_each_rows_system_by_conjugate_gradients(device, draw, dtype):
+    basis, targets, penalties = draw(48, 3), draw(5, 48), 1 + abs(draw(5))
+    hessian, targets[0] = basis @ basis.T, 0
+    vectors, gradient, direction = np.zeros((3, 5, 48), dtype)
+    device.descend(penalties, vectors, gradient, direction, -targets, True)
+    for _ in range(4):  # the matrix has four distinct eigenvalues
+        device.descend(penalties, vectors, gradient, direction, direction @ hessian, False)
+    wanted = [
+        np.linalg.solve(hessian + p * np.eye(48), t)
+        for p, t in zip(penalties, targets, strict=True)
+    ]
+    np.testing.assert_allclose(vectors, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [1, 7, 200])
+@pytest.mark.parametrize("form", ["vectors", "linked", "scores"])
+def test_top_items(device, pattern, form, n):
+    device, rng = getattr(device, "device", device), np.random.default_rng(0)
+    left, items = (rng.integers(-3, 4, (rows, 5)).astype(np.float32) for rows in (30, 256))
+    offsets = np.where(np.arange(256) < 200, rng.choice([0, 1, -np.inf], 256), -np.inf).astype(
+        np.float32
+    )
+    link = Link(Activation.RELU.value, 1.0, 2.0) if form == "linked" else Link()
+    seen = Pattern(pattern.indptr, pattern.indices * 4)
+    operands = (
+        (device.put(left @ items.T), None)
+        if form == "scores"
+        else (device.put(pad(left, np.float32)), device.catalogue(items))
+    )
+    got = device.top_items(
+        link, *operands, device.put(offsets[None]), Pattern(*map(device.put, seen)), n
+    )
+    np.testing.assert_array_equal(got, naive.top_items(link, left @ items.T, offsets, seen, n))
+
+
+def test_add_and_subtract(device, draw):
+    left, right, out = draw(3, 16), draw(3, 16), draw(3, 16)
+    device.add(left, right, out)
+    np.testing.assert_array_equal(out, left + right)
+    device.subtract(left, right, out)
+    np.testing.assert_array_equal(out, left - right)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+@pytest.mark.parametrize("rule", [Rule.SGD, Rule.ADAM])
+@pytest.mark.parametrize("call_work", [4000, 10**9])
+def test_step_ratings(device, draw, dtype, pattern, monkeypatch, call_work, rule, curved):
+    monkeypatch.setattr(sharing, "MOST_CALL_WORK", call_work)
+    monkeypatch.setattr(cpu, "_BLOCK_RATINGS", 1.5)
+    monkeypatch.setattr(cuda, "_TURNS", turns := 2 if call_work > 4000 else 32)
+    matrix = Csr(*pattern, draw(len(pattern.indices)), 50)
+    ratings = getattr(device, "device", device).arrange(matrix.copy(), matrix.column_counts())
+    weights, sides = Weights(device, dtype, rule, 0), []
+    for count in (30, 50):
+        parameter = weights.add(count, 48, np.r_[3, 0, [0.5] * 46], np.r_[0.3, 0, [1] * 46])
+        parameter.value[:] = draw(count, 48)
+        sides.append(Factors(parameter, abs(draw(count)), dtype(0.1)))
+    weights.plan(np.array([0.02, 0.01]), corrected=False)
+    twins, losses = copy.deepcopy(sides), np.ones(ratings.parts)
+    priors = (draw(30, 48), draw(1, 48)) if curved else None
+    link = Link(1, -1.0, 2.0) if curved else Link()
+    for number, rate in enumerate((0.02, 0.01)):
+        device.step_ratings(ratings, *sides, priors, link, weights.optimizer, 5, losses)
+        device.advance(weights.optimizer)
+        draw_of_step = naive.uniform(5, number, 0)
+        if isinstance(device, cpu.Cpu):
+            order = naive.block_order(ratings, draw_of_step)
+        else:
+            order = naive.turn_order(matrix, turns, draw_of_step)
+        loss = naive.step_ratings(order, twins, priors, link, rule, rate)
+        assert losses.sum() == pytest.approx(loss, 1e-4)
+    for side, twin in zip(sides, twins, strict=True):
+        tolerance = 1e-4 if dtype == np.float32 else 1e-10
+        np.testing.assert_allclose(side.parameter.value, twin.parameter.value, atol=tolerance)
+
+
+def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
+    matrix = fastrec.synthetic_ratings(6000, 4000, 1_100_000).by_user
+    grid = cpu.Cpu(2).arrange(matrix.copy(), matrix.column_counts())
+    again = Csr.sorted([grid.users, grid.items, grid.values], matrix.shape)[0]
+    for part in ("indptr", "indices", "values"):
+        np.testing.assert_array_equal(getattr(again, part), getattr(matrix, part))
+    sizes = np.diff(grid.starts)
+    assert sizes.shape == (16, 16)
+    assert sizes.max() < 1.2 * sizes.mean()
+    ranges = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), 16)
+    for codes, owners in zip((grid.users, grid.items), ranges, strict=True):
+        assert len(np.unique(codes * 16 + owners)) == len(np.unique(codes))
+
+
+def test_bias_sweep(pattern):
+    rng = np.random.default_rng(0)
+    values, column_biases = rng.random(len(pattern.indices), np.float32), rng.random(50)
+    row_biases, sums = np.ones(30), np.zeros(50)
+    squares = biases.sweep(pattern, values, 2.0, row_biases, column_biases, sums)
+    wanted = naive.bias_sweep(pattern, values, 2.0, column_biases)
+    for got, want in zip((row_biases, sums, squares), wanted, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7)), min_size=1))
+def test_csr_sorts_stably_and_finds_repeats(pairs):
+    first, second = (np.array(side, np.int32) for side in zip(*pairs, strict=True))
+    matrix = Csr.sorted([first, second, np.arange(len(pairs), dtype="f")], (6, 8))[0]
+    ordered = sorted(pairs)
+    assert matrix.is_well_formed()
+    assert matrix.values.tolist() == sorted(range(len(pairs)), key=pairs.__getitem__)
+    assert list(zip(matrix.entry_rows(), matrix.indices, strict=True)) == ordered
+    assert matrix.column_counts().tolist() == np.bincount(second, minlength=8).tolist()
+    repeats = [at for at in range(len(pairs) - 1) if ordered[at] == ordered[at + 1]]
+    assert matrix.repeats().tolist() == repeats
+
+
+def test_row_functions_work_in_a_users_own_jitted_code():
+    @numba.njit
+    def squared_length_of_sum(indices, values, dense):
+        out = np.zeros((1, dense.shape[1]))
+        rows.gather(range(len(indices)), indices, values, dense, out, 0)
+        return rows.dot(out, 0, out, 0)
+
+    dense = pad(np.arange(12.0).reshape(4, 3), np.float64)
+    assert squared_length_of_sum(np.array([1, 3]), np.array([2.0, -1.0]), dense) == 9 + 4 + 1
+
+
+def test_gaussian(device, dtype):
+    matrix = np.ones((40, 32), dtype)
+    device.gaussian(matrix, 20, 5, 7)
+    uniforms = np.reshape([scalar.uniform(5, 7, at) for at in range(40 * 20 * 2)], (40, 20, 2))
+    np.testing.assert_allclose(matrix, pad(naive.gaussian(uniforms), float), atol=1e-5)
+
+
+@pytest.mark.parametrize("units", [1, 5, 16, 37])
+def test_draw_vectors(device, draw, close, dtype, pattern, units, monkeypatch):
+    def rows(count):
+        return pad(draw(count, units), dtype)
+
+    # Every entry five times, so that a row has more than one group of them.
+    pattern = Pattern(pattern.indptr * 5, np.repeat(pattern.indices, 5))
+    evidence = Evidence(pattern, draw(len(pattern.indices)), rows(50), draw(50), abs(draw(30)))
+    root = rows(units)
+    operands = evidence, root.T @ root + np.eye(root.shape[1], dtype=dtype), units, 0.6, rows(30)
+    results = rows(30), rows(30), np.ones(30)
+    wanted = naive.draw_vectors(*operands, *results[:2])
+    monkeypatch.setattr(cuda, "_MOST_SYSTEM_CELLS", 7 * 48**2)
+    device.draw_vectors(*operands, *results)
+    for got, twin in zip(results, wanted, strict=True):
+        close(got, twin)
+
+
+@pytest.mark.parametrize("width", [16, 48])
+def test_draw_slopes(device, draw, close, pattern, width):
+    values, operands = draw(len(pattern.indices)), (1 + abs(draw(1, width)), draw(30, width))
+    results = draw(30, width), draw(50, width)
+    wanted = naive.draw_slopes(naive.dense(pattern, values, 50), *operands, *results)
+    device.draw_slopes(pattern, values, *operands, *results)
+    for got, twin in zip(results, wanted, strict=True):
+        close(got, twin)
+
+
+def test_lower_gram_and_its_inverse(draw, close, dtype, pattern, monkeypatch):
+    matrix, gram = Csr(*pattern, draw(len(pattern.indices)), 50), np.zeros((50, 50), dtype)
+    by_column, full = matrix.transposed(), naive.dense(pattern, matrix.values, 50)
+    operands = pattern, matrix.values, by_column.pattern, by_column.values, gram
+    sharing.run_tasks(2, 7, sparse.lower_gram, *operands)
+    close(gram, np.tril(full.T @ full))
+    monkeypatch.setattr(blas, "_PANEL", 16)
+    assert not blas.invert(2, gram - np.eye(50, dtype=dtype))
+    gram += np.eye(50, dtype=dtype)
+    assert blas.invert(2, gram)
+    close(gram, np.linalg.inv(full.T @ full + np.eye(50)))

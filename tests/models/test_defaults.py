@@ -1,0 +1,73 @@
+"""At default settings, no model is worse than `baseline` on small, sparse or skewed ratings."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import fastrec
+from fastrec.models.registry import MODELS
+from fastrec.training.calibration import estimate_trust
+from tests.support import triples
+
+_SPLITS = 2
+
+
+def tastes(users, items, count, seed):
+    """Continuous ratings around 0. There are many, so that the test part can be large."""
+    data = fastrec.synthetic_ratings(users, items, count, scale=(-2, 2), step=None, seed=seed)
+    users, items, values = triples(data)
+    return users, items, values + np.random.default_rng(seed).normal(0, 0.4, count)
+
+
+def graded(users, items, values, shares):
+    """The grades 0, 1 and so on, which change at these quantiles."""
+    return fastrec.as_ratings((users, items, np.searchsorted(np.quantile(values, shares), values)))
+
+
+def tiny(seed):
+    return graded(*tastes(60, 50, 1700, seed), [0.06, 0.17, 0.44, 0.78]).split(0.8, seed)
+
+
+def rare_ones(seed):
+    return graded(*tastes(250, 200, 25_000, seed), [0.992]).split(0.8, seed)
+
+
+def mostly_fives(seed):
+    """Product reviews: nine to a user."""
+    return graded(*tastes(300, 200, 13_500, seed), [0.04, 0.08, 0.15, 0.3]).split(0.8, seed)
+
+
+def one_user_has_half(seed):
+    users, items, values = tastes(200, 2000, 2000, seed)
+    rng, every = np.random.default_rng(seed), np.arange(1, 2001)
+    own = rng.normal(-0.8, 0.8, len(every))
+    data = np.r_[users, 0 * every], np.r_[items, every], np.r_[values, own]
+    return graded(*data, [0.1, 0.3, 0.6, 0.85]).split(0.3, seed)
+
+
+def no_signal(seed):
+    users, items, values = tastes(150, 100, 8000, seed)
+    values = np.random.default_rng(seed).permutation(values)
+    return graded(users, items, values, [0.2, 0.4, 0.6, 0.8]).split(0.8, seed)
+
+
+@functools.cache
+def mean_rmse(name, shape):
+    fits = (
+        fastrec.evaluate(fastrec.create(name).fit(train), test, k=0)["rmse"]
+        for train, test in map(shape, range(_SPLITS))
+    )
+    return sum(fits) / _SPLITS
+
+
+@pytest.mark.parametrize("shape", [tiny, rare_ones, mostly_fives, one_user_has_half, no_signal])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("baseline", "ease")])
+def test_within_half_a_percent_of_the_baseline_or_better(name, shape):
+    assert mean_rmse(name, shape) <= 1.005 * mean_rmse("baseline", shape)
+
+
+def test_a_gain_on_one_far_rating_earns_less_trust_than_a_gain_on_many():
+    noise, everywhere = np.tile([-0.1, 0.1], 200), np.full(400, 0.03)
+    assert estimate_trust(noise + everywhere, everywhere) > 0.8
+    assert estimate_trust(np.r_[3, 0, noise], np.r_[0.4, 0.4, 0 * noise]) < 0.6
