@@ -38,6 +38,6 @@ def official_split():
 def test_auto(measure, data):
     train, test = official_split() if "u1" in data else ratings(data).split(0.1, 0)
     model, row = fastrec.Auto(threads=THREADS), f"auto, with features, {data}"
-    model.unfitted(epochs=1).fit(train)  # loads the kernels
+    model.clone(epochs=1).fit(train)  # loads the kernels
     measure("bayes", row, "fastrec", lambda: model.fit(train), rounds=1, warmup_rounds=0)
     measure.notes["rmse"] = fastrec.evaluate(model, test, k=0)["rmse"]

@@ -17,7 +17,7 @@ CASES += [(name, {"objective": "ranking"}) for name in RANKERS]
 def profile(name, settings, data, path):
     train, test = ratings(data).split(0.1, 0)
     model = fastrec.create(name, threads=THREADS, **settings)
-    model.unfitted(epochs=1).fit(fastrec.synthetic_ratings(50, 40, 600))  # loads the kernels
+    model.clone(epochs=1).fit(fastrec.synthetic_ratings(50, 40, 600))  # loads the kernels
     before, start = memory.restart_peak(), time.perf_counter()
     model.fit(train)
     notes = {"seconds": time.perf_counter() - start}

@@ -112,6 +112,6 @@ def test_new_users(measure, name):
             tuple(column[np.isin(part[0], late) == wanted] for column in part)
             for part, wanted in ((train, False), (train, True), (test, True))
         )
-        grown = model.unfitted().fit(early).update(added)
+        grown = model.clone().fit(early).update(added)
         for note, each in (("RMSE after a refit", model), ("RMSE after update", grown)):
             measure.notes[note] = f"{fastrec.evaluate(each, theirs, k=0)['rmse']:.4f}"

@@ -30,7 +30,7 @@ def once(measure):
 
 
 def warm(model):
-    model.unfitted(epochs=1).fit(fastrec.synthetic_ratings(50, 40, 600))
+    model.clone(epochs=1).fit(fastrec.synthetic_ratings(50, 40, 600))
     return model
 
 

@@ -20,7 +20,7 @@ SIDES = ("user", "item")  # a side is a position in this
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class TrainingData:
     """What the training rows say, whatever the model."""
 
     users: Vocabulary
@@ -41,14 +41,14 @@ class Known:
         scale = Scale.of(history)
         features = (ratings.user_features, ratings.item_features) if with_features else (None, None)
         counts = history.column_counts()
-        known = cls(ratings.users, ratings.items, history, counts, scale, titles, features)
-        for role, table, ids in zip(SIDES, features, known.vocabularies, strict=True):
+        data = cls(ratings.users, ratings.items, history, counts, scale, titles, features)
+        for role, table, ids in zip(SIDES, features, data.vocabularies, strict=True):
             if table and table.ids.lookup(ids.labels).max() < 0:
                 raise DataError(
                     f"no id of the {role} features is among the {role}s of the ratings; "
                     "put the ids in the first column or the index, spelled as in the ratings"
                 )
-        return known
+        return data
 
     def with_history_of(self, ratings: RatingSet) -> Self:
         """With those of `ratings` whose ids are known as the history, and with their times."""
@@ -117,7 +117,7 @@ class Fitted:
     model: str
     given: dict[str, Any]  # the settings as the user gave them
     settings: dict[str, Any]  # the settings as they were used
-    known: Known
+    data: TrainingData
     arrays: dict[str, Array]
     losses: list[float] = field(default_factory=list)
     validation_errors: list[float] = field(default_factory=list)

@@ -100,7 +100,7 @@ class Device(Protocol):
     def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
         """matrix[:, :units] = uniform draws between -bound and bound"""
 
-    def pull(
+    def coupling_loss(
         self,
         rows: Array,
         vectors: Array,
@@ -157,7 +157,7 @@ class Device(Protocol):
         else towards zero. `losses` gets the squared error, in parts.
         """
 
-    def descend(
+    def cg_step(
         self,
         penalties: Array,
         vectors: Array,
@@ -180,7 +180,7 @@ class Device(Protocol):
         evidence: Evidence,
         precision: Array,
         units: int,
-        lean: float,
+        overrelaxation: float,
         noise: Array,
         centres: Array,
         draws: Array,
@@ -188,7 +188,7 @@ class Device(Protocol):
     ) -> None:
         """Draw each row from N(A⁻¹b, A⁻¹), for A = precision + w Σ x xᵀ and b = centres + w Σ t x.
 
-        `noise` is standard normal, and a new draw has the correlation -`lean` with the old one.
+        `noise` is standard normal. A new draw has the correlation -`overrelaxation` with the old.
         `centres` gets the means, and `losses` each row's Σ (t - x · draw)². Only the first `units`
         columns take part.
         """

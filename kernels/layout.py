@@ -87,7 +87,7 @@ class Parameter(NamedTuple):
     mean: Array  # Adam's first moment; no rows under SGD
     variance: Array  # Adam's second moment; no rows under SGD
     penalty: Array  # (1, width): the gradient of the L2 term is penalty * value
-    pace: Array  # (1, width): multiplies the optimiser's rate
+    rate_multiplier: Array  # (1, width): multiplies the optimiser's rate
 
 
 class Factors(NamedTuple):

@@ -39,7 +39,7 @@ def reconstruct(pattern, targets, codes, weights):
     return 2 * errors * slopes, gradient, np.bincount(rows, errors**2, len(codes))
 
 
-def pull(rows, vectors, strength, nearness, mapped):
+def coupling_loss(rows, vectors, strength, nearness, mapped):
     gaps, priors, losses = mapped - vectors[rows], 0 * vectors, np.zeros(len(vectors))
     priors[rows], losses[rows] = nearness[rows] * mapped, np.sum(strength * gaps**2, axis=1)
     return 2 * strength * gaps, priors, losses
@@ -113,14 +113,21 @@ def step_ratings(groups, sides, priors, link, rule, rate):
             prediction, slope = linked(link, side.parameter.value[row] @ other)
             error = prediction - rating
             loss += error**2 * (own == 0)
-            value, mean, variance, penalty, pace = side.parameter
+            value, mean, variance, penalty, rate_multiplier = side.parameter
             prior = 0 if priors is None else priors[own][row % len(priors[own])]
             gradient = 2 * error * slope * other
             gradient += (penalty[0] * side.shares[row] + side.each) * (value[row] - prior)
             if rule == Rule.SGD:
-                value[row] -= rate * pace[0] * gradient
+                value[row] -= rate * rate_multiplier[0] * gradient
             else:  # at an infinite step number, Adam has no bias corrections
-                state = value[row], mean[row], variance[row], gradient, rate * pace[0], np.inf
+                state = (
+                    value[row],
+                    mean[row],
+                    variance[row],
+                    gradient,
+                    rate * rate_multiplier[0],
+                    np.inf,
+                )
                 value[row], mean[row], variance[row] = step(rule, *state)
     return loss
 
@@ -130,7 +137,7 @@ def gaussian(uniforms):
     return np.sqrt(-2 * np.log(1 - uniforms[..., 0])) * np.sin(np.pi * (uniforms[..., 1] - 0.5))
 
 
-def draw_vectors(evidence, precision, units, lean, noise, centres, draws):
+def draw_vectors(evidence, precision, units, overrelaxation, noise, centres, draws):
     centres, draws, losses = centres.astype(float), draws.astype(float), np.zeros(len(draws))
     for row, part in enumerate(
         itertools.starmap(slice, itertools.pairwise(evidence.pattern.indptr))
@@ -142,7 +149,9 @@ def draw_vectors(evidence, precision, units, lean, noise, centres, draws):
         mean = np.linalg.solve(system, centres[row, :units] + weight * design.T @ targets)
         fresh = np.linalg.solve(np.linalg.cholesky(system).T, noise[row, :units])
         draws[row, :units] = (
-            mean - lean * (draws[row, :units] - mean) + (1 - lean**2) ** 0.5 * fresh
+            mean
+            - overrelaxation * (draws[row, :units] - mean)
+            + (1 - overrelaxation**2) ** 0.5 * fresh
         )
         centres[row, :units] = mean
         losses[row] = np.sum((design @ draws[row, :units] - targets) ** 2)

@@ -14,8 +14,8 @@ from fastrec.models.factorisation.semi_ae_mf import BIAS_STRENGTH, MAPPING_REG
 BATCHES, VECTOR_RATE = 12, 0.02
 
 
-class Side(torch.nn.Module):
-    def __init__(self, left, observed, features, biases, design, factors):
+class Biases(torch.nn.Module):
+    def __init__(self, left, observed, features, biases, config, factors):
         super().__init__()
         self.left, self.observed, self.features = (
             left.contiguous(),
@@ -25,8 +25,8 @@ class Side(torch.nn.Module):
         self.counts, columns = observed.sum(dim=1), observed.sum(dim=0)
         gains = 2 * (self.counts.mean() / self.counts.clamp(min=1)).sqrt()
         self.inputs = (self.left.clamp(-3, 3) + 0.9) * self.observed * gains[:, None]
-        self.penalty = design.reg / BATCHES * (columns / columns.mean()).sqrt()
-        self.design, units = design, design.sizes[0]
+        self.penalty = config.reg / BATCHES * (columns / columns.mean()).sqrt()
+        self.config, units = config, config.sizes[0]
         self.encoder, _, self.decoder = layers_for(left.shape[1], [units])
         self.feature_weights = torch.nn.Parameter(torch.zeros(features.shape[1], units))
         self.mapping = torch.nn.Parameter(torch.zeros(units + 1, factors + 1))
@@ -36,7 +36,7 @@ class Side(torch.nn.Module):
 
     def loss(self, batch, other, settings, strength):
         """This batch's part of the whole loss. Each rating is in a batch of each side."""
-        keep, observed, left = 1 - self.design.noise, self.observed[batch], self.left[batch]
+        keep, observed, left = 1 - self.config.noise, self.observed[batch], self.left[batch]
         noisy = self.inputs[batch].mul_(torch.rand(left.shape).lt_(keep)).div_(keep)
         codes = torch.sigmoid(self.encoder(noisy) + self.features[batch] @ self.feature_weights)
         rebuilt = ((self.decoder(codes) - left) * observed).square().sum()
@@ -55,7 +55,7 @@ def fit(users, items, ratings, features, model, bfloat16):
     """Takes the codes, the feature rows and the settings of a fitted fastrec `model`."""
     torch.manual_seed(0)
     epochs = model.settings_["epochs"]
-    settings, known = model.settings_, model.fitted.known
+    settings, known = model.settings_, model.fitted.data
     shape, mean, spread = known.history.shape, ratings.mean(), ratings.std()
     values = (ratings - mean) / spread
     *biases, _, _ = fit_biases(users, items, values, shape)
@@ -64,13 +64,15 @@ def fit(users, items, ratings, features, model, bfloat16):
     left[cells], observed[cells] = tensor(values - biases[0][users] - biases[1][items]), 1
     plan, beta = type(model)(**settings), settings["beta"]
     sides = [
-        Side(*matrices, features[side], biases[side], plan.design(known, side), settings["factors"])
+        Biases(
+            *matrices, features[side], biases[side], plan.config(known, side), settings["factors"]
+        )
         for side, matrices in enumerate([(left, observed), (left.T, observed.T)])
     ]
     strength = beta * settings["gamma"] * tensor([BIAS_STRENGTH] + [1] * settings["factors"])
     groups = []
     for side in sides:
-        rate = side.design.learning_rate
+        rate = side.config.learning_rate
         groups += [
             {"params": [side.vectors], "lr": VECTOR_RATE},
             {"params": [side.encoder.weight], "lr": 1.4 * rate},
@@ -119,7 +121,7 @@ def fit(users, items, ratings, features, model, bfloat16):
 def prepare(train, test, bfloat16=False):
     """The call to time, and a function from its result to the test RMSE."""
     model = fastrec.SemiAEMF().fit(train)
-    features = [model.fitted.known.feature_rows(side).to_scipy().toarray() for side in (0, 1)]
+    features = [model.fitted.data.feature_rows(side).to_scipy().toarray() for side in (0, 1)]
     users = train.users.lookup(test.users.labels)[test.user_codes]
     items = train.items.lookup(test.items.labels)[test.item_codes]
     return (

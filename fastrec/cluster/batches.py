@@ -11,7 +11,7 @@ from fastrec.data.csr import Csr, offsets, positions
 from fastrec.data.ids import distinct_integers
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Optimizer, Parameter, Rule, aligned_zeros
-from fastrec.training.batches import Block, Reading, Workspace
+from fastrec.training.batches import Block, InputTransform, Workspace
 
 Gradient = tuple[Array, Array, Array]  # the touched rows, their shares of the penalty, and it
 
@@ -19,15 +19,15 @@ Gradient = tuple[Array, Array, Array]  # the touched rows, their shares of the p
 def _on_shard(
     work: Callable[[Block], Any],
     rows: Array,
-    reading: Reading,
+    transform: InputTransform,
     space: Workspace,
     first: int,
     shard: Csr,
 ) -> Any:
     part = shard.rows_or_empty(rows)
-    entries = part.entries + (reading.further.entries if reading.further else 0)
+    entries = part.entries + (transform.further.entries if transform.further else 0)
     scratch = np.empty((3, entries), np.float32)
-    return work(Block(part, reading, space._replace(scratch=scratch), first))
+    return work(Block(part, transform, space._replace(scratch=scratch), first))
 
 
 def _recorded(block: Block, value: Array, step: Callable[[Parameter, Optimizer], None]) -> Gradient:
@@ -57,9 +57,9 @@ def _decode(matrix: Array, codes: Array, block: Block) -> tuple[Gradient, Array,
 
 class ShardedBlock:
     def __init__(
-        self, matrix: ClusterShards, rows: Array, reading: Reading, space: Workspace
+        self, matrix: ClusterShards, rows: Array, transform: InputTransform, space: Workspace
     ) -> None:
-        self._matrix, self._rows, self._reading, self._space = matrix, rows, reading, space
+        self._matrix, self._rows, self._transform, self._space = matrix, rows, transform, space
 
     def _run(self, work_on: Callable[[slice], Callable[[Block], Any]]) -> list[Any]:
         """`work_on` is told which of the batch's rows a shard has."""
@@ -70,8 +70,8 @@ class ShardedBlock:
         space = Workspace(cpu.device.Cpu(matrix.workers.threads), seed, step.copy(), np.empty(0))
         for number in np.flatnonzero(np.diff(cuts)).tolist():
             own = slice(cuts[number], cuts[number + 1])
-            local, reading = rows[own] - matrix.firsts[number], self._reading.of_rows(rows[own])
-            jobs[number] = partial(_on_shard, work_on(own), local, reading, space, firsts[number])
+            local, transform = rows[own] - matrix.firsts[number], self._transform.of_rows(rows[own])
+            jobs[number] = partial(_on_shard, work_on(own), local, transform, space, firsts[number])
         return matrix.run(jobs)
 
     def _step(self, parts: list[Gradient], parameter: Parameter, optimizer: Optimizer) -> None:

@@ -22,7 +22,7 @@ from fastrec.errors import ClusterError, DataError, SettingError
 from fastrec.io.columns import Columns, read_columns
 from fastrec.io.convert import as_ratings, report_left_out, table_of
 from fastrec.io.files import read_parts
-from fastrec.io.roles import ROLES, Choice, plain_name, role_named
+from fastrec.io.roles import ROLES, ColumnSelector, plain_name, role_named
 from fastrec.io.table import Table
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
@@ -56,7 +56,7 @@ class ClusterRatings(RatingSet):
         return training, as_ratings(rows).amended(rated=self.rated)
 
 
-class _Census(NamedTuple):
+class _IdCounts(NamedTuple):
     """What the driver needs to know of some pieces."""
 
     users: Array
@@ -105,7 +105,7 @@ def _without_blanks(columns: Columns) -> tuple[Columns, int]:
     return Columns(columns.source, (left, right), triples, times, columns.rating), int(blank.sum())
 
 
-def _with_key(parts: Iterator[Table], key: Choice) -> Iterator[Table]:
+def _with_key(parts: Iterator[Table], key: ColumnSelector) -> Iterator[Table]:
     """One file of a folder of JSON Lines may lack the chosen key: its cells are blank there."""
     for table in parts:
         yield table
@@ -135,7 +135,7 @@ def _from_frame(frame: Any) -> Columns:
     return read_columns([table_of(frame)], {}, None, None)
 
 
-def _count(piece: _Piece | DataError) -> _Census:
+def _count(piece: _Piece | DataError) -> _IdCounts:
     if isinstance(piece, DataError):
         raise piece
     columns, missing, digest = piece
@@ -146,7 +146,9 @@ def _count(piece: _Piece | DataError) -> _Census:
     counts = np.bincount(codes, minlength=len(users))
     times = columns.times if isinstance(columns.times, np.ndarray) else np.empty(0)
     latest = float(np.fmax.reduce(times, initial=-np.inf))
-    return _Census(users.labels, counts, items.labels, ratings, missing, problem, [digest], latest)
+    return _IdCounts(
+        users.labels, counts, items.labels, ratings, missing, problem, [digest], latest
+    )
 
 
 def _united(labels: list[Array]) -> tuple[Vocabulary, Array]:
@@ -158,13 +160,13 @@ def _united(labels: list[Array]) -> tuple[Vocabulary, Array]:
     return Vocabulary.encode(np.concatenate(labels))
 
 
-def _merged(*parts: _Census) -> _Census:
+def _merged(*parts: _IdCounts) -> _IdCounts:
     (users, codes), (items, _) = (
         _united([p.users for p in parts]),
         _united([p.items for p in parts]),
     )
     counts = np.bincount(codes, np.concatenate([part.user_counts for part in parts]), len(users))
-    return _Census(
+    return _IdCounts(
         users.labels,
         counts.astype(np.int64),
         items.labels,
@@ -176,7 +178,7 @@ def _merged(*parts: _Census) -> _Census:
     )
 
 
-def _dealt(
+def _by_shard(
     piece: _Piece | DataError, name: str, digest: bytes, labels: list[Array], firsts: Array
 ) -> list[list[Array]]:
     """For each shard: its users, counted from its first, and their items, ratings and times."""
@@ -198,11 +200,13 @@ def _dealt(
     ]
 
 
-def _shard(shape: tuple[int, int], threads: int, *hands: list[Array]) -> Csr:
+def _shard(shape: tuple[int, int], threads: int, *shares: list[Array]) -> Csr:
     times = None
-    if any(len(hand) > 3 for hand in hands):
-        times = np.concatenate([(hand[3:] or [np.full(len(hand[0]), np.nan)])[0] for hand in hands])
-    triples = [np.concatenate([hand[at] for hand in hands]) for at in range(3)]
+    if any(len(share) > 3 for share in shares):
+        times = np.concatenate(
+            [(share[3:] or [np.full(len(share[0]), np.nan)])[0] for share in shares]
+        )
+    triples = [np.concatenate([share[at] for share in shares]) for at in range(3)]
     matrix, order = Csr.sorted(triples, shape, threads)
     return matrix.without(earlier) if len(earlier := superseded(matrix, order, times)) else matrix
 
@@ -213,48 +217,48 @@ def _assembled(workers: Workers, pieces: dict[str, Any], source: str) -> Cluster
     while len(counted) > 1:
         groups = (counted[at : at + _FAN_IN] for at in range(0, len(counted), _FAN_IN))
         counted = [submit(_merged, *group) for group in groups]
-    census: _Census = workers.gather(counted[0])
-    if not census.ratings:
+    found: _IdCounts = workers.gather(counted[0])
+    if not found.ratings:
         raise DataError(f"there are no ratings in {source}")
-    if len(census.ratings) > 1:
-        found = " but ".join(
+    if len(found.ratings) > 1:
+        listed = " but ".join(
             f"{f'column {name!r}' if name else 'no column'} in {where}"
-            for name, where in census.ratings.items()
+            for name, where in found.ratings.items()
         )
         raise DataError(
-            f"the parts of {source} differ: the rating is {found}; "
+            f"the parts of {source} differ: the rating is {listed}; "
             "name it with --rating-column, or call it 'rating' in every part"
         )
-    firsts = even_cuts(census.user_counts, len(workers.addresses))
-    labels = workers.share([census.users, census.items])  # a count made again could differ
-    dealt = [
-        submit(_dealt, piece, name, digest, labels, firsts)
-        for (name, piece), digest in zip(pieces.items(), census.digests, strict=True)
+    firsts = even_cuts(found.user_counts, len(workers.addresses))
+    labels = workers.share([found.users, found.items])  # a count made again could differ
+    routed = [
+        submit(_by_shard, piece, name, digest, labels, firsts)
+        for (name, piece), digest in zip(pieces.items(), found.digests, strict=True)
     ]
     parts = [
         submit(
             _shard,
-            (int(stop - first), len(census.items)),
+            (int(stop - first), len(found.items)),
             workers.threads,
-            *(submit(operator.getitem, hands, number) for hands in dealt),
+            *(submit(operator.getitem, shares, number) for shares in routed),
             near=number,
         )
         for number, (first, stop) in enumerate(itertools.pairwise(firsts))
     ]
-    del dealt, counted, labels  # so that the workers can let them go
+    del routed, counted, labels  # so that the workers can let them go
     pieces.clear()
     counts = np.concatenate(workers.gather([submit(Csr.row_counts, part) for part in parts]))
     ratings = ClusterRatings(
-        users=Vocabulary(census.users),
-        items=Vocabulary(census.items),
-        by_user=ClusterShards(offsets(counts), len(census.items), firsts, workers, parts),
-        rated=None not in census.ratings,
-        kept_times=Times(None, census.latest) if census.latest > -np.inf else None,
-        missing=census.missing,
-        duplicates=int(census.user_counts.sum() - counts.sum()),
+        users=Vocabulary(found.users),
+        items=Vocabulary(found.items),
+        by_user=ClusterShards(offsets(counts), len(found.items), firsts, workers, parts),
+        rated=None not in found.ratings,
+        kept_times=Times(None, found.latest) if found.latest > -np.inf else None,
+        missing=found.missing,
+        duplicates=int(found.user_counts.sum() - counts.sum()),
     )
-    if census.time_problem and ratings.duplicates:
-        raise census.time_problem
+    if found.time_problem and ratings.duplicates:
+        raise found.time_problem
     report_left_out(ratings, source)
     return ratings
 

@@ -22,7 +22,7 @@ def _installation() -> dict[str, Any]:
 
 def _model(path: str) -> dict[str, Any]:
     model = load(path)
-    fitted, known = model.fitted, model.predictor.known
+    fitted, known = model.fitted, model.predictor.data
     return {
         "model": fitted.model,
         "settings": fitted.settings,

@@ -36,7 +36,7 @@ def command(
     with announcing_compilation():
         features: dict[str, Any] = {
             f"{role}_features": options.read_features(role, reading, like) or None
-            for role, like in zip(SIDES, model.fitted.known.features, strict=True)
+            for role, like in zip(SIDES, model.fitted.data.features, strict=True)
         }
         users, items = read_pairs(pairs, **options.for_files(reading))
         predictions = model.predict(users, items, unknown=unknown, return_std=std, **features)

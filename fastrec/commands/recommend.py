@@ -33,7 +33,7 @@ def _refuse_files(flag: str, ids: Iterable[str] | None, known: Vocabulary) -> No
 
 
 def _ratings(text: str, model: Model) -> dict[str, Any]:
-    known = model.predictor.known
+    known = model.predictor.data
     ratings: dict[str, Any] = {}
     for cell in _listed(text) or []:
         item, mark, rating = cell.rpartition("=")
@@ -82,7 +82,7 @@ def command(
     options.check_output(out, model_file)
     with announcing_compilation(), connected(scheduler, workers) as client:
         model = options.open_model(model_file, options.split_options(others)[1])
-        known = model.predictor.known
+        known = model.predictor.data
         _refuse_files("--user", users, known.users)
         for flag, text in (
             ("--items", items),

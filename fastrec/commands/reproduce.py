@@ -16,18 +16,18 @@ from fastrec.data.ratings import Ratings
 from fastrec.papers.experiments import EXPERIMENTS, Cell
 from fastrec.papers.protocol import Run
 from fastrec.papers.report import Table, markdown, plot
-from fastrec.papers.result_cache import Ledger
+from fastrec.papers.result_cache import ResultCache
 
 _USUAL_DATA = {"autorec": "ml-1m", "semi-ae-mf": "ml-100k"}
 _BOOK_CROSSING_CORE = 5
 
 
 def _measure(
-    cells: list[Cell], data: Ratings, runs: int, ledger: Ledger, machine: dict[str, Any]
+    cells: list[Cell], data: Ratings, runs: int, cache: ResultCache, machine: dict[str, Any]
 ) -> dict[str, Table]:
     tables: dict[str, Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for number, share in itertools.product(range(runs), sorted({cell.share for cell in cells})):
-        run = Run(data, share, number, ledger, machine)
+        run = Run(data, share, number, cache, machine)
         own = [cell for cell in cells if cell.share == share]
         label = f"run {number + 1} of {runs}, {share:.0%} training"
         with click.progressbar(own, label=label, file=sys.stderr) as progress:
@@ -58,8 +58,8 @@ def command(
             note(f"using its 5-core, which is our choice (--core 1 keeps all): {ratings}")
         folder = out or Path("reproduction", f"{paper}-{ratings.name or Path(source).stem}")
         folder.mkdir(parents=True, exist_ok=True)
-        ledger = Ledger(folder / "fits.jsonl", ratings)
-        tables = _measure(list(EXPERIMENTS[paper]()), ratings, runs, ledger, machine)
+        cache = ResultCache(folder / "fits.jsonl", ratings)
+        tables = _measure(list(EXPERIMENTS[paper]()), ratings, runs, cache, machine)
 
     text = "\n".join(itertools.starmap(markdown, tables.items()))
     (folder / "tables.md").write_text(text, encoding="utf-8")

@@ -23,4 +23,4 @@ def command(
     with announcing_compilation():
         model = options.open_model(model_file, {})
         columns = model.similar_columns(int(user is None), item or user, n)
-    write_table([titled(columns, model.predictor.known.titles)], out, form)
+    write_table([titled(columns, model.predictor.data.titles)], out, form)

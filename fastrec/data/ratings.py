@@ -237,9 +237,9 @@ class Ratings(RatingSet):
         rng = _generator(seed, by)
         if by == "user":
             rows = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
-            return self._divide(splits.cut_each_user(rows, test, rng))
+            return self._divide(splits.holdout_by_user(rows, test, rng))
         order = self._by_time() if by == "time" else rng.permutation(len(self))
-        return self._divide(splits.cut(order, test))
+        return self._divide(splits.holdout(order, test))
 
     def folds(
         self, folds: int = 5, seed: int = 0, *, by: str = "random"
@@ -252,12 +252,12 @@ class Ratings(RatingSet):
         whole(2, max(len(self), 2)).check("folds", folds)
         rng = _generator(seed, by)
         if by == "time":
-            return map(self._divide, splits.march(self._by_time(), folds))
+            return map(self._divide, splits.expanding_window(self._by_time(), folds))
         if by == "user":
             order = splits.shuffled_by_user(self.user_codes, len(self.users), rng).values
         else:
             order = rng.permutation(len(self))
-        return map(self._divide, splits.deal(order, folds))
+        return map(self._divide, splits.kfold(order, folds))
 
     def _divide(self, rows: splits.Rows) -> tuple[Self, Self]:
         if not all(map(len, rows)):

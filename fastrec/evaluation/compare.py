@@ -45,9 +45,7 @@ def run_all(
     """On a cluster each fit has one thread, and several run at once."""
     own = {"threads": 1} if client else {}
     jobs = (
-        (label, model.unfitted(**own), *split)
-        for split in splits
-        for label, model in models.items()
+        (label, model.clone(**own), *split) for split in splits for label, model in models.items()
     )
     runs: dict[str, Runs] = defaultdict(list)
     for label, result in spread(client, _run, k, jobs):
@@ -67,7 +65,7 @@ def _compile(model: Model) -> None:
     """Load the model's kernels on a few rows, so that its first fit is timed like the others."""
     rows = np.arange(12)
     with contextlib.suppress(DivergenceError):
-        model.unfitted(epochs=1).fit((rows % 3, rows % 4, rows % 5))
+        model.clone(epochs=1).fit((rows % 3, rows % 4, rows % 5))
 
 
 def summarise(runs: Mapping[str, Runs]) -> list[dict[str, Any]]:

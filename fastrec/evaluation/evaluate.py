@@ -12,16 +12,16 @@ from fastrec.data.csr import positions
 from fastrec.data.ids import Vocabulary, distinct_integers
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.errors import DataError, FastrecWarning
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.metrics import list_metrics
 from fastrec.serving.codes import UNKNOWN, Ids
-from fastrec.serving.embedding import Rows
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.embedding import EmbeddingScorer
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.predictor import Predictor
-from fastrec.serving.top_n import Choice, Ranker
+from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.settings import COUNT, FRACTION, real
 
 _MOST_UNASKED_CELLS = 2e10  # test users × items that a rating model ranks without being asked
@@ -63,7 +63,7 @@ class HeldOut:
     items: Ids
 
     @classmethod
-    def of(cls, data: Any, known: Known) -> Self:
+    def of(cls, data: Any, known: TrainingData) -> Self:
         ratings = as_ratings(data)
         users, items = (
             Ids.of(ids, np.arange(len(ids)), known, side)
@@ -120,7 +120,7 @@ class HeldOut:
     def lists(self, ranker: Ranker, device: Device, relevant: float) -> dict[str, float]:
         users, pairs = self.relevant(relevant)
         lists, _ = ranker.lists(device, users)
-        return list_metrics(lists, *pairs, len(ranker.predictor.known.items), ranker.choice.n)
+        return list_metrics(lists, *pairs, len(ranker.predictor.data.items), ranker.choice.n)
 
     def validation_error(self, predictor: Predictor, device: Device) -> float:
         """The RMSE, or under the ranking objective 1 - nDCG@10."""
@@ -128,9 +128,9 @@ class HeldOut:
             return _errors(self.residuals(predictor, device))["rmse"]
         return (
             1
-            - self.lists(Ranker(predictor, Choice(10, 0.0)), device, predictor.known.scale.liked)[
-                "ndcg"
-            ]
+            - self.lists(
+                Ranker(predictor, RecommendOptions(10, 0.0)), device, predictor.data.scale.liked
+            )["ndcg"]
         )
 
 
@@ -147,7 +147,7 @@ def _own_residuals(model: Measurable, test: Ratings) -> Array:
 
 
 def _own_lists(
-    model: Measurable, known: Known, users: Array, k: int, popularity: float | None
+    model: Measurable, known: TrainingData, users: Array, k: int, popularity: float | None
 ) -> Array:
     """By a subclass's `recommend` or `recommend_array`: a row of item codes for each user."""
     options = {} if popularity is None else {"popularity": popularity}
@@ -163,14 +163,14 @@ def _own_lists(
 
 def _by_popularity(predictor: Predictor, relevant: float) -> Predictor:
     """Ranks by each item's count of relevant training ratings."""
-    known = predictor.known
+    known = predictor.data
     least, counts = -np.inf if known.implicit else relevant, np.zeros(len(known.items))
     for users in np.array_split(positions(len(known.users)), known.history.entries // _CHUNK + 1):
         if len(users):
             rows = predictor.history.rows(users)
             counts += np.bincount(rows.indices[rows.values >= np.float32(least)], None, len(counts))
-    scorer = Scorer.of(Link(), (np.zeros(len(known.users)), counts))
-    return Predictor(known, known, Rows(scorer, known, True), True, predictor.history)
+    scorer = FactorMatrices.of(Link(), (np.zeros(len(known.users)), counts))
+    return Predictor(known, known, EmbeddingScorer(scorer, known, True), True, predictor.history)
 
 
 def evaluate(
@@ -195,7 +195,7 @@ def evaluate(
         COUNT.check("k", k)
     ranker, device = model.ranker(k or 10, popularity), model.open_device()
     predictor = ranker.predictor
-    held_out, known = HeldOut.of(test, predictor.known), predictor.known
+    held_out, known = HeldOut.of(test, predictor.data), predictor.data
     result: dict[str, float] = {}
     if not predictor.ranks and held_out.ratings.rated:
         result = _errors(
@@ -215,7 +215,7 @@ def evaluate(
                 lists = list_metrics(own, *held_out.relevant(relevant)[1], len(known.items), k)
             else:
                 lists = held_out.lists(ranker, device, relevant)
-            plain = Ranker(_by_popularity(predictor, relevant), Choice(k, 0.0))
+            plain = Ranker(_by_popularity(predictor, relevant), RecommendOptions(k, 0.0))
             floor = replace(held_out, users=Ids(held_out.users.codes)).lists(
                 plain, device, relevant
             )

@@ -85,7 +85,7 @@ class _Objective:
             if 3 * epoch.number > epoch.epochs > epoch.number and trial.should_prune():
                 raise extra("optuna", "tune").TrialPruned
 
-        model = self.model.unfitted(**settings, patience=_NEVER)
+        model = self.model.clone(**settings, patience=_NEVER)
         model.fit(self.rows[0], validation=self.rows[1], callback=prune)
         return model.fitted.validation_errors[-1]  # a fit without validation ends there
 
@@ -137,17 +137,17 @@ def tune(
     With a Dask `client`, its workers run several trials at once.
     """
     optuna = extra("optuna", "tune")
-    model = create(model) if isinstance(model, str) else model.unfitted()
+    model = create(model) if isinstance(model, str) else model.clone()
     COUNT.check("trials", trials)
     model.check_device()
     training, held_out = hold_out(as_ratings(data), validation, model.seed)
     rows = training, as_ratings(held_out)
     objective = _Objective(
-        model.unfitted(threads=1) if client else model, model.settings_for(training), rows
+        model.clone(threads=1) if client else model, model.settings_for(training), rows
     )
     if not objective.space():
         raise SettingError(f"{model.name} has no setting left to tune")
-    subject = model.unfitted(threads=None).stored_params() | {"model": model.name}
+    subject = model.clone(threads=None).stored_params() | {"model": model.name}
     with _quiet(optuna):
         record = _open_study(optuna, study, subject | {"rows": [each.digest() for each in rows]})
         # A job is made when there is room for it, and so knows every trial that has ended.
@@ -163,4 +163,4 @@ def tune(
     best = min(done, key=lambda t: math.inf if t.validation_error is None else t.validation_error)
     if best.validation_error is None:
         raise DivergenceError("every trial diverged; lower --learning-rate (learning_rate=)")
-    return Tuning(model.unfitted(**best.settings), best, done)
+    return Tuning(model.clone(**best.settings), best, done)

@@ -27,7 +27,7 @@ from fastrec.io.cells import (
     read_times,
     spelled,
 )
-from fastrec.io.roles import Choice, Survey, find_roles
+from fastrec.io.roles import ColumnSelector, Survey, find_roles
 from fastrec.io.table import Table, as_arrow, as_spelled, read_ids
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
@@ -221,7 +221,10 @@ def _too_late(table: Table, role: str, index: int, first: str) -> DataError:
 
 
 def _read_whole(
-    table: Table, choices: Mapping[str, Choice], date_format: str | None, threads: int | None
+    table: Table,
+    choices: Mapping[str, ColumnSelector],
+    date_format: str | None,
+    threads: int | None,
 ) -> Columns:
     roles = find_roles(table, choices)
     rating, time = roles.get("rating"), roles.get("time")
@@ -239,7 +242,7 @@ def _read_whole(
 
 def read_columns(
     parts: Iterable[Table],
-    choices: Mapping[str, Choice],
+    choices: Mapping[str, ColumnSelector],
     date_format: str | None,
     threads: int | None,
 ) -> Columns:

@@ -10,7 +10,7 @@ from fastrec.data.csr import Csr
 from fastrec.data.ratings import Ratings, RatingSet, superseded
 from fastrec.errors import DataError, counted, warn
 from fastrec.io.columns import read_columns
-from fastrec.io.roles import ROLES, Choice
+from fastrec.io.roles import ROLES, ColumnSelector
 from fastrec.io.table import Table, check_sparse
 from fastrec.lazy import is_instance
 
@@ -18,10 +18,10 @@ from fastrec.lazy import is_instance
 def as_ratings(
     data: Any,
     *,
-    user: Choice = None,
-    item: Choice = None,
-    rating: Choice = None,
-    time: Choice = None,
+    user: ColumnSelector = None,
+    item: ColumnSelector = None,
+    rating: ColumnSelector = None,
+    time: ColumnSelector = None,
     date_format: str | None = None,
     threads: int | None = None,
 ) -> Ratings:
@@ -63,7 +63,7 @@ def _is_column(column: Any) -> bool:
 
 def ratings_from(
     parts: Iterable[Table],
-    choices: Mapping[str, Choice],
+    choices: Mapping[str, ColumnSelector],
     date_format: str | None,
     threads: int | None = None,
 ) -> Ratings:

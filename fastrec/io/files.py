@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from fastrec.errors import DataError
 from fastrec.io import delimited, json_lines, text, workbooks
-from fastrec.io.roles import Choice, is_header
+from fastrec.io.roles import ColumnSelector, is_header
 from fastrec.io.table import Table
 
 AnyPath = Path | zipfile.Path
@@ -79,7 +79,7 @@ def _parquet(file: Path | IO[bytes], source: str) -> Iterator[Table]:
 
 def _parts(
     path: AnyPath,
-    choices: Mapping[str, Choice],
+    choices: Mapping[str, ColumnSelector],
     *,
     encoding: str | None = None,
     separator: str | None = None,
@@ -112,7 +112,9 @@ def _parts(
             )
 
 
-def read_parts(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> Iterator[Table]:
+def read_parts(
+    path: AnyPath, choices: Mapping[str, ColumnSelector], **options: Any
+) -> Iterator[Table]:
     """At least one table. The next is read while the caller works on this one.
 
     `options` are those of `read_ratings`, and `keyed`: one column has ids, and the other columns
@@ -132,5 +134,5 @@ def read_parts(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> 
         pool.shutdown(wait=False)  # the collector may end this generator in the pool's own thread
 
 
-def read_table(path: AnyPath, choices: Mapping[str, Choice], **options: Any) -> Table:
+def read_table(path: AnyPath, choices: Mapping[str, ColumnSelector], **options: Any) -> Table:
     return Table.joined(list(read_parts(path, choices, **options)))

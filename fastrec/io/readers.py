@@ -9,7 +9,7 @@ from fastrec.datasets import named
 from fastrec.errors import DataError
 from fastrec.io.convert import ratings_from
 from fastrec.io.files import read_parts, read_table
-from fastrec.io.roles import Choice, find_roles
+from fastrec.io.roles import ColumnSelector, find_roles
 from fastrec.io.table import read_ids
 from fastrec.kernels.layout import Array
 
@@ -19,10 +19,10 @@ _NAMES = ", ".join(named.SETS)
 def read_ratings(
     path: str | os.PathLike[str],
     *,
-    user: Choice = None,
-    item: Choice = None,
-    rating: Choice = None,
-    time: Choice = None,
+    user: ColumnSelector = None,
+    item: ColumnSelector = None,
+    rating: ColumnSelector = None,
+    time: ColumnSelector = None,
     date_format: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
@@ -58,7 +58,11 @@ def load_dataset(name: str | os.PathLike[str], **options: Any) -> Ratings:
 
 
 def read_pairs(
-    path: str | os.PathLike[str], *, user: Choice = None, item: Choice = None, **options: Any
+    path: str | os.PathLike[str],
+    *,
+    user: ColumnSelector = None,
+    item: ColumnSelector = None,
+    **options: Any,
 ) -> tuple[Array, Array]:
     """The user and the item of every row, repeats included."""
     choices = {"user": user, "item": item, "rating": "none", "time": "none"}

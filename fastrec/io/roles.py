@@ -11,7 +11,7 @@ from fastrec.errors import DataError
 from fastrec.io.cells import first_filled, is_blank, is_number, is_time, spelled
 from fastrec.io.table import Table, as_arrow
 
-Choice = str | int | None  # a column's name, its number from 1, or "none"
+ColumnSelector = str | int | None  # a column's name, its number from 1, or "none"
 
 ROLES = ("user", "item", "rating", "time")
 _SAMPLE_ROWS, _WIDE_COLUMNS = 200, 12
@@ -43,7 +43,7 @@ def role_named(name: str) -> str | None:
     return next((role for role, names in _USUAL_NAMES.items() if plain_name(name) in names), None)
 
 
-def is_header(cells: Sequence[str], choices: Mapping[str, Choice], keyed: bool) -> bool:
+def is_header(cells: Sequence[str], choices: Mapping[str, ColumnSelector], keyed: bool) -> bool:
     """Whether a row has the usual or the chosen names of the columns that a table needs."""
     if keyed:
         return any(find_id_column(cells, role) is not None for role in ("user", "item"))
@@ -58,7 +58,7 @@ def find_id_column(names: Sequence[str], role: str) -> int | None:
     return next((plain.index(name) for name in usual if name in plain), None)
 
 
-def find_roles(table: Table, choices: Mapping[str, Choice]) -> dict[str, int]:
+def find_roles(table: Table, choices: Mapping[str, ColumnSelector]) -> dict[str, int]:
     """The column of each role that has one: as chosen, else by its usual name, else by position."""
     survey = Survey(table, choices)
     roles = survey.add(table)
@@ -91,7 +91,7 @@ class _Sample:
 class Survey:
     """Finds the roles of a table that comes in parts, as they would be found in the whole."""
 
-    def __init__(self, first: Table, choices: Mapping[str, Choice]) -> None:
+    def __init__(self, first: Table, choices: Mapping[str, ColumnSelector]) -> None:
         self._first, self._choices, self.rows = first, choices, 0
         self._samples: dict[int, _Sample] = collections.defaultdict(_Sample)
         self._wide, self._is_ambiguous = range(0), False

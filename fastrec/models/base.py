@@ -15,17 +15,17 @@ from fastrec.data.csr import Csr
 from fastrec.data.ratings import RatingSet
 from fastrec.devices import DEVICES, open_device, thread_limit
 from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
-from fastrec.fitted import Fitted, Known
+from fastrec.fitted import Fitted, TrainingData
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.lazy import cached_property
 from fastrec.models.serving import Serving, changing
-from fastrec.serving.embedding import Rows
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.embedding import EmbeddingScorer
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.history import History
 from fastrec.serving.predictor import Predictor
-from fastrec.serving.scorer import Form
+from fastrec.serving.scorer import Scorer
 from fastrec.serving.uncertainty import Uncertainty
 from fastrec.serving.updates import restored, snapshot
 from fastrec.settings import COUNT, SEED, THREADS, Search, plain, setting, whole
@@ -51,18 +51,18 @@ class Model(Serving):
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
 
     @abstractmethod
-    def _defaults(self, known: Known) -> dict[str, Any]:
+    def _defaults(self, known: TrainingData) -> dict[str, Any]:
         """A value for each setting that may be None."""
 
     @abstractmethod
     def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted: ...
 
     @abstractmethod
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
         """The shape of each array that the learner returns."""
 
     @abstractmethod
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer | Form: ...
+    def _scorer(self, known: TrainingData, arrays: Arrays) -> FactorMatrices | Scorer: ...
 
     def _uncertainty(self, arrays: Arrays) -> Uncertainty | None:
         return None
@@ -94,7 +94,7 @@ class Model(Serving):
         vars(self).update(settings)
         return self
 
-    def unfitted(self, **changes: Any) -> Self:
+    def clone(self, **changes: Any) -> Self:
         """A new model with the same settings, but for `changes`."""
         return type(self)(**self.stored_params()).set_params(**changes)
 
@@ -137,12 +137,10 @@ class Model(Serving):
         with thread_limit(self.threads):
             ratings = self._ratings(data, client, user_features, item_features)
             fitted = self._fit(ratings, validation, Monitor(callback, progress, file, resume))
-        history = fitted.known.history
+        history = fitted.data.history
         if not isinstance(history, Csr) and history.entries <= MOST_FETCHED_HISTORY:
-            known = dataclasses.replace(
-                fitted.known, history=history.row_range(0, history.shape[0])
-            )
-            fitted = dataclasses.replace(fitted, known=known)
+            known = dataclasses.replace(fitted.data, history=history.row_range(0, history.shape[0]))
+            fitted = dataclasses.replace(fitted, data=known)
         return self._adopt(fitted)
 
     def settings_for(self, data: Any) -> dict[str, Any]:
@@ -174,17 +172,17 @@ class Model(Serving):
             raise SettingError("a Dask DataFrame needs client=, or else call its compute() first")
         return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
 
-    def view_of(self, known: Known) -> Known:
+    def view_of(self, known: TrainingData) -> TrainingData:
         """Without the features, if this model takes none."""
         return known if self.takes_features else dataclasses.replace(known, features=(None, None))
 
-    def ranks(self, known: Known) -> bool:
+    def ranks(self, known: TrainingData) -> bool:
         """Whether a fit on this data has the ranking objective."""
         objective = getattr(self, "objective", "rating")
         return objective == "ranking" or (objective is None and known.implicit)
 
-    def _know(self, ratings: RatingSet) -> Known:
-        known = Known.of(ratings, self.takes_features)
+    def _know(self, ratings: RatingSet) -> TrainingData:
+        known = TrainingData.of(ratings, self.takes_features)
         if known.implicit and not self.ranks(known):
             raise DataError(
                 f"{self.name} needs ratings here, and this data has no rating column or only 1s; "
@@ -192,25 +190,25 @@ class Model(Serving):
             )
         return known
 
-    def resolved(self, known: Known) -> Self:
+    def resolved(self, known: TrainingData) -> Self:
         """A copy in which every setting has its value for this data."""
-        defaults = _plain(self.unfitted()._defaults(known)).items()
-        return self.unfitted(
+        defaults = _plain(self.clone()._defaults(known)).items()
+        return self.clone(
             **{name: value for name, value in defaults if getattr(self, name) is None}
         )
 
     def open_device(self) -> Device:
         return open_device(self.device, self.threads)
 
-    def _predictor(self, known: Known, arrays: Arrays) -> Predictor:
+    def _predictor(self, known: TrainingData, arrays: Arrays) -> Predictor:
         form, ranks = self._scorer(self.view_of(known), arrays), self.ranks(known)
-        if isinstance(form, Scorer):
-            form = Rows(form, known, ranks)
+        if isinstance(form, FactorMatrices):
+            form = EmbeddingScorer(form, known, ranks)
         history = History(known.history)
         return Predictor(known, known, form, ranks, history, self._uncertainty(arrays))
 
     def _adopt(self, fitted: Fitted) -> Self:
-        known = fitted.known
+        known = fitted.data
         public: dict[str, Any] = {name: _read_only(array) for name, array in fitted.arrays.items()}
         public |= {
             "mean": known.scale.mean,
@@ -279,7 +277,7 @@ class Model(Serving):
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
         model_file.write(Path(path).expanduser(), self.fitted)
 
-    def _check_plan(self, given: Self, known: Known) -> None:
+    def _check_plan(self, given: Self, known: TrainingData) -> None:
         if any(getattr(self, name) is None for name in given._defaults(known)):
             raise DataError("a setting has no value")
 
@@ -289,9 +287,9 @@ class Model(Serving):
         model, plan = (cls().set_params(**_plain(each)) for each in (fitted.given, fitted.settings))
         model.check_settings()
         plan.check_settings()
-        plan._check_plan(model, fitted.known)
+        plan._check_plan(model, fitted.data)
         arrays = fitted.arrays
-        if {name: array.shape for name, array in arrays.items()} != plan._shapes(fitted.known):
+        if {name: array.shape for name, array in arrays.items()} != plan._shapes(fitted.data):
             raise DataError("its arrays do not fit its settings")
         if not all(
             array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()
@@ -311,11 +309,11 @@ class _Trained:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return self.updated or self.plan._predictor(self.fitted.known, self.fitted.arrays)
+        return self.updated or self.plan._predictor(self.fitted.data, self.fitted.arrays)
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        return self.learned | _public_ids((self.updated or self.fitted).known)
+        return self.learned | _public_ids((self.updated or self.fitted).data)
 
     def after(self, updated: Predictor) -> Self:
         return dataclasses.replace(self, updated=updated)
@@ -332,7 +330,7 @@ def _unlearned(own: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in own.items() if name not in learned}
 
 
-def _public_ids(known: Known) -> dict[str, Array]:
+def _public_ids(known: TrainingData) -> dict[str, Array]:
     arrays = known.users.labels, known.items.labels, known.item_counts
     return dict(
         zip(("user_ids_", "item_ids_", "item_counts_"), map(_read_only, arrays), strict=True)

@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Array, Link
-from fastrec.models.epoch_model import Iterative
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.models.epoch_model import EpochModel
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.settings import NON_NEGATIVE, Search, setting
 from fastrec.training.biases import BiasSolver, usual_sweeps
 from fastrec.training.loop import Arrays, Learner, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Baseline(Iterative):
+class Baseline(EpochModel):
     """The mean plus a bias for the user and one for the item.
 
         r̂ = μ + b_u + b_i        L = Σ_Ω (r - r̂)² + λ_U ‖b_U‖² + λ_I ‖b_I‖²
@@ -30,24 +30,24 @@ class Baseline(Iterative):
 
     reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        return {"epochs": usual_sweeps(known.history)}
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        return {"epochs": usual_sweeps(data.history)}
 
-    def seconds(self, known: Known) -> float:
-        return (2e-8 + 2e-9 * self.epochs) * known.history.entries
+    def seconds(self, data: TrainingData) -> float:
+        return (2e-8 + 2e-9 * self.epochs) * data.history.entries
 
-    def memory(self, known: Known) -> float:
-        return 4 * known.local_ratings + 50 * sum(known.history.shape)
+    def memory(self, data: TrainingData) -> float:
+        return 4 * data.local_ratings + 50 * sum(data.history.shape)
 
-    def _learner(self, known: Known) -> Learner:
-        solver = BiasSolver(known.standardised(), known.item_counts, self.reg)
-        return _BaselineLearner(solver, known.scale.spread)
+    def _learner(self, data: TrainingData) -> Learner:
+        solver = BiasSolver(data.standardised(), data.item_counts, self.reg)
+        return _BaselineLearner(solver, data.scale.spread)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        return known.bias_shapes()
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        return data.bias_shapes()
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        return Scorer.of(Link(), known.standard_biases(arrays))
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        return FactorMatrices.of(Link(), data.standard_biases(arrays))
 
 
 @dataclass

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastrec.errors import SettingError
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.layout import Rule
-from fastrec.models.epoch_model import Iterative
+from fastrec.models.epoch_model import EpochModel
 from fastrec.settings import NON_NEGATIVE, POSITIVE, SWITCH, one_of, setting
 from fastrec.training.loop import Arrays, Learner
 from fastrec.training.parameters import Weights
@@ -26,17 +26,17 @@ class GradientLearner(Learner, Protocol):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientModel(Iterative):
+class GradientModel(EpochModel):
     learning_rate: float = setting(None, POSITIVE, "The rate at its peak.")
     reg: float = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
     optimizer: str = setting("adam", OPTIMIZERS, "The update rule.")
     calibrate: bool = setting(True, SWITCH, "Shrink towards the biases as far as a probe says.")
 
     @abstractmethod
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, known: TrainingData, weights: Weights) -> GradientLearner:
         """A learner that has added its parameters to `weights`."""
 
-    def _learner(self, known: Known) -> Learner:
+    def _learner(self, known: TrainingData) -> Learner:
         rule = Rule[self.optimizer.upper()]
         weights = Weights(self._training_device(known), np.float32, rule, self.seed)
         return self._gradient_learner(known, weights)

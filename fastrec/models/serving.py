@@ -22,7 +22,7 @@ from fastrec.kernels.layout import Array
 from fastrec.serving.codes import UNKNOWN, Ids, paired
 from fastrec.serving.history import matrix_of
 from fastrec.serving.predictor import Predictor
-from fastrec.serving.top_n import Choice, Ranker
+from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.serving.updates import updated
 from fastrec.settings import COUNT, NON_NEGATIVE, one_of
 
@@ -87,8 +87,8 @@ class Serving(ABC):
         sides = side_by_side(
             self.threads,
             len(columns[0]),
-            lambda: Ids.given(columns[0], predictor.known, 0, user_features),
-            lambda: Ids.given(columns[1], predictor.known, 1, item_features),
+            lambda: Ids.given(columns[0], predictor.data, 0, user_features),
+            lambda: Ids.given(columns[1], predictor.data, 1, item_features),
         )
         user_ids, item_ids = paired(*sides)
         predictions = predictor.predict(self.open_device(), user_ids, item_ids, clip)
@@ -121,32 +121,32 @@ class Serving(ABC):
         else:
             NON_NEGATIVE.check("popularity", popularity)
         if candidates is not None:
-            candidates = predictor.known.items.lookup(as_id_column(candidates))
+            candidates = predictor.data.items.lookup(as_id_column(candidates))
             if unseen := int(np.count_nonzero(candidates < 0)):
                 warn(f"left out {counted(unseen, 'candidate')} unseen in training")
             candidates = candidates[candidates >= 0]
         if exclude is not None:
-            exclude = predictor.known.items.lookup(as_id_column(exclude))
+            exclude = predictor.data.items.lookup(as_id_column(exclude))
             if len(exclude) and exclude.max() < 0:
                 warn("excluded nothing: none of those items was in training")
             exclude = exclude[exclude >= 0]
-        return Ranker(predictor, Choice(int(n), float(popularity), candidates, exclude))
+        return Ranker(predictor, RecommendOptions(int(n), float(popularity), candidates, exclude))
 
     def _users(self, predictor: Predictor, users: Any, features: Any = None) -> tuple[Array, Ids]:
-        known = predictor.known
+        data = predictor.data
         if users is None:
-            return known.users.labels, Ids(np.arange(len(known.users), dtype=np.int32))
+            return data.users.labels, Ids(np.arange(len(data.users), dtype=np.int32))
         column = as_id_column(users)
-        if features is None and (codes := known.users.codes_if_known(column)) is not None:
-            return known.users.labels[codes], Ids(codes)
+        if features is None and (codes := data.users.codes_if_known(column)) is not None:
+            return data.users.labels[codes], Ids(codes)
         vocabulary, codes = Vocabulary.encode(column)
-        ids = Ids.given(vocabulary.labels, known, 0, features).take(codes)
+        ids = Ids.given(vocabulary.labels, data, 0, features).take(codes)
         if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):
             asked = counted(len(codes), "user")
             warn(f"{unseen:,} of {asked} had no ratings, and got a general list")
         labels = vocabulary.labels[codes]
-        if labels.dtype != known.users.labels.dtype and ids.codes.min(initial=0) >= 0:
-            labels = known.users.labels[ids.codes]
+        if labels.dtype != data.users.labels.dtype and ids.codes.min(initial=0) >= 0:
+            labels = data.users.labels[ids.codes]
         return labels, ids
 
     def recommend_blocks(
@@ -204,7 +204,7 @@ class Serving(ABC):
         """
         ranker = self.ranker(n, popularity, candidates, exclude)
         predictor, is_single = ranker.predictor, isinstance(users, str | int | np.integer)
-        if is_single and (code := predictor.known.users.code_of(users)) >= 0:
+        if is_single and (code := predictor.data.users.code_of(users)) >= 0:
             vectors, seen = predictor.one_user(code)
             items, scores = ranker.top(self.open_device(), vectors, seen)
         else:
@@ -234,14 +234,14 @@ class Serving(ABC):
             _from_series(items) if hasattr(items, "to_dict") and items.ndim == 1 else items
         )
         with cpu.blas.one_blas_thread:
-            vectors = predictor.form.stranger(row)
+            vectors = predictor.form.fold_in(row)
         found = ranker.top(self.open_device(), vectors, matrix_of([row], 0))
         return _listed(ranker, *found)
 
     def similar_columns(self, side: int, label: Any, n: int) -> Columns:
         COUNT.check("n", n)
         predictor = self.predictor
-        ids = predictor.known.vocabularies[side]
+        ids = predictor.data.vocabularies[side]
         [code] = ids.lookup([label])
         if code < 0:
             raise UnknownIdError(f"the {SIDES[side]} {label!r} was not in training")
@@ -284,14 +284,14 @@ def _from_series(series: Any) -> Any:
 
 def _listed(ranker: Ranker, items: Array, scores: Array) -> Columns:
     predictor, popularity = ranker.predictor, ranker.choice.popularity
-    filled, known = items >= 0, predictor.known
+    filled, data = items >= 0, predictor.data
     codes, scores = items[filled], scores[filled]
     columns = {
         "rank": np.nonzero(filled)[1] + 1,
-        "item": known.items.labels[codes],
+        "item": data.items.labels[codes],
         "score": scores,
     }
     if not predictor.ranks:
-        bonus = popularity * known.scale.spread * np.log1p(known.item_counts[codes])
-        columns["prediction"] = np.clip(scores - bonus, known.scale.low, known.scale.high)
+        bonus = popularity * data.scale.spread * np.log1p(data.item_counts[codes])
+        columns["prediction"] = np.clip(scores - bonus, data.scale.low, data.scale.high)
     return columns

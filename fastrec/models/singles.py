@@ -9,7 +9,7 @@ from fastrec.models.autoencoder.semi_ae import SemiAE
 from fastrec.models.base import Model
 from fastrec.models.baseline import Baseline
 from fastrec.models.bayesian.bayes_mf import BayesMF
-from fastrec.models.epoch_model import Iterative
+from fastrec.models.epoch_model import EpochModel
 from fastrec.models.factorisation.biased_svd import BiasedSVD
 from fastrec.models.factorisation.dcf import DCF
 from fastrec.models.factorisation.mf import MF
@@ -19,7 +19,7 @@ from fastrec.models.factorisation.svdpp import SVDPlusPlus
 from fastrec.models.item_item.ease import EASE
 
 Chosen = TypeVar("Chosen", bound=Model)
-_CLASSES: list[type[Iterative]] = [
+_CLASSES: list[type[EpochModel]] = [
     IAutoRec,
     UAutoRec,
     Baseline,

@@ -12,7 +12,7 @@ from fastrec.evaluation.evaluate import evaluate
 from fastrec.lazy import cached_property
 from fastrec.models.base import Model
 from fastrec.models.registry import create
-from fastrec.papers.result_cache import Ledger
+from fastrec.papers.result_cache import ResultCache
 
 _PENALTIES = ("reg", "vector_reg", "gamma")
 # Multiples of each model's default penalties, and of its default epochs. The default comes first.
@@ -36,7 +36,7 @@ class Run:
     data: Ratings
     share: float  # of the ratings that train
     number: int  # the seed of the split and of the models
-    ledger: Ledger
+    cache: ResultCache
     machine: Mapping[str, Any]  # threads and device
 
     @cached_property
@@ -63,9 +63,7 @@ class Run:
             except DivergenceError:
                 return math.inf
 
-        return self.ledger.recall(
-            f"{self.share} {self.number} {entry} {candidate} {stage}", compute
-        )
+        return self.cache.recall(f"{self.share} {self.number} {entry} {candidate} {stage}", compute)
 
     def default_rmse(self, entry: Entry) -> float:
         return self._rmse(entry, CANDIDATES[0], "test")

@@ -10,7 +10,7 @@ from fastrec import __version__
 from fastrec.data.ratings import Ratings
 
 
-class Ledger:
+class ResultCache:
     """A file of JSON lines. Its keys name the data and the version, so stale lines never match."""
 
     def __init__(self, path: Path, data: Ratings) -> None:

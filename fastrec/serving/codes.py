@@ -9,7 +9,7 @@ from fastrec.data.csr import Csr
 from fastrec.data.features import Features, as_features
 from fastrec.data.ids import Vocabulary
 from fastrec.errors import DataError, counted
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Array
 
 UNKNOWN = -1
@@ -24,12 +24,17 @@ class Ids:
 
     @classmethod
     def of(
-        cls, ids: Vocabulary, codes: Array, known: Known, side: int, given: Features | None = None
+        cls,
+        ids: Vocabulary,
+        codes: Array,
+        data: TrainingData,
+        side: int,
+        given: Features | None = None,
     ) -> Self:
         """For the ids at `codes` in `ids`. `given` features come before those that `fit` had."""
-        found = known.vocabularies[side].lookup(ids.labels)
+        found = data.vocabularies[side].lookup(ids.labels)
         parts: list[Csr] = []
-        for features in filter(None, (given, known.features[side])):
+        for features in filter(None, (given, data.features[side])):
             if len(new := np.flatnonzero(found == UNKNOWN)):
                 rows = features.ids.lookup(ids.labels[new])
                 first = sum(part.shape[0] for part in parts)
@@ -43,15 +48,15 @@ class Ids:
         return type(self)(self.codes[rows], self.features)
 
     @classmethod
-    def given(cls, ids: Any, known: Known, side: int, features: Any) -> Self:
+    def given(cls, ids: Any, data: TrainingData, side: int, features: Any) -> Self:
         """From a column of the user's own ids, and any features that came with them."""
         if features is not None:
-            if not known.features[side]:
+            if not data.features[side]:
                 raise DataError(f"the model was fitted without {SIDES[side]} features")
-            features = as_features(features, SIDES[side], known.features[side])
-        if (codes := known.vocabularies[side].codes_if_known(ids)) is not None:
+            features = as_features(features, SIDES[side], data.features[side])
+        if (codes := data.vocabularies[side].codes_if_known(ids)) is not None:
             return cls(codes)
-        return cls.of(*Vocabulary.encode(ids), known, side, features)
+        return cls.of(*Vocabulary.encode(ids), data, side, features)
 
 
 def paired(users: Ids, items: Ids) -> tuple[Ids, Ids]:

@@ -10,13 +10,13 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import distinct_integers
 from fastrec.devices import usable_cores
-from fastrec.fitted import Known, Updates
+from fastrec.fitted import TrainingData, Updates
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link, catalogue_width, pad
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.cold_start import ColdStart
-from fastrec.serving.factor_matrices import Scorer, apply_link
+from fastrec.serving.factor_matrices import FactorMatrices, apply_link
 from fastrec.serving.fold_in import Prior
 from fastrec.serving.history import History, Row
 from fastrec.serving.overlay import Overlay
@@ -34,13 +34,13 @@ def _remembered(store: dict[Any, Any], key: Any, make: Callable[[], Kept]) -> Ke
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """A `Scorer`, and rows for the ids that it lacks: from their features or their ratings."""
+class EmbeddingScorer:
+    """A `FactorMatrices`, and rows for the ids that it lacks: from their features or their ratings."""
 
-    scorer: Scorer
-    fitted: Known
+    scorer: FactorMatrices
+    fitted: TrainingData
     ranks: bool
-    moved: tuple[Overlay[Array], Overlay[Array]] = Overlay(), Overlay()  # rows, after updates
+    moved: tuple[Overlay[Array], Overlay[Array]] = Overlay(), Overlay()
     _anchors: Overlay[Array] = field(default_factory=Overlay)  # see `updated`
     _growth: float = 1.0  # of the ratings since the fit
     _estimates: dict[Any, Any] = field(default_factory=dict)  # from the rows as they were fitted
@@ -72,7 +72,7 @@ class Rows:
             return self.moved[0][user][None]
         return self.scorer.users[user : user + 1]
 
-    def stranger(self, row: Row) -> Array:
+    def fold_in(self, row: Row) -> Array:
         if not len(row[0]):
             return self.scorer.users[UNKNOWN:]
         return self._folding_prior(0).vectors(self._positions(0, self.moved[1], [row]))
@@ -91,7 +91,7 @@ class Rows:
                 self.vectors(0, Ids(left, users.features)),
                 self.vectors(1, Ids(right, items.features)),
             )
-            scores[others] = Scorer(*vectors, self.scorer.link).score(device, rows, columns)
+            scores[others] = FactorMatrices(*vectors, self.scorer.link).score(device, rows, columns)
         return scores
 
     def _all_rows(self, side: int, count: int) -> Array:
@@ -119,8 +119,8 @@ class Rows:
         scores = apply_link(device, self.scorer.link, device.get(products).ravel())
         return scores.reshape(products.shape)
 
-    def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
-        make = partial(self._unit_rows, side, len(known.vocabularies[side]))
+    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
+        make = partial(self._unit_rows, side, len(data.vocabularies[side]))
         rows = _remembered(self._item_cache if side else self._cache, "unit rows", make)
         alike: Array = np.einsum("ij,j->i", rows, rows[code])
         return alike
@@ -133,7 +133,7 @@ class Rows:
         fitted items alone would make them. Users are then fitted to all of their items.
         """
         count, history = len(self.fitted.items), change.history
-        users, growth = np.unique(change.users).tolist(), self._growth_by(change.known)
+        users, growth = np.unique(change.users).tolist(), self._growth_by(change.data)
         shifted = np.unique(change.users[change.items < count]).tolist()  # their anchors move
         touched = np.concatenate([change.items, *(history.row(user)[0] for user in shifted)])
         stale = np.unique(touched[touched >= count]).tolist()
@@ -169,14 +169,14 @@ class Rows:
         )
         return replace(self, moved=(users, items), _item_cache={}, _cache={})
 
-    def _growth_by(self, known: Known) -> float:
+    def _growth_by(self, data: TrainingData) -> float:
         """Under ranking, more ratings in all mean that more users have passed an item over.
 
         It rises in steps of a tenth, since each step changes every new item.
         """
         if not self.ranks:
             return 1.0
-        ratio = known.item_counts[: len(self.fitted.items)].sum() / self.fitted.history.entries
+        ratio = data.item_counts[: len(self.fitted.items)].sum() / self.fitted.history.entries
         return float(1.1 ** (np.log(max(ratio, 1)) // np.log(1.1)))
 
     def _folded_users(

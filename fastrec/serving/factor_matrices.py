@@ -21,7 +21,7 @@ _CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
 
 
 @dataclass(frozen=True, eq=False)
-class Scorer:
+class FactorMatrices:
     """link(users[u] @ items[i]) is the standardised prediction.
 
     Each matrix has one more row than there are ids. It stands for an unknown id, whose code is -1.
@@ -63,7 +63,7 @@ class Scorer:
         return cls(users, items, link)
 
     @classmethod
-    def joined(cls, parts: Sequence[tuple["Scorer", float]]) -> Self:
+    def joined(cls, parts: Sequence[tuple["FactorMatrices", float]]) -> Self:
         """The weighted sum of scorers whose links only add a constant."""
         users = np.hstack([scorer.users * np.float32(weight) for scorer, weight in parts])
         items = np.hstack([scorer.items for scorer, _ in parts])

@@ -8,7 +8,7 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import distinct_integers
 from fastrec.data.scale import Scale
-from fastrec.fitted import Known, Updates
+from fastrec.fitted import TrainingData, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link, aligned_zeros, catalogue_width, pad
 from fastrec.serving.codes import Ids
@@ -21,7 +21,7 @@ _NO_VECTOR = np.empty((1, 0), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class ItemWeights:
+class ItemItemScorer:
     """The ratings say all, so vectors are empty. The last row scores a user without ratings."""
 
     weights: Array
@@ -50,7 +50,7 @@ class ItemWeights:
     def vector_of(self, user: int) -> Array:
         return _NO_VECTOR
 
-    def stranger(self, row: Row) -> Array:
+    def fold_in(self, row: Row) -> Array:
         return _NO_VECTOR
 
     def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array:
@@ -86,11 +86,11 @@ class ItemWeights:
 
     def _preferences(self, seen: Csr) -> Csr:
         """Of the items that have weights. A user without any gets the last row's."""
-        known = seen.without(np.flatnonzero(seen.indices >= self._count))
-        blank = np.flatnonzero(known.row_counts() == 0)
-        indptr = known.indptr + np.searchsorted(blank, np.arange(len(known.indptr)))
-        indices = np.insert(known.indices, known.indptr[blank], self._count)
-        values = np.insert(self.scale.preferences(known.values), known.indptr[blank], 1)
+        data = seen.without(np.flatnonzero(seen.indices >= self._count))
+        blank = np.flatnonzero(data.row_counts() == 0)
+        indptr = data.indptr + np.searchsorted(blank, np.arange(len(data.indptr)))
+        indices = np.insert(data.indices, data.indptr[blank], self._count)
+        values = np.insert(self.scale.preferences(data.values), data.indptr[blank], 1)
         return Csr(indptr, indices, values, len(self.weights))
 
     def _scores(self, device: Device, seen: Csr) -> Array:
@@ -101,12 +101,12 @@ class ItemWeights:
         device.spmm(pattern, values, self._resident[type(device)], out)
         return out
 
-    def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
+    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
         """An item's weights, and for users the cosine of what they have rated."""
-        count = len(known.vocabularies[side])
+        count = len(data.vocabularies[side])
         if side:
             return self.weights[code, :count] if code < self._count else np.zeros(count)
-        is_own = np.zeros(len(known.items), bool)
+        is_own = np.zeros(len(data.items), bool)
         is_own[history.row(code)[0]] = True
         cosines, fitted = np.zeros(count), np.arange(history.fitted.shape[0])
         parts = [(fitted, history.fitted.row_range(0, len(fitted))), history.changed_rows]
@@ -116,7 +116,7 @@ class ItemWeights:
         return cosines
 
     def updated(self, change: Change) -> Self:
-        return self._widened(len(change.known.items))
+        return self._widened(len(change.data.items))
 
     def restored(self, updates: Updates) -> Self:
         return self._widened(len(updates.items))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known, Updates
+from fastrec.fitted import TrainingData, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.serving.codes import Ids
@@ -16,14 +16,14 @@ from fastrec.serving.overlay import Overlay
 class Change:
     """A model's ratings after an update, and the pairs that it was given."""
 
-    known: Known
+    data: TrainingData
     history: History
     raters: Overlay[Row]  # the ratings of each item that `fit` did not see
     users: Array  # the pairs that were given
     items: Array
 
 
-class Form(Protocol):
+class Scorer(Protocol):
     """Scores are standardised. An id's vector is all that the form needs beside its ratings."""
 
     @property
@@ -35,7 +35,7 @@ class Form(Protocol):
     def vector_of(self, user: int) -> Array:
         """`vectors` for one known user, in under a microsecond."""
 
-    def stranger(self, row: Row) -> Array:
+    def fold_in(self, row: Row) -> Array:
         """`vectors` for someone with these ratings."""
 
     def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array: ...
@@ -48,7 +48,7 @@ class Form(Protocol):
     def all_scores(self, device: Device, vectors: Array, seen: Csr, items: int) -> Array:
         """On the host: each of these users' score for every item."""
 
-    def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
+    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
         """How alike each id of one side is to the id with this code."""
 
     def updated(self, change: Change) -> Self:

@@ -12,14 +12,14 @@ from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, catalogue_width
 from fastrec.serving.codes import Ids
 from fastrec.serving.predictor import Predictor
-from fastrec.serving.weighted_sum import Mixture
+from fastrec.serving.weighted_sum import WeightedSumScorer
 
 _BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
 _BLOCK_CELLS = 1 << 22  # of a block's vectors, and of its results
 
 
 @dataclass(frozen=True)
-class Choice:
+class RecommendOptions:
     """Which items may be listed, and how they are ordered."""
 
     n: int
@@ -31,7 +31,7 @@ class Choice:
 @dataclass(frozen=True, eq=False)
 class Ranker:
     predictor: Predictor
-    choice: Choice
+    choice: RecommendOptions
 
     def _offsets(self, device: Device) -> Array:
         """What each item adds to its standardised score; -inf if it may not be listed."""
@@ -41,7 +41,7 @@ class Ranker:
         latest = self.predictor.offsets
         if is_usual and (offsets := latest.get(key)) is not None:
             return offsets
-        counts = self.predictor.known.item_counts
+        counts = self.predictor.data.item_counts
         row = np.full((1, catalogue_width(len(counts))), -np.inf, np.float32)
         allowed: Any = slice(len(counts)) if choice.candidates is None else choice.candidates
         row[0, allowed] = choice.popularity * np.log1p(counts[allowed])
@@ -56,9 +56,9 @@ class Ranker:
     def top(self, device: Device, vectors: Array, seen: Csr) -> tuple[Array, Array]:
         """Item codes and scores for one block. A list that runs out ends in -1 and -inf."""
         predictor = self.predictor
-        operands = predictor.form.operands(device, vectors, seen, len(predictor.known.items))
+        operands = predictor.form.operands(device, vectors, seen, len(predictor.data.items))
         pattern = seen.pattern.moved(device.put)
-        n = min(self.choice.n, len(predictor.known.items))
+        n = min(self.choice.n, len(predictor.data.items))
         offsets = self._offsets(device)
         items, scores = device.top_items(*operands, offsets, pattern, n)
         return items, predictor.restore(scores, clip=False)
@@ -67,9 +67,11 @@ class Ranker:
         self, device: Device, users: Ids, client: Any = None
     ) -> Iterator[tuple[slice, Array, Array]]:
         predictor = self.predictor
-        width, items = predictor.form.width, len(predictor.known.items)
+        width, items = predictor.form.width, len(predictor.data.items)
         by_time = _BLOCK_WORK // (items * min(width, 256))
-        scores = items if isinstance(predictor.form, Mixture) else min(self.choice.n, items)
+        scores = (
+            items if isinstance(predictor.form, WeightedSumScorer) else min(self.choice.n, items)
+        )
         size = 1 + min(by_time, _BLOCK_CELLS // (width + scores))
         parts = [slice(first, first + size) for first in range(0, len(users.codes), size)]
         jobs = (
@@ -82,7 +84,7 @@ class Ranker:
         return self.top(device, self.predictor.form.vectors(0, users), seen)
 
     def lists(self, device: Device, users: Ids) -> tuple[Array, Array]:
-        shape = len(users.codes), min(self.choice.n, len(self.predictor.known.items))
+        shape = len(users.codes), min(self.choice.n, len(self.predictor.data.items))
         items, scores = np.empty(shape, np.int32), np.empty(shape)
         for part, *block in self.blocks(device, users):
             items[part], scores[part] = block

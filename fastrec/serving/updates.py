@@ -44,10 +44,10 @@ def _held_times(model: Predictor, user: int, items: Array, given: Array) -> Arra
         own = times.values[slice(*model.fitted.history.indptr[user : user + 2])]
         return np.fmax(held, _at((rated, own), items))
     if (is_open := np.isin(items, rated) & (given < times.latest)).any():
-        known = model.known
+        data = model.data
         raise DataError(
-            f"user {str(known.users.labels[user])!r} has rated item "
-            f"{str(known.items.labels[items[is_open][0]])!r} before, and a model that a cluster "
+            f"user {str(data.users.labels[user])!r} has rated item "
+            f"{str(data.items.labels[items[is_open][0]])!r} before, and a model that a cluster "
             "read cannot tell which rating is the later; leave out the rows that are older than "
             "the fit, or their times with --time-column none (time=)"
         )
@@ -72,12 +72,12 @@ def _newer(
 
 def updated(before: Predictor, ratings: Ratings) -> Predictor:
     """A rating replaces an earlier one of its pair. An undated one counts as given now."""
-    known = before.known
+    data = before.data
     if ratings.rated:
-        known.scale.check(ratings.values)
-    elif not known.implicit:
+        data.scale.check(ratings.values)
+    elif not data.implicit:
         raise DataError("the model was fitted on ratings, and these rows have no rating column")
-    ids = known.users.extended(ratings.users.labels), known.items.extended(ratings.items.labels)
+    ids = data.users.extended(ratings.users.labels), data.items.extended(ratings.items.labels)
     (users, items), values, times = ratings.codes_in(*ids), ratings.values, dict[int, Row]()
     if ratings.timestamps is not None:
         is_newer, times = _newer(before, users, items, ratings.timestamps)
@@ -85,7 +85,7 @@ def updated(before: Predictor, ratings: Ratings) -> Predictor:
     elif ratings.time_problem and _repeats_a_pair(before, users, items):
         raise DataError(ratings.time_problem)
 
-    counts, rows = np.pad(known.item_counts, (0, len(ids[1]) - len(known.items))), {}
+    counts, rows = np.pad(data.item_counts, (0, len(ids[1]) - len(data.items))), {}
     for user, row in _rows(users, items, values).items():
         old = before.history.row(user)
         rows[user] = merged(old, row)
@@ -97,7 +97,7 @@ def updated(before: Predictor, ratings: Ratings) -> Predictor:
         for item, row in _rows(items[is_new], users[is_new], values[is_new]).items()
     }
     change = Change(
-        replace(known, users=ids[0], items=ids[1], item_counts=counts),
+        replace(data, users=ids[0], items=ids[1], item_counts=counts),
         replace(before.history, changed=before.history.changed | rows),
         before.raters | raters,
         users,
@@ -116,28 +116,28 @@ def snapshot(predictor: Predictor) -> Updates | None:
     """What `updated` has changed, for the model file."""
     if not predictor.history.changed:
         return None
-    known, fitted, form = predictor.known, predictor.fitted, predictor.form
+    data, fitted, form = predictor.data, predictor.fitted, predictor.form
     codes, history = predictor.history.changed_rows
     times = np.full(history.entries, np.nan)
     for place, user in enumerate(codes.tolist()):
         if user in predictor.times:
             own = slice(*history.indptr[place : place + 2])
             times[own] = _at(predictor.times[user], history.indices[own])
-    history = replace(history, columns=len(known.items))
-    new = np.arange(len(fitted.items), len(known.items))
+    history = replace(history, columns=len(data.items))
+    new = np.arange(len(fitted.items), len(data.items))
     vectors = form.vectors(0, Ids(codes)), form.vectors(1, Ids(new))
-    return Updates(known.users, known.items, codes, history, times, *vectors)
+    return Updates(data.users, data.items, codes, history, times, *vectors)
 
 
 def restored(before: Predictor, updates: Updates) -> Predictor:
     """The inverse of `snapshot`. Raises ValueError if the parts do not fit together."""
-    known, fitted, codes, history = before.known, before.fitted, updates.user_codes, updates.history
+    data, fitted, codes, history = before.data, before.fitted, updates.user_codes, updates.history
     counts = history.column_counts()
-    counts[: len(fitted.items)] += known.item_counts - before.history.rows(codes).column_counts()
+    counts[: len(fitted.items)] += data.item_counts - before.history.rows(codes).column_counts()
     users, items, values = codes[history.entry_rows()], history.indices, history.values
     is_new, is_dated = items >= len(fitted.items), ~np.isnan(updates.times)
     change = Change(
-        replace(known, users=updates.users, items=updates.items, item_counts=counts),
+        replace(data, users=updates.users, items=updates.items, item_counts=counts),
         replace(before.history, changed=before.history.changed | _rows(users, items, values)),
         before.raters | _rows(items[is_new], users[is_new], values[is_new]),
         users,

@@ -7,37 +7,37 @@ from typing import Self
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known, Updates
+from fastrec.fitted import TrainingData, Updates
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.lazy import cached_property
 from fastrec.serving.codes import Ids
-from fastrec.serving.embedding import Rows
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.embedding import EmbeddingScorer
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.history import History, Row
-from fastrec.serving.scorer import Change, Form
+from fastrec.serving.scorer import Change, Scorer
 
 
-def mixed(forms: Sequence[Form], weights: Sequence[float]) -> Form:
+def mixed(forms: Sequence[Scorer], weights: Sequence[float]) -> Scorer:
     """Plain dot products join into one longer one, which lists as fast as any single model."""
     linear, parts = [], []
     for form, weight in zip(forms, weights, strict=True):
-        if isinstance(form, Rows) and not form.scorer.link.kind:
+        if isinstance(form, EmbeddingScorer) and not form.scorer.link.kind:
             linear.append((form, weight))
         else:
             parts.append((form, weight))
     if linear:
         share = sum(weight for _, weight in linear)
-        scorer = Scorer.joined([(form.scorer, weight / share) for form, weight in linear])
-        parts.insert(0, (Rows(scorer, linear[0][0].fitted, linear[0][0].ranks), share))
-    return parts[0][0] if len(parts) == 1 else Mixture(*zip(*parts, strict=True))
+        scorer = FactorMatrices.joined([(form.scorer, weight / share) for form, weight in linear])
+        parts.insert(0, (EmbeddingScorer(scorer, linear[0][0].fitted, linear[0][0].ranks), share))
+    return parts[0][0] if len(parts) == 1 else WeightedSumScorer(*zip(*parts, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class WeightedSumScorer:
     """A vector is those of the parts, end to end."""
 
-    forms: Sequence[Form]
+    forms: Sequence[Scorer]
     weights: Sequence[float]
 
     @property
@@ -48,7 +48,7 @@ class Mixture:
     def _ends(self) -> Array:
         return np.cumsum([form.vector_of(0).shape[1] for form in self.forms[:-1]])
 
-    def _split(self, vectors: Array) -> list[tuple[Form, Array]]:
+    def _split(self, vectors: Array) -> list[tuple[Scorer, Array]]:
         parts = map(np.ascontiguousarray, np.split(vectors, self._ends, axis=1))
         return list(zip(self.forms, parts, strict=True))
 
@@ -64,8 +64,8 @@ class Mixture:
     def vector_of(self, user: int) -> Array:
         return np.hstack([form.vector_of(user) for form in self.forms])
 
-    def stranger(self, row: Row) -> Array:
-        return np.hstack([form.stranger(row) for form in self.forms])
+    def fold_in(self, row: Row) -> Array:
+        return np.hstack([form.fold_in(row) for form in self.forms])
 
     def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array:
         return self._sum([form.score(device, users, items, history) for form in self.forms])
@@ -79,8 +79,8 @@ class Mixture:
         parts = self._split(vectors)
         return self._sum([form.all_scores(device, own, seen, items) for form, own in parts])
 
-    def similarities(self, side: int, code: int, known: Known, history: History) -> Array:
-        return self._sum([form.similarities(side, code, known, history) for form in self.forms])
+    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
+        return self._sum([form.similarities(side, code, data, history) for form in self.forms])
 
     def updated(self, change: Change) -> Self:
         return type(self)([form.updated(change) for form in self.forms], self.weights)

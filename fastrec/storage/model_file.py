@@ -12,7 +12,7 @@ from fastrec.data.features import Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.scale import Scale
 from fastrec.data.times import Times
-from fastrec.fitted import Fitted, Known, Updates
+from fastrec.fitted import Fitted, TrainingData, Updates
 from fastrec.kernels.layout import Array
 from fastrec.storage import tensors as files
 from fastrec.storage.atomic import sole_writer
@@ -38,12 +38,12 @@ def write(path: Path, fitted: Fitted) -> None:
 
 
 def _pack_fitted(path: Path, fitted: Fitted) -> dict[str, Array]:
-    known, history = fitted.known, fitted.known.history
+    data, history = fitted.data, fitted.data.history
     description = {
         "model": fitted.model,
         "given": fitted.given,
         "settings": fitted.settings,
-        "scale": asdict(known.scale),
+        "scale": asdict(data.scale),
         "losses": fitted.losses,
         "validation_errors": fitted.validation_errors,
         "best_epoch": fitted.best_epoch,
@@ -51,19 +51,19 @@ def _pack_fitted(path: Path, fitted: Fitted) -> dict[str, Array]:
     }
     return {
         "description": pack(description),
-        "users": _pack_ids(known.users),
-        "items": _pack_ids(known.items),
-        "titles": pack(dict(known.titles)),
+        "users": _pack_ids(data.users),
+        "items": _pack_ids(data.items),
+        "titles": pack(dict(data.titles)),
         **(
             pack_matrix("history", history)
             if isinstance(history, Csr)
             else write_shards(path, history)
         ),
-        **_pack_features("user_features", known.features[0]),
-        **_pack_features("item_features", known.features[1]),
+        **_pack_features("user_features", data.features[0]),
+        **_pack_features("item_features", data.features[1]),
         **_pack_updates(fitted.updates),
-        **_pack_times(known.times),
-        "item_counts": known.item_counts,
+        **_pack_times(data.times),
+        "item_counts": data.item_counts,
     } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
 
 
@@ -96,7 +96,7 @@ def _unpack_fitted(path: Path, tensors: dict[str, Array]) -> Fitted:
         model=str(description["model"]),
         given=dict(description["given"]),
         settings=dict(description["settings"]),
-        known=Known(
+        data=TrainingData(
             users,
             items,
             history,

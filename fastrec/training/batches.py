@@ -14,7 +14,7 @@ from fastrec.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class InputTransform:
     """How a value v becomes an input: gain (clip(slope v - offsets, ±limit) + shift).
 
     The offsets, a row's plus a column's, are also the fixed part of the score for v.
@@ -86,15 +86,17 @@ class Transposed(NamedTuple):
 
 
 class Block:
-    """`reading` is for these rows alone. `first` numbers their entries within the whole batch."""
+    """`transform` is for these rows alone. `first` numbers their entries within the whole batch."""
 
-    def __init__(self, rows: Csr, reading: Reading, space: Workspace, first: int = 0) -> None:
-        if reading.further:
-            rows = rows.beside(reading.further)
-        self._rows, self._reading, self._space, self._first = rows, reading, space, first
+    def __init__(
+        self, rows: Csr, transform: InputTransform, space: Workspace, first: int = 0
+    ) -> None:
+        if transform.further:
+            rows = rows.beside(transform.further)
+        self._rows, self._transform, self._space, self._first = rows, transform, space, first
         self._pattern, self._inputs = (
             rows.pattern.moved(space.device.put),
-            space.put(reading.inputs(rows)),
+            space.put(transform.inputs(rows)),
         )
         self._masked, self._errors, self._spare = (
             space.scratch[at, : rows.entries] for at in range(3)
@@ -109,24 +111,24 @@ class Block:
             np.append(indptr[touched], rows.entries),
             cpu.grouping.take(usable_cores(), rows.entry_rows(), order),
         )
-        shares = self._space.put(counts[touched] * self._reading.penalties[touched])
+        shares = self._space.put(counts[touched] * self._transform.penalties[touched])
         return Transposed(pattern.moved(put), put(order), put(touched.astype(np.int32)), shares)
 
     @cached_property
     def _targets(self) -> Targets:
         # A squared error is weighted by scaling both the prediction and the target.
-        reading, put, root = self._reading, self._space.put, self._reading.weight**0.5
-        link = reading.link._replace(
-            origin=reading.link.origin * root, gain=reading.link.gain * root
+        transform, put, root = self._transform, self._space.put, self._transform.weight**0.5
+        link = transform.link._replace(
+            origin=transform.link.origin * root, gain=transform.link.gain * root
         )
         values = self._rows.values if root == 1 else self._rows.values * np.float64(root)
-        return Targets(put(values), put(reading.offsets[0]), put(reading.offsets[1]), link)
+        return Targets(put(values), put(transform.offsets[0]), put(transform.offsets[1]), link)
 
     def _noisy_inputs(self) -> Array:
-        if not self._reading.noise:
+        if not self._transform.noise:
             return self._inputs
         device, seed, step, _ = self._space
-        device.mask(self._inputs, self._reading.noise, seed, step, self._first, self._masked)
+        device.mask(self._inputs, self._transform.noise, seed, step, self._first, self._masked)
         return self._masked
 
     def _step(

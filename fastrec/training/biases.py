@@ -21,7 +21,7 @@ def usual_sweeps(matrix: Matrix) -> int:
 
 
 @dataclass
-class Side:
+class Biases:
     counts: Array
     biases: Array
     penalty: float
@@ -58,8 +58,8 @@ class BiasSolver:
         self._matrix, self._adapts = matrix, penalty is None
         self.error = np.zeros(1)
         first = _FIRST_PENALTY if penalty is None else float(penalty)
-        self.rows = Side(matrix.row_counts(), np.zeros(matrix.shape[0]), first)
-        self.columns = Side(column_counts, np.zeros(matrix.columns), first)
+        self.rows = Biases(matrix.row_counts(), np.zeros(matrix.shape[0]), first)
+        self.columns = Biases(column_counts, np.zeros(matrix.columns), first)
 
     def sweep(self) -> float:
         """Solve for each side in turn, and return the mean squared error."""
@@ -81,7 +81,7 @@ class BiasSolver:
             side.penalty = float(np.clip(noise / side.variance(), *_PENALTY_RANGE))
 
 
-def fit_biases(matrix: Matrix, column_counts: Array) -> tuple[Side, Side]:
+def fit_biases(matrix: Matrix, column_counts: Array) -> tuple[Biases, Biases]:
     solver = BiasSolver(matrix, column_counts)
     for _ in range(usual_sweeps(matrix)):
         solver.sweep()

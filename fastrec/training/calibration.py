@@ -9,14 +9,14 @@ from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array, Link
 from fastrec.serving.factor_matrices import apply_link
-from fastrec.training.biases import Side
+from fastrec.training.biases import Biases
 
 # Equally likely candidates. They crowd towards 0, so weak evidence leaves the biases almost alone.
 _CANDIDATES = 1.5 * np.linspace(0, 1, 400) ** 4
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
+class CalibrationSet:
     entries: Array  # rising positions in the matrix
     rows: Array
     columns: Array
@@ -31,11 +31,11 @@ class Probe:
         rows = (np.searchsorted(matrix.indptr, entries, "right") - 1).astype(np.int32)
         return cls(entries, rows, *matrix.at(entries))
 
-    def offsets(self, sides: tuple[Side, Side]) -> Array:
+    def offsets(self, sides: tuple[Biases, Biases]) -> Array:
         offsets: Array = sides[0].biases[self.rows] + sides[1].biases[self.columns]
         return offsets
 
-    def hidden_from(self, sides: tuple[Side, Side]) -> tuple[Side, Side]:
+    def hidden_from(self, sides: tuple[Biases, Biases]) -> tuple[Biases, Biases]:
         residuals = self.values - self.offsets(sides)
         return sides[0].without(self.rows, residuals), sides[1].without(self.columns, residuals)
 

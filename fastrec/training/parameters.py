@@ -86,13 +86,20 @@ class Weights:
         return self._branches[-1]
 
     def add(
-        self, rows: int, width: int, penalty: float | Array = 0.0, pace: float | Array = 1.0
+        self,
+        rows: int,
+        width: int,
+        penalty: float | Array = 0.0,
+        rate_multiplier: float | Array = 1.0,
     ) -> Parameter:
-        """A new matrix of zeros. `penalty` and `pace` are numbers, or one for each column."""
+        """A new matrix of zeros. The last two are numbers, or one for each column."""
         rule, value = self.rule, self.zeros(rows, padded(width))
         mean = self.zeros(0 if rule == Rule.SGD else rows, padded(width))
         variance = self.zeros(rows if rule == Rule.ADAM else 0, padded(width))
-        lanes = (pad(np.broadcast_to(each, (1, width)), self.dtype) for each in (penalty, pace))
+        lanes = (
+            pad(np.broadcast_to(each, (1, width)), self.dtype)
+            for each in (penalty, rate_multiplier)
+        )
         self.parameters.append(Parameter(value, mean, variance, *map(self.device.put, lanes)))
         return self.parameters[-1]
 

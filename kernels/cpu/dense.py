@@ -71,7 +71,7 @@ def column_sums(matrix: Array, out: Array) -> None:
 
 
 @kernel
-def pull(
+def coupling_loss(
     queue: Array,
     rows: Array,
     vectors: Array,
@@ -95,7 +95,7 @@ def pull(
 
 
 @kernel
-def descend(
+def cg_step(
     queue: Array,
     penalties: Array,
     vectors: Array,

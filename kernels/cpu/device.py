@@ -121,7 +121,7 @@ class Cpu:
         operands = matrix, units, float(bound), seed, stream
         self._run(matrix.size * _ELEMENT_WORK, dense.randomize, *operands)
 
-    def pull(
+    def coupling_loss(
         self,
         rows: Array,
         vectors: Array,
@@ -132,7 +132,7 @@ class Cpu:
         losses: Array,
     ) -> None:
         operands = rows, vectors, strength, nearness, mapped, priors, losses
-        self._run(mapped.size * _ELEMENT_WORK, dense.pull, *operands)
+        self._run(mapped.size * _ELEMENT_WORK, dense.coupling_loss, *operands)
 
     def update(
         self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
@@ -210,7 +210,7 @@ class Cpu:
             queue = queue_of(first * coarse, min(first + rounds, coarse) * coarse, coarse**2)
             run(min(threads, coarse), factors.step_blocks, queue, progress, *operands)
 
-    def descend(
+    def cg_step(
         self,
         penalties: Array,
         vectors: Array,
@@ -220,7 +220,7 @@ class Cpu:
         first: bool,
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, first
-        self._run(vectors.size * _ELEMENT_WORK, dense.descend, *operands)
+        self._run(vectors.size * _ELEMENT_WORK, dense.cg_step, *operands)
 
     def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
         self._run(matrix.size * 4 * _ELEMENT_WORK, gibbs.gaussian, matrix, units, seed, stream)
@@ -230,7 +230,7 @@ class Cpu:
         evidence: Evidence,
         precision: Array,
         units: int,
-        lean: float,
+        overrelaxation: float,
         noise: Array,
         centres: Array,
         draws: Array,
@@ -241,7 +241,7 @@ class Cpu:
         tasks = tasks_for(self.threads, work)
         systems = aligned_zeros((tasks, width**2 // LANES, LANES), draws.dtype)
         vectors = aligned_zeros((tasks, 2, 4, width), draws.dtype)
-        operands = evidence, precision, units, float(lean), noise, centres, draws, losses
+        operands = evidence, precision, units, float(overrelaxation), noise, centres, draws, losses
         run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, systems, vectors, work=work)
 
     def draw_slopes(

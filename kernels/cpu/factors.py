@@ -92,14 +92,18 @@ def step_rating(
         error = prediction - rating
         pull = (error + error) * slope
 
-    # Biases, with their own penalty and pace, are in the first tile. The rest is like its end.
+    # Biases, with their own penalty and rate, are in the first tile. The rest is like its end.
     user_share, item_share = users.shares[np.uint32(user)], items.shares[np.uint32(item)]
     penalty = load(left.penalty, 0, 0, zero) * user_share + users.each
-    pace = load(left.pace, 0, 0, zero) * rate
-    _step_tile(users, user_prior, user, 0, first_p, first_q * pull, penalty, pace, rule, epsilon)
+    rate_multiplier = load(left.rate_multiplier, 0, 0, zero) * rate
+    _step_tile(
+        users, user_prior, user, 0, first_p, first_q * pull, penalty, rate_multiplier, rule, epsilon
+    )
     penalty = load(right.penalty, 0, 0, zero) * item_share + items.each
-    pace = load(right.pace, 0, 0, zero) * rate
-    _step_tile(items, item_prior, item, 0, first_q, first_p * pull, penalty, pace, rule, epsilon)
+    rate_multiplier = load(right.rate_multiplier, 0, 0, zero) * rate
+    _step_tile(
+        items, item_prior, item, 0, first_q, first_p * pull, penalty, rate_multiplier, rule, epsilon
+    )
     user_penalty = left.penalty[0, LANES - 1] * user_share + users.each
     item_penalty = right.penalty[0, LANES - 1] * item_share + items.each
     for start in range(LANES, left.value.shape[1], LANES):

@@ -103,7 +103,7 @@ def draw_vectors(
     evidence: Evidence,
     precision: Array,
     units: int,
-    lean: float,
+    overrelaxation: float,
     noise: Array,
     centres: Array,
     draws: Array,
@@ -135,8 +135,13 @@ def draw_vectors(
             _substitute(system, roots, units, row, noise, centres)
             for start in range(0, width, LANES):
                 centre, fresh = load(centres, row, start, zero), load(roots, 2, start, zero)
-                away = (centre - load(draws, row, start, zero)) * lean
-                store(draws, row, start, centre + away + fresh * np.sqrt(1 - lean * lean))
+                away = (centre - load(draws, row, start, zero)) * overrelaxation
+                store(
+                    draws,
+                    row,
+                    start,
+                    centre + away + fresh * np.sqrt(1 - overrelaxation * overrelaxation),
+                )
             loss = 0.0
             for entry in range(indptr[row], indptr[row + 1]):
                 other = evidence.pattern.indices[np.uint64(entry)]

@@ -120,7 +120,7 @@ def update_tile(
     """Add `share` of the L2 term to the gradient of one tile, and take the optimiser's step."""
     value, step = load(parameter.value, row, start, gradient), optimizer.step[0]
     gradient += load(parameter.penalty, 0, start, gradient) * share * value
-    rate = load(parameter.pace, 0, start, gradient) * optimizer.rates[step, 0]
+    rate = load(parameter.rate_multiplier, 0, start, gradient) * optimizer.rates[step, 0]
     apply_rule(
         parameter, row, start, value, gradient, optimizer.rule, rate, optimizer.rates[step, 1]
     )

@@ -10,7 +10,7 @@ typedef unsigned long long bits;
 // The named tuples of layout.py, flattened.
 #define PATTERN const whole *indptr, const int *indices
 #define LINK whole kind, double origin, double gain, double centre, double stretch
-#define PARAMETER real *value, real *mean, real *variance, const real *penalty, const real *pace
+#define PARAMETER real *value, real *mean, real *variance, const real *penalty, const real *rate_multiplier
 #define OPTIMIZER whole rule, const real *rates, const whole *step
 
 __device__ inline whole thread_number() { return (whole)blockIdx.x * blockDim.x + threadIdx.x; }
@@ -93,6 +93,6 @@ __device__ inline void update_entry(PARAMETER, OPTIMIZER, whole at, whole column
     Entry entry;
     entry.load(rule, value, mean, variance, at);
     gradient += penalty[column] * share * entry.value;
-    entry.apply(rule, gradient, pace[column] * rates[2 * *step], rates[2 * *step + 1]);
+    entry.apply(rule, gradient, rate_multiplier[column] * rates[2 * *step], rates[2 * *step + 1]);
     entry.store(rule, value, mean, variance, at);
 }

@@ -50,7 +50,7 @@ KERNEL activate_backward(whole count, whole kind, const real *layer, real *gradi
 KERNEL update(whole count, const real *gradient, whole width, double share, PARAMETER, OPTIMIZER) {
     whole at = thread_number();
     if (at < count)
-        update_entry(value, mean, variance, penalty, pace, rule, rates, step, at, at % width,
+        update_entry(value, mean, variance, penalty, rate_multiplier, rule, rates, step, at, at % width,
                      gradient[at], (real)share);
 }
 
@@ -59,7 +59,7 @@ KERNEL advance(whole count, whole *step) {
 }
 
 // A warp for each row.
-KERNEL pull(const int *rows, const real *vectors, const real *strength, const real *nearness,
+KERNEL coupling_loss(const int *rows, const real *vectors, const real *strength, const real *nearness,
             real *mapped, real *priors, double *losses, whole width) {
     whole row = rows[blockIdx.x];
     real loss = 0;
@@ -108,7 +108,7 @@ KERNEL matmul(const real *left, whole left_down, whole left_across, const real *
 }
 
 // A warp for each row.
-KERNEL descend(const real *penalties, real *vectors, real *gradient, real *direction,
+KERNEL cg_step(const real *penalties, real *vectors, real *gradient, real *direction,
                const real *image, whole first, whole width) {
     whole start = blockIdx.x * width + threadIdx.x, stop = (blockIdx.x + 1ll) * width;
     real penalty = penalties[blockIdx.x], before = 0, curvature = 0, after = 0;

@@ -135,7 +135,7 @@ class Cuda(Runtime):
         operands = matrix, matrix.shape[1], units, float(bound), seed, stream
         self._each("randomize", matrix, len(matrix) * units, *operands)
 
-    def pull(
+    def coupling_loss(
         self,
         rows: Array,
         vectors: Array,
@@ -146,7 +146,7 @@ class Cuda(Runtime):
         losses: Array,
     ) -> None:
         operands = rows, vectors, strength, nearness, mapped, priors, losses, mapped.shape[1]
-        self._launch("dense.pull", mapped, (len(rows),), (_WARP,), *operands)
+        self._launch("dense.coupling_loss", mapped, (len(rows),), (_WARP,), *operands)
 
     def update(
         self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
@@ -154,7 +154,7 @@ class Cuda(Runtime):
         operands = gradient, gradient.shape[1], float(share), parameter, optimizer
         self._each("update", gradient, gradient.size, *operands)
 
-    def descend(
+    def cg_step(
         self,
         penalties: Array,
         vectors: Array,
@@ -164,7 +164,7 @@ class Cuda(Runtime):
         first: bool,
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
-        self._launch("dense.descend", vectors, (len(vectors),), (_WARP,), *operands)
+        self._launch("dense.cg_step", vectors, (len(vectors),), (_WARP,), *operands)
 
     def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
         self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
@@ -174,7 +174,7 @@ class Cuda(Runtime):
         evidence: Evidence,
         precision: Array,
         units: int,
-        lean: float,
+        overrelaxation: float,
         noise: Array,
         centres: Array,
         draws: Array,
@@ -183,7 +183,16 @@ class Cuda(Runtime):
         rows, width = draws.shape
         blocks = min(rows, _MOST_SYSTEM_CELLS // width**2 + 1)
         systems = self.zeros((blocks, units + 2, units + 1), draws.dtype)
-        operands = evidence, precision, draws.shape, units, float(lean), noise, centres, draws
+        operands = (
+            evidence,
+            precision,
+            draws.shape,
+            units,
+            float(overrelaxation),
+            noise,
+            centres,
+            draws,
+        )
         self._launch("gibbs.draw_vectors", draws, (blocks,), (_WARP,), *operands, losses, systems)
 
     def draw_slopes(

@@ -32,7 +32,7 @@ KERNEL step_side(PATTERN, const real *ratings, whole rows, const real *others, w
         if (column >= width) continue;
         own[k].load(rule, value, mean, variance, row * width + column);
         stiffness[k] = penalty[column] * shares[row] + (real)each;
-        rate[k] = pace[column] * rates[2 * *step];
+        rate[k] = rate_multiplier[column] * rates[2 * *step];
         if (prior_rows) rest[k] = prior[(prior_rows > 1 ? row : 0) * width + column];
     }
 

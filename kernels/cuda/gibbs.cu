@@ -6,7 +6,7 @@
 // owns every 32nd column, so that lanes read neighbouring addresses.
 KERNEL draw_vectors(PATTERN, const real *values, const real *design, const real *offsets,
                     const real *weights, const real *precision, whole rows, whole width,
-                    whole units, double lean, const real *noise, real *centres, real *draws,
+                    whole units, double overrelaxation, const real *noise, real *centres, real *draws,
                     double *losses, real *systems) {
     int lane = threadIdx.x, size = units + 1;
     real *system = systems + blockIdx.x * (size + 1ll) * size;
@@ -57,8 +57,8 @@ KERNEL draw_vectors(PATTERN, const real *values, const real *design, const real 
             if (lane == k % 32) {  // the lane that reads them later
                 fresh[k] = (noise[row * width + k] - drawn) * roots[k];
                 centre[k] = (line[units] - centred) * roots[k];
-                draw[k] = centre[k] + (centre[k] - draw[k]) * (real)lean +
-                          fresh[k] * (real)sqrt(1 - lean * lean);
+                draw[k] = centre[k] + (centre[k] - draw[k]) * (real)overrelaxation +
+                          fresh[k] * (real)sqrt(1 - overrelaxation * overrelaxation);
             }
         }
         for (int column = units + lane; column < width; column += 32)

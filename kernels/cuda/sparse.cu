@@ -45,7 +45,7 @@ KERNEL spmm_update(PATTERN, const real *values, const real *dense, whole width, 
     for (int k = threadIdx.y * blockDim.x + threadIdx.x; k < 4 * blockDim.x; k += threads) {
         whole column = 4 * first_quad + k;
         if (column < width)
-            update_entry(value, mean, variance, penalty, pace, rule, rates, step,
+            update_entry(value, mean, variance, penalty, rate_multiplier, rule, rates, step,
                          rows[blockIdx.x] * width + column, column, tile[k / 4].at[k % 4],
                          shares[blockIdx.x]);
     }

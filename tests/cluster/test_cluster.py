@@ -45,7 +45,7 @@ def test_a_factorisation_is_as_accurate_as_on_one_machine(client, name):
     data, users, items = tasteful(300, 200, 20_000)
     train, test = data.with_features(users, items).split(0.2)
     model = fastrec.create(name, epochs=7 if name == "semi-ae-mf" else 10)
-    local = model.unfitted().fit(train)
+    local = model.clone().fit(train)
     assert rmse(model.fit(train, client=client), test) == pytest.approx(rmse(local, test), abs=0.01)
     np.testing.assert_allclose(model.loss_history_[-1], local.loss_history_[-1], 0.03)
 
@@ -62,7 +62,7 @@ def test_a_factorisation_is_as_accurate_as_on_one_machine(client, name):
 )
 def test_summed_gradients_give_the_local_model(client, frame, split, model, tmp_path):
     model.fit(frame, client=client).save(tmp_path / "model")
-    local, spread = model.unfitted().fit(split[0]), fastrec.load(tmp_path / "model")
+    local, spread = model.clone().fit(split[0]), fastrec.load(tmp_path / "model")
     pd.testing.assert_frame_equal(spread.recommend(n=3), local.recommend(n=3), atol=1e-3)
     np.testing.assert_allclose(spread.loss_history_, local.loss_history_, 1e-4)
 
@@ -78,7 +78,7 @@ def test_a_killed_worker_changes_no_bit(client, frame, model):
             os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
 
     before = set(client.run(os.getpid).values())
-    whole = model.unfitted().fit(frame, client=client)
+    whole = model.clone().fit(frame, client=client)
     assert_same_bits(model.fit(frame, client=client, callback=kill), whole)
     client.wait_for_workers(3)
     assert len(before - set(client.run(os.getpid).values())) == 1
@@ -88,7 +88,7 @@ def test_a_fit_on_a_cluster_resumes_and_validates(client, frame, tmp_path):
     options = {"client": client, "validation": 0.1, "checkpoint": tmp_path, "resume": True}
     model = fastrec.BiasedSVD(epochs=5)
     model.fit(frame, callback=lambda epoch: epoch.number == 2, **options).fit(frame, **options)
-    assert_same_bits(model, model.unfitted().fit(frame, client=client, validation=0.1))
+    assert_same_bits(model, model.clone().fit(frame, client=client, validation=0.1))
     assert model.item_counts_.sum() == len(frame)
 
 
@@ -118,7 +118,7 @@ def test_a_large_history_lies_beside_the_model_in_shards(
     whole = fastrec.BiasedSVD(epochs=2).fit(frame, client=client)
     monkeypatch.setattr(base, "MOST_FETCHED_HISTORY", 100)
     monkeypatch.setattr(matrices, "SHARD_ENTRIES", 4000)
-    model, path = whole.unfitted().fit(frame, client=client), tmp_path / "model"
+    model, path = whole.clone().fit(frame, client=client), tmp_path / "model"
     pd.testing.assert_frame_equal(model.recommend(client=client), whole.recommend())
     with pytest.raises(fastrec.ClusterError, match="use save"):
         pickle.loads(pickle.dumps(model)).recommend(1)

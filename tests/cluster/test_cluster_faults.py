@@ -89,7 +89,7 @@ def test_files_that_differ_on_the_rating_name_the_flag_that_settles_it(client, t
 
 
 @contextlib.contextmanager
-def stranger(client, version, folder):
+def fold_in(client, version, folder):
     """Gives a function that starts a worker with an otherwise empty fastrec, or with none."""
     (folder / "fastrec.py").write_text(f"__version__ = {version!r}" if version else "import absent")
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
@@ -108,7 +108,7 @@ def stranger(client, version, folder):
 
 def test_a_worker_with_another_version_is_refused_until_it_leaves(client, split, tmp_path):
     model = fastrec.Baseline().fit(split[0])
-    with stranger(client, "0.0.1", tmp_path) as join:
+    with fold_in(client, "0.0.1", tmp_path) as join:
         join()
         for work in (
             lambda: fastrec.MF().fit(split[0], client=client),
@@ -125,7 +125,7 @@ def test_a_worker_with_another_version_is_refused_until_it_leaves(client, split,
 
 def test_a_worker_with_another_version_may_not_join_a_fit(client, split, tmp_path):
     with (
-        stranger(client, "0.0.1", tmp_path) as join,
+        fold_in(client, "0.0.1", tmp_path) as join,
         pytest.raises(fastrec.ClusterError, match=r"has fastrec 0\.0\.1"),
     ):
         fastrec.MF(epochs=50).fit(split[0], client=client, callback=join)
@@ -134,7 +134,7 @@ def test_a_worker_with_another_version_may_not_join_a_fit(client, split, tmp_pat
 def test_a_worker_without_fastrec_may_not_join_spread_jobs(client, tmp_path):
     results = tasks.spread(client, max, 0, ((number,) for number in range(500)))
     assert next(results) == 0
-    with stranger(client, None, tmp_path) as join:
+    with fold_in(client, None, tmp_path) as join:
         join()
         with pytest.raises(fastrec.ClusterError, match="has no fastrec"):
             list(results)

@@ -130,8 +130,8 @@ def test_score_pairs(device, draw, close, pattern, width):
 @pytest.mark.parametrize("width", [16, 144])
 def test_updates(device, draw, close, dtype, pattern, width, rule, fused):
     weights = Weights(device, dtype, rule, 0)
-    penalty, pace = abs(draw(width)), abs(draw(width))
-    parameter = weights.add(40, width, penalty, pace)
+    penalty, rate_multiplier = abs(draw(width)), abs(draw(width))
+    parameter = weights.add(40, width, penalty, rate_multiplier)
     weights.plan(decay(0.1, steps=2))
     parameter.value[:] = draw(40, width)
     state = np.stack([parameter.value, *np.zeros((2, 40, width))])
@@ -148,7 +148,9 @@ def test_updates(device, draw, close, dtype, pattern, width, rule, fused):
             device.update(gradient, shares, parameter, weights.optimizer)
         device.advance(weights.optimizer)
         gradient = gradient + shares * penalty * state[0, touched]
-        state[:, touched] = naive.step(rule, *state[:, touched], gradient, rate * pace, number)
+        state[:, touched] = naive.step(
+            rule, *state[:, touched], gradient, rate * rate_multiplier, number
+        )
     for got, wanted in zip(parameter[:3], state, strict=True):
         close(got, wanted[: len(got)])
 
@@ -201,7 +203,7 @@ def test_randomize(device, close, dtype):
     close(matrix, pad(draws - 0.5, float))
 
 
-def test_pull(device, draw, close):
+def test_coupling_loss(device, draw, close):
     rows, vectors, nearness, mapped = (
         np.array([4, 1], np.int32),
         draw(6, 32),
@@ -209,8 +211,8 @@ def test_pull(device, draw, close):
         draw(2, 32),
     )
     strength, priors, losses = draw(1, 32), 0 * vectors, np.zeros(6)
-    wanted = naive.pull(rows, vectors, strength, nearness, mapped)
-    device.pull(rows, vectors, strength, nearness, mapped, priors, losses)
+    wanted = naive.coupling_loss(rows, vectors, strength, nearness, mapped)
+    device.coupling_loss(rows, vectors, strength, nearness, mapped, priors, losses)
     for got, want in zip((mapped, priors, losses), wanted, strict=True):
         close(got, want)
 
@@ -219,9 +221,9 @@ def test_descend_solves_each_rows_system_by_conjugate_gradients(device, draw, dt
     basis, targets, penalties = draw(48, 3), draw(5, 48), 1 + abs(draw(5))
     hessian, targets[0] = basis @ basis.T, 0
     vectors, gradient, direction = np.zeros((3, 5, 48), dtype)
-    device.descend(penalties, vectors, gradient, direction, -targets, True)
+    device.cg_step(penalties, vectors, gradient, direction, -targets, True)
     for _ in range(4):  # the matrix has four distinct eigenvalues
-        device.descend(penalties, vectors, gradient, direction, direction @ hessian, False)
+        device.cg_step(penalties, vectors, gradient, direction, direction @ hessian, False)
     wanted = [
         np.linalg.solve(hessian + p * np.eye(48), t)
         for p, t in zip(penalties, targets, strict=True)

@@ -7,7 +7,7 @@ import pytest
 
 import fastrec
 from fastrec.kernels.layout import Rule
-from fastrec.models.autoencoder.network import DENSE_PACE, FIRST_PACE
+from fastrec.models.autoencoder.network import DENSE_RATE, FIRST_RATE
 from fastrec.training.calibration import estimate_trust
 from tests import naive
 from tests.support import bias_rmse, triples
@@ -73,8 +73,10 @@ def test_fused_steps_equal_the_plain_gradient_and_update_rule(hidden, optimizer,
     for number in (1, 2, 3):
         point = {name: value for name, (value, *_) in state.items()}
         for name, gradient in model.loss_and_gradient(data, point)[1].items():
-            pace = FIRST_PACE if name == "weights1" else DENSE_PACE if "weights" in name else 1
-            now = rate * pace * (4 - number) / 3
+            rate_multiplier = (
+                FIRST_RATE if name == "weights1" else DENSE_RATE if "weights" in name else 1
+            )
+            now = rate * rate_multiplier * (4 - number) / 3
             state[name] = naive.step(Rule[optimizer.upper()], *state[name], gradient, now, number)
     model.fit(data)
     for name, (value, *_) in state.items():

@@ -6,11 +6,11 @@ import scipy.stats
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.cpu.device import Cpu
 from fastrec.kernels.layout import Evidence, Rule, pad
 from fastrec.models.bayesian import priors, sampler
-from fastrec.models.bayesian.low_rank_mean import Summary
+from fastrec.models.bayesian.low_rank_mean import LowRankMean
 from fastrec.training.parameters import Weights
 from tests.support import triples
 
@@ -35,8 +35,8 @@ def test_the_noise_is_standard_normal():
     assert_moments(noise[:, :10], np.zeros(10), np.eye(10), 0.04)
 
 
-@pytest.mark.parametrize("lean", [0, sampler.LEAN])
-def test_a_vector_has_the_posterior_of_bayesian_regression(lean):
+@pytest.mark.parametrize("overrelaxation", [0, sampler.OVERRELAXATION])
+def test_a_vector_has_the_posterior_of_bayesian_regression(overrelaxation):
     rng, copies = np.random.default_rng(0), 20_000
     design, ratings, centre = rng.normal(size=(6, 3)), rng.normal(size=6), rng.normal(size=3)
     design[:, 0], prior = 1, np.array([[2, 0.5, 0], [0.5, 1, 0], [0, 0, 3]])
@@ -48,7 +48,7 @@ def test_a_vector_has_the_posterior_of_bayesian_regression(lean):
     for sweep in range(20):
         CPU.gaussian(noise, 3, 0, sweep)
         pull = pad(np.tile(prior @ centre, (copies, 1)), float)
-        CPU.draw_vectors(evidence, square, 3, lean, noise, pull, draws, np.zeros(copies))
+        CPU.draw_vectors(evidence, square, 3, overrelaxation, noise, pull, draws, np.zeros(copies))
     covariance = np.linalg.inv(prior + 1.5 * design.T @ design)
     mean = covariance @ (prior @ centre + 1.5 * design.T @ ratings)
     assert_moments(draws[:, :3], mean, covariance, 0.04)
@@ -92,7 +92,7 @@ def test_a_summary_is_the_best_of_its_rank():
     rng = np.random.default_rng(0)
     old, new = ([rng.normal(size=(rows, 4)).astype("f") for rows in (30, 20)] for _ in range(2))
     weights = rng.uniform(0.5, 2, 30).astype("f"), rng.uniform(0.5, 2, 20).astype("f")
-    users, items = Summary(*old, weights).including(*new, 0.25)
+    users, items = LowRankMean(*old, weights).including(*new, 0.25)
     mean = (0.75 * old[0] @ old[1].T + 0.25 * new[0] @ new[1].T) * np.outer(*weights)
     left, values, right = np.linalg.svd(mean)
     wanted = left[:, :4] * values[:4] @ right[:4] / np.outer(*weights)
@@ -100,7 +100,7 @@ def test_a_summary_is_the_best_of_its_rank():
 
 
 def test_the_stored_form_is_the_mean_prediction_and_averaged_factors_are_not(split):
-    known = Known.of(split[0])
+    known = TrainingData.of(split[0])
     chain = sampler.Sampler(known, Weights(CPU, np.float32, Rule.SGD, 0), 7, 16, 1000)
     kept = []
     for sweep in range(1000):

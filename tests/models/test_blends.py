@@ -41,7 +41,7 @@ def test_weights_come_from_validation_rows_and_a_useless_member_is_dropped(split
     ]
     blend = sklearn.base.clone(fastrec.Blend(members=members)).fit(split[0], validation=split[1])
     errors = [row["validation_error"] for row in blend.report_]
-    alone = fastrec.evaluate(members[1].unfitted().fit(split[0]), split[1])["rmse"]
+    alone = fastrec.evaluate(members[1].clone().fit(split[0]), split[1])["rmse"]
     assert errors[1] == pytest.approx(alone)
     assert fastrec.evaluate(blend, split[1])["rmse"] < min(errors)
     assert [row["weight"] > 0 for row in blend.report_] == [False, True, True]

@@ -181,7 +181,7 @@ def test_unknown_ids(model):
         np.testing.assert_allclose(fallback[:3], wanted, atol=1e-5)
     else:
         users_mean = np.average(
-            model.predict(model.user_ids_, 1), weights=model.fitted.known.history.row_counts()
+            model.predict(model.user_ids_, 1), weights=model.fitted.data.history.row_counts()
         )
         items_mean = np.average(model.predict(1, model.item_ids_), weights=model.item_counts_)
         np.testing.assert_allclose(fallback[:3], [users_mean, items_mean, model.mean_], atol=0.1)
@@ -258,7 +258,7 @@ def test_a_saved_or_pickled_model_is_whole_in_a_new_process(name, tmp_path, pyte
     (tmp_path / "pickled").write_bytes(pickle.dumps(model))
     describe = (
         "repr((m, m.user_ids_.tolist(), m.item_ids_.tolist(), m.item_counts_.tolist(), m.titles_,"
-        "m.settings_, m.loss_history_, m.fitted.known.history.values.tolist(),"
+        "m.settings_, m.loss_history_, m.fitted.data.history.values.tolist(),"
         "m.predict(m.user_ids_, 2).tolist()))"
     )
     script = f"""import fastrec, pickle, sys

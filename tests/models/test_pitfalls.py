@@ -28,7 +28,7 @@ def test_repeats_and_blanks_are_left_out_and_never_summed(model):
     with pytest.warns(fastrec.FastrecWarning) as caught:
         model.fit(messy)
     assert (len(caught), model.scale_) == (2, (2, 5))
-    assert_same_bits(model, model.unfitted().fit((users[:3], items[:3], [5, 2, 3])))
+    assert_same_bits(model, model.clone().fit((users[:3], items[:3], [5, 2, 3])))
     for bad in (np.inf, "five"):
         with pytest.raises(fastrec.DataError, match="row 1"):
             model.fit((["a", "b"], ["x", "x"], [1, bad]))

@@ -5,7 +5,7 @@ import pytest
 import fastrec
 from fastrec.commands import main
 from fastrec.papers import protocol
-from fastrec.papers.result_cache import Ledger
+from fastrec.papers.result_cache import ResultCache
 from tests.support import rows, tasteful
 
 
@@ -33,8 +33,8 @@ def test_an_interrupted_experiment_resumes_to_the_same_tables(paper, fits, tmp_p
     first = capsys.readouterr()
     assert "run 1 of 1" in first.err
 
-    ledger = (tmp_path / "fits.jsonl").read_text().splitlines()
-    (tmp_path / "fits.jsonl").write_text("\n".join(ledger[:-2])[:-5])
+    cache = (tmp_path / "fits.jsonl").read_text().splitlines()
+    (tmp_path / "fits.jsonl").write_text("\n".join(cache[:-2])[:-5])
     fits.clear()
     main.run(line)
     assert capsys.readouterr().out == first.out
@@ -48,7 +48,7 @@ def test_an_interrupted_experiment_resumes_to_the_same_tables(paper, fits, tmp_p
 
 def test_tuning_never_sees_the_test_rows(fits, tmp_path):
     data = tasteful(40, 30, 500)[0]
-    run = protocol.Run(data, 0.8, 3, Ledger(tmp_path / "fits", data), {})
+    run = protocol.Run(data, 0.8, 3, ResultCache(tmp_path / "fits", data), {})
     run.tuned_rmse(protocol.Entry("mf"))
     *tuning, (trained, test) = fits
     assert (trained, test) == (400, set(rows(data.split(0.2, 3)[1])))
@@ -60,6 +60,7 @@ def test_results_for_other_data_are_not_recalled(tmp_path):
     data, users, _ = tasteful(40, 30, 500)
     sets = data, data.with_features(users), data
     recalled = [
-        Ledger(tmp_path / "fits", each).recall("a", lambda n=n: n) for n, each in enumerate(sets)
+        ResultCache(tmp_path / "fits", each).recall("a", lambda n=n: n)
+        for n, each in enumerate(sets)
     ]
     assert recalled == [0, 1, 0]

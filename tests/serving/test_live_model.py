@@ -39,7 +39,7 @@ ROWS = st.lists(st.tuples(IDS, IDS, st.integers(1, 5), st.integers(0, 9)), min_s
 @functools.cache
 def fitted(kind):
     frame = fastrec.synthetic_ratings(12, 10, 60).to_frame().assign(timestamp=5)
-    return kind.unfitted().fit(frame)
+    return kind.clone().fit(frame)
 
 
 def columns(rows):

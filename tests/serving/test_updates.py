@@ -26,7 +26,7 @@ def test_new_items_get_their_share_however_their_rows_are_cut(real_file, name):
     new = np.random.default_rng(0).permutation(train.items.labels)[: len(train.items) // 10]
     frame, model = train.to_frame(), fastrec.create(name, objective="ranking")
     is_new = frame["item"].isin(new)
-    without = model.unfitted().fit(frame[~is_new])
+    without = model.clone().fit(frame[~is_new])
     models = (
         without,
         fed(without, frame[is_new], 1),
@@ -44,7 +44,7 @@ def test_new_items_get_their_share_however_their_rows_are_cut(real_file, name):
 def test_new_items_and_new_users_do_not_drift(model, order, split):
     frame = split[0].to_frame()
     is_late = (frame["item"] % 10 == 0) | (frame["user"] % 3 == 0)
-    model, rows = model.unfitted().fit(frame[~is_late]), frame[is_late]
+    model, rows = model.clone().fit(frame[~is_late]), frame[is_late]
     one, many = fed(model, rows, 1), fed(model, rows.sort_values(order) if order else rows, 12)
     pairs = frame["user"], frame["item"]
     wanted = one.predict(*pairs)

@@ -75,13 +75,13 @@ def test_a_later_format_asks_for_an_upgrade(path):
 
 def test_parts_that_do_not_fit_together_are_refused_despite_a_good_checksum(model, path):
     fitted, replace = model.fitted, dataclasses.replace
-    history = replace(fitted.known.history, indices=fitted.known.history.indices + 5)
+    history = replace(fitted.data.history, indices=fitted.data.history.indices + 5)
     for forged in (
         replace(fitted, arrays=fitted.arrays | {"decoder": np.zeros((1, 2), np.float32)}),
         replace(fitted, arrays=fitted.arrays | {"codes": fitted.arrays["codes"] * np.nan}),
         replace(fitted, settings=fitted.settings | {"hidden": 10**9}),
         replace(fitted, settings=fitted.settings | {"hidden": None}),
-        replace(fitted, known=replace(fitted.known, history=history)),
+        replace(fitted, data=replace(fitted.data, history=history)),
         replace(fitted, model="other"),
     ):
         model_file.write(path, forged)

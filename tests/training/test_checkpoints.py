@@ -9,8 +9,8 @@ import tracemalloc
 import pytest
 
 import fastrec
-from fastrec.fitted import Known
-from fastrec.models.epoch_model import Iterative
+from fastrec.fitted import TrainingData
+from fastrec.models.epoch_model import EpochModel
 from fastrec.models.factorisation import semi_ae_mf
 from fastrec.models.registry import MODELS
 from fastrec.training import checkpoint, memory
@@ -55,7 +55,7 @@ def fit_in_spurts(model, data, folder, every, **options):
 @pytest.mark.parametrize(("name", "settings"), KINDS, ids=str)
 def test_an_interrupted_fit_resumes_to_the_same_bits(name, settings, validation, data, tmp_path):
     epochs, model = [], fastrec.create(name, epochs=20, patience=20, **settings)
-    whole = model.unfitted().fit(data, validation=validation, callback=epochs.append)
+    whole = model.clone().fit(data, validation=validation, callback=epochs.append)
     assert fit_in_spurts(model, data, tmp_path, 7, validation=validation) == len(epochs)
     assert_same_bits(model, whole)
     assert model.loss_history_ == whole.loss_history_
@@ -67,7 +67,7 @@ def test_an_interrupted_fit_resumes_to_the_same_bits(name, settings, validation,
 def test_a_fit_on_the_gpu_resumes_too(name, data, gpu, tmp_path):
     model = fastrec.create(name, epochs=4, factors=3, device="cuda")
     fit_in_spurts(model, data, tmp_path, 3)
-    assert_same_bits(model, model.unfitted().fit(data))
+    assert_same_bits(model, model.clone().fit(data))
 
 
 def test_a_checkpoint_is_neither_lost_nor_used_for_another_fit(data, tmp_path):
@@ -131,18 +131,18 @@ def test_a_fit_that_cannot_fit_is_refused_before_it_allocates(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(3000, 1000, 500_000), (100_000, 3000, 300_000)], ids=str)
 @pytest.mark.parametrize(
-    ("name", "settings"), [k for k in KINDS if issubclass(MODELS[k[0]], Iterative)], ids=str
+    ("name", "settings"), [k for k in KINDS if issubclass(MODELS[k[0]], EpochModel)], ids=str
 )
 def test_the_estimate_of_memory_is_near_what_a_fit_allocates(name, settings, shape):
     data, model = fastrec.synthetic_ratings(*shape), fastrec.create(name, epochs=2, **settings)
-    model.unfitted().fit(fastrec.synthetic_ratings(20, 20, 100))
+    model.clone().fit(fastrec.synthetic_ratings(20, 20, 100))
     tracemalloc.start()
     try:
         model.fit(data)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    known = Known.of(data)
+    known = TrainingData.of(data)
     assert 0.7 < model.resolved(known).memory(known) / peak < 2
 
 

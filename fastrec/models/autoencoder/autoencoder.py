@@ -11,7 +11,7 @@ from fastrec.cluster.shards import ClusterShards
 from fastrec.data.csr import Csr, offsets
 from fastrec.kernels.layout import Activation, Array, Link
 from fastrec.models.autoencoder.network import Decoder, Encoder, RankingDecoder
-from fastrec.models.autoencoder.views import View
+from fastrec.models.autoencoder.views import TrainingView
 from fastrec.training.batches import Block, SparseBatch, Workspace, partition
 from fastrec.training.parameters import Weights, decay
 
@@ -20,7 +20,7 @@ KEPT_RATINGS = 100_000_000  # batches take 20 bytes a rating; with more, each st
 
 
 @dataclass(frozen=True)
-class Design:
+class AutoencoderConfig:
     sizes: tuple[int, ...]
     activation: Activation
     link: Link
@@ -50,39 +50,41 @@ FurtherTerm = Callable[[Batch, Array, Array], None]
 class Autoencoder:
     """Encodes [ratings ; features] and decodes the ratings alone."""
 
-    def __init__(self, weights: Weights, design: Design, view: View, features: Csr | None) -> None:
-        self._weights, self._features = weights, [View.plain(features)] if features else []
-        self._view = view.changed(link=design.link, weight=design.weight, noise=design.noise)
+    def __init__(
+        self, weights: Weights, config: AutoencoderConfig, view: TrainingView, features: Csr | None
+    ) -> None:
+        self._weights, self._features = weights, [TrainingView.plain(features)] if features else []
+        self._view = view.changed(link=config.link, weight=config.weight, noise=config.noise)
         rows, columns = view.matrix.shape
-        self._row_sets = partition(rows, design.batch_size, np.random.default_rng(weights.seed))
+        self._row_sets = partition(rows, config.batch_size, np.random.default_rng(weights.seed))
         self._firsts, self.most_rows = (
             offsets(np.array([*map(len, self._row_sets)])),
             len(self._row_sets[0]),
         )
         self._losses = weights.device.zeros((rows,), np.float64)
-        reg = design.weight * design.reg
-        extra = (features.columns, design.weight * design.feature_reg) if features else None
+        reg = config.weight * config.reg
+        extra = (features.columns, config.weight * config.feature_reg) if features else None
         self._encoder = Encoder(
-            weights, columns, extra, design.sizes, design.activation, reg, self.most_rows
+            weights, columns, extra, config.sizes, config.activation, reg, self.most_rows
         )
-        decoder = weights, columns, design.sizes[-1], reg
+        decoder = weights, columns, config.sizes[-1], reg
         self.decoder = (
-            RankingDecoder(*decoder, self.most_rows) if design.ranks else Decoder(*decoder)
+            RankingDecoder(*decoder, self.most_rows) if config.ranks else Decoder(*decoder)
         )
         self._replay = weights.device.replayer()
-        weights.plan(decay(design.learning_rate, design.epochs * len(self._row_sets), _WARM_UP))
+        weights.plan(decay(config.learning_rate, config.epochs * len(self._row_sets), _WARM_UP))
         self._space = self._workspace([view, *self._features], self._row_sets)
         # A GPU replays a step on the same arrays, so there every batch is kept.
-        self._keeps = view.matrix.entries <= design.kept_ratings or not weights.is_on_host
+        self._keeps = view.matrix.entries <= config.kept_ratings or not weights.is_on_host
         self._kept: dict[int, Batch] = {}
 
-    def _workspace(self, views: list[View], row_sets: list[Array]) -> Workspace:
+    def _workspace(self, views: list[TrainingView], row_sets: list[Array]) -> Workspace:
         weights, matrices = (
             self._weights,
             [view.matrix for view in views if isinstance(view.matrix, Csr)],
         )
         counts = sum((each.row_counts() for each in matrices), np.zeros(len(self._losses), int))
-        if further := views[0].reading.further:
+        if further := views[0].transform.further:
             counts = counts + further.row_counts()
         scratch = weights.zeros(3, max(int(counts[rows].sum()) for rows in row_sets))
         return Workspace(weights.device, weights.seed, weights.optimizer.step, scratch)
@@ -120,7 +122,7 @@ class Autoencoder:
         decoder = self._weights.penalty(self.decoder.matrix, row_weights[0])
         return decoder + self._encoder.penalty(row_weights)
 
-    def codes(self, view: View) -> Iterator[tuple[int, Array]]:
+    def codes(self, view: TrainingView) -> Iterator[tuple[int, Array]]:
         """Each run of rows, by its first, with its codes on the device."""
         everyone, views = np.arange(view.matrix.shape[0]), [view, *self._features]
         runs = np.split(everyone, everyone[self.most_rows :: self.most_rows])
@@ -130,7 +132,7 @@ class Autoencoder:
             yield int(rows[0]), self._encoder.forward(blocks, len(rows))
 
 
-def _block(view: View, rows: Array, space: Workspace) -> SparseBatch:
+def _block(view: TrainingView, rows: Array, space: Workspace) -> SparseBatch:
     if isinstance(view.matrix, ClusterShards):
-        return ShardedBlock(view.matrix, rows, view.reading, space)
-    return Block(view.matrix.rows_or_empty(rows), view.reading.of_rows(rows), space)
+        return ShardedBlock(view.matrix, rows, view.transform, space)
+    return Block(view.matrix.rows_or_empty(rows), view.transform.of_rows(rows), space)

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastrec.errors import SettingError
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import LANES, Activation, Link, padded
-from fastrec.models.autoencoder.autoencoder import KEPT_RATINGS, Design
+from fastrec.models.autoencoder.autoencoder import KEPT_RATINGS, AutoencoderConfig
 from fastrec.models.autoencoder.learner import AutoRecLearner
 from fastrec.models.gradient import GradientLearner, GradientModel
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, Search, one_of, setting
 from fastrec.training.loop import Arrays
 from fastrec.training.objectives import OBSERVED_LINK, objective_setting
@@ -41,27 +41,27 @@ _PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033
 _RANKING = _Recipe(255, 0.5, 240, 0.00594, 0.1, 0.5), _Recipe(255, 0.5, 480, 0.00594, 0.1, 0.5)
 
 
-def _rows_and_columns(known: Known, side: int) -> tuple[int, int]:
-    return len(known.vocabularies[side]), len(known.vocabularies[1 - side])
+def _rows_and_columns(data: TrainingData, side: int) -> tuple[int, int]:
+    return len(data.vocabularies[side]), len(data.vocabularies[1 - side])
 
 
-def affordable_units(known: Known, side: int, usual: int) -> int:
+def affordable_units(data: TrainingData, side: int, usual: int) -> int:
     """`usual`, or fewer if the ratings or the memory cannot support so many."""
-    rows, columns = _rows_and_columns(known, side)
+    rows, columns = _rows_and_columns(data, side)
     # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
-    most = int(min(10 * known.history.entries / columns, _MEMORY / (24 * columns + 16 * rows)))
+    most = int(min(10 * data.history.entries / columns, _MEMORY / (24 * columns + 16 * rows)))
     return usual if most >= usual else max(most // LANES, 2) * LANES - _SPARE_LANES
 
 
-def batch_size_for(known: Known, side: int) -> int:
-    batches = max(12, known.history.entries / _MOST_BATCH_RATINGS)
-    return math.ceil(len(known.vocabularies[side]) / batches)
+def batch_size_for(data: TrainingData, side: int) -> int:
+    batches = max(12, data.history.entries / _MOST_BATCH_RATINGS)
+    return math.ceil(len(data.vocabularies[side]) / batches)
 
 
 def network_seconds(
-    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
+    data: TrainingData, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
 ) -> float:
-    (rows, columns), ratings = _rows_and_columns(known, side), known.history.entries
+    (rows, columns), ratings = _rows_and_columns(data, side), data.history.entries
     stepped = min(ratings, math.ceil(rows / batch_size) * columns)
     dense = rows * sum(map(math.prod, itertools.pairwise(sizes)))
     return 1e-7 * ratings + epochs * (
@@ -70,10 +70,10 @@ def network_seconds(
 
 
 def network_memory(
-    known: Known, side: int, sizes: tuple[int, ...], batch_size: int, kept: int = KEPT_RATINGS
+    data: TrainingData, side: int, sizes: tuple[int, ...], batch_size: int, kept: int = KEPT_RATINGS
 ) -> float:
-    (rows, columns), ratings = _rows_and_columns(known, side), known.local_ratings
-    features = known.features[side]
+    (rows, columns), ratings = _rows_and_columns(data, side), data.local_ratings
+    features = data.features[side]
     sparse = (columns + (features.width if features else 0)) * padded(sizes[0] + 1)
     weights = (
         sparse + columns * padded(sizes[-1] + 1) + sum(map(math.prod, itertools.pairwise(sizes)))
@@ -83,15 +83,17 @@ def network_memory(
     return 16 * weights + layers + 8 * ratings + batches
 
 
-def network_shapes(known: Known, side: int, sizes: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    _, columns = _rows_and_columns(known, side)
+def network_shapes(
+    data: TrainingData, side: int, sizes: tuple[int, ...]
+) -> dict[str, tuple[int, ...]]:
+    _, columns = _rows_and_columns(data, side)
     shapes: dict[str, tuple[int, ...]] = {
         "decoder": (columns, sizes[-1]),
         "decoder_bias": (columns,),
     }
     for number, layer in enumerate(zip((columns, *sizes), sizes, strict=False), 1):
         shapes |= {f"weights{number}": layer, f"bias{number}": layer[1:]}
-    if features := known.features[side]:
+    if features := data.features[side]:
         shapes["feature_weights"] = features.width, sizes[0]
     return shapes
 
@@ -146,17 +148,17 @@ class AutoRec(GradientModel):
     def _feature_reg(self) -> float:
         return 0.0
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        ranks = self.ranks(known)
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        ranks = self.ranks(data)
         if ranks and self.output_activation != "identity":
             raise SettingError("the ranking objective needs the output_activation identity")
-        rows, columns = _rows_and_columns(known, self.side)
-        per_column = known.history.entries / columns
+        rows, columns = _rows_and_columns(data, self.side)
+        per_column = data.history.entries / columns
         recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
         recipe = recipes[len(self.sizes) > 1]
-        hidden = affordable_units(known, self.side, recipe.hidden)
+        hidden = affordable_units(data, self.side, recipe.hidden)
 
-        batch_size = self.batch_size or batch_size_for(known, self.side)
+        batch_size = self.batch_size or batch_size_for(data, self.side)
         batches = math.ceil(rows / batch_size)
         epochs = self.epochs or max(8, math.ceil(recipe.steps / batches))
 
@@ -182,40 +184,40 @@ class AutoRec(GradientModel):
             "reg": float(f"{reg:.3g}"),
         }
 
-    def seconds(self, known: Known) -> float:
-        return network_seconds(known, self.side, self.sizes, self.batch_size, self.epochs)
+    def seconds(self, data: TrainingData) -> float:
+        return network_seconds(data, self.side, self.sizes, self.batch_size, self.epochs)
 
-    def memory(self, known: Known) -> float:
-        network = network_memory(known, self.side, self.sizes, self.batch_size)
-        return max(network, (12 + 8 * self.side) * known.local_ratings)
+    def memory(self, data: TrainingData) -> float:
+        network = network_memory(data, self.side, self.sizes, self.batch_size)
+        return max(network, (12 + 8 * self.side) * data.local_ratings)
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        design = Design(
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        config = AutoencoderConfig(
             sizes=self.sizes,
             activation=Activation[self.activation.upper()],
-            link=OBSERVED_LINK if self.ranks(known) else self._link(known),
+            link=OBSERVED_LINK if self.ranks(data) else self._link(data),
             noise=self.noise,
             reg=self.reg,
             feature_reg=self._feature_reg(),
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             epochs=self.epochs,
-            ranks=self.ranks(known),
+            ranks=self.ranks(data),
         )
-        return AutoRecLearner(known, weights, design, self.side, self.residual, self.calibrate)
+        return AutoRecLearner(data, weights, config, self.side, self.residual, self.calibrate)
 
-    def _link(self, known: Known) -> Link:
-        return known.scale.link(Activation[self.output_activation.upper()])
+    def _link(self, data: TrainingData) -> Link:
+        return data.scale.link(Activation[self.output_activation.upper()])
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        codes = len(known.vocabularies[self.side]), self.sizes[-1]
-        shapes = network_shapes(known, self.side, self.sizes) | known.bias_shapes()
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        codes = len(data.vocabularies[self.side]), self.sizes[-1]
+        shapes = network_shapes(data, self.side, self.sizes) | data.bias_shapes()
         return shapes | {"codes": codes, "trust": ()}
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        if self.ranks(known):
-            return self._ranking_scorer(known, arrays)
-        rows, columns = known.standard_biases(arrays)[:: -1 if self.side else 1]
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        if self.ranks(data):
+            return self._ranking_scorer(data, arrays)
+        rows, columns = data.standard_biases(arrays)[:: -1 if self.side else 1]
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
             (arrays["trust"] * arrays["codes"], arrays["decoder"]),
@@ -223,14 +225,14 @@ class AutoRec(GradientModel):
         ]
         if not self.residual:  # the biases serve unknown ids only, and cancel for a known pair
             terms += [(-rows[:, None], known_columns), (known_rows, -columns[:, None])]
-        scorer = Scorer.of(self._link(known), (rows, columns), *terms)
+        scorer = FactorMatrices.of(self._link(data), (rows, columns), *terms)
         return scorer.transposed() if self.side else scorer
 
-    def _ranking_scorer(self, known: Known, arrays: Arrays) -> Scorer:
+    def _ranking_scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
         codes = np.column_stack([arrays["codes"], np.ones(len(arrays["codes"]), np.float32)])
         decoder = np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
         factors = (decoder, codes) if self.side else (codes, decoder)
-        return Scorer.averaging(Link(), factors, (known.counts(0), known.counts(1)))
+        return FactorMatrices.averaging(Link(), factors, (data.counts(0), data.counts(1)))
 
 
 class IAutoRec(AutoRec):

@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Link, Rule
-from fastrec.models.autoencoder.autoencoder import Autoencoder, Design
-from fastrec.models.autoencoder.views import View
+from fastrec.models.autoencoder.autoencoder import Autoencoder, AutoencoderConfig
+from fastrec.models.autoencoder.views import TrainingView
 from fastrec.training.biases import fit_biases
-from fastrec.training.calibration import Probe
+from fastrec.training.calibration import CalibrationSet
 from fastrec.training.loop import Arrays, State
 from fastrec.training.objectives import observed_targets, surplus
 from fastrec.training.parameters import Weights
@@ -17,41 +17,43 @@ from fastrec.training.parameters import Weights
 class AutoRecLearner:
     def __init__(
         self,
-        known: Known,
+        data: TrainingData,
         weights: Weights,
-        design: Design,
+        config: AutoencoderConfig,
         side: int,
         residual: bool,
         calibrate: bool,
     ) -> None:
-        self._weights, self._design, self._side, self._scale = weights, design, side, known.scale
+        self._weights, self._config, self._side, self._scale = weights, config, side, data.scale
         self._surplus, self._calibrates = 0.0, False
-        if design.ranks:
-            targets = known.preferences().converted(observed_targets)
+        if config.ranks:
+            targets = data.preferences().converted(observed_targets)
             self._surplus = surplus(targets)
-            self._all = self._training = View.ranking(targets.transposed() if side else targets)
-            self._biases = [np.zeros(size, np.float32) for size in known.history.shape]
+            self._all = self._training = TrainingView.ranking(
+                targets.transposed() if side else targets
+            )
+            self._biases = [np.zeros(size, np.float32) for size in data.history.shape]
         else:
-            self._view_ratings(known, residual, calibrate)
-        self._network = Autoencoder(weights, design, self._training, known.feature_rows(side))
+            self._view_ratings(data, residual, calibrate)
+        self._network = Autoencoder(weights, config, self._training, data.feature_rows(side))
 
-    def _view_ratings(self, known: Known, residual: bool, calibrate: bool) -> None:
+    def _view_ratings(self, data: TrainingData, residual: bool, calibrate: bool) -> None:
         weights, side = self._weights, self._side
-        matrix = known.standardised().transposed() if side else known.standardised()
-        baseline = fit_biases(matrix, known.counts(1 - side))
+        matrix = data.standardised().transposed() if side else data.standardised()
+        baseline = fit_biases(matrix, data.counts(1 - side))
         self._biases = [each.biases.astype(np.float32) for each in baseline[:: -1 if side else 1]]
         if not residual:
-            self._all = self._training = View.papers(matrix, known.scale)
+            self._all = self._training = TrainingView.papers(matrix, data.scale)
             return
         self._calibrates, usual_count = (
             calibrate and weights.rule != Rule.RECORD,
             matrix.entries / matrix.shape[0],
         )
-        self._probe = probe = Probe.of(matrix, self._calibrates, weights.seed)
+        self._calibration = probe = CalibrationSet.of(matrix, self._calibrates, weights.seed)
         matrix, self._sides = matrix.without(probe.entries), probe.hidden_from(baseline)
-        self._training = View.residual(matrix, self._sides, usual_count)
+        self._training = TrainingView.residual(matrix, self._sides, usual_count)
         further = Csr.grouped(probe.rows, probe.columns, probe.values, matrix.shape)
-        self._all = View.residual(matrix, baseline, usual_count, further)
+        self._all = TrainingView.residual(matrix, baseline, usual_count, further)
 
     def state(self) -> State:
         return State(self._weights.device, self._weights.state())
@@ -64,17 +66,23 @@ class AutoRecLearner:
 
     def _measure_trust(self) -> float:
         """On the probe, which neither the weights nor the inputs of `_training` have seen."""
-        device, rows, columns = self._weights.device, self._probe.rows, self._probe.columns
+        device, rows, columns = (
+            self._weights.device,
+            self._calibration.rows,
+            self._calibration.columns,
+        )
         scores, decoder = self._weights.zeros(len(rows)), self._network.decoder.matrix.value
         for first, codes in self._network.codes(self._training):
             part = slice(*np.searchsorted(rows, [first, first + len(codes)]))
             pairs = device.put(rows[part] - first), device.put(columns[part])
             device.score_pairs(Link(), codes, pairs[0], decoder, pairs[1], scores[part])
-        offsets = self._probe.offsets(self._sides)
-        return self._probe.trust(device, self._design.link, offsets, offsets + device.get(scores))
+        offsets = self._calibration.offsets(self._sides)
+        return self._calibration.trust(
+            device, self._config.link, offsets, offsets + device.get(scores)
+        )
 
     def learned(self) -> Arrays:
-        codes = np.empty((self._all.matrix.shape[0], self._design.sizes[-1]), np.float32)
+        codes = np.empty((self._all.matrix.shape[0], self._config.sizes[-1]), np.float32)
         for first, part in self._network.codes(self._all):
             codes[first : first + len(part)] = self._weights.device.get(part)[:, : codes.shape[1]]
         return self._weights.values() | {

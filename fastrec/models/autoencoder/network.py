@@ -12,8 +12,8 @@ from fastrec.training.batches import SparseBatch
 from fastrec.training.objectives import UNSEEN_WEIGHT
 from fastrec.training.parameters import Weights
 
-FIRST_PACE, DENSE_PACE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate
-FEATURE_PACE = 10.0  # a row has far fewer features than ratings
+FIRST_RATE, DENSE_RATE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate
+FEATURE_RATE = 10.0  # a row has far fewer features than ratings
 _DENSE_REG = 0.03
 _SPARSE_DEVIATION = 0.009
 
@@ -59,7 +59,7 @@ class Encoder:
         self._sparse = [self._layers[0].matrix]
         if features:
             width, penalty = features
-            self._sparse.append(weights.add(width, hidden[0] + 1, penalty, FEATURE_PACE))
+            self._sparse.append(weights.add(width, hidden[0] + 1, penalty, FEATURE_RATE))
             weights.publish("feature_weights", self._sparse[-1], np.s_[:, : hidden[0]])
         self._initialise()
         self._bias_gradients = [weights.zeros(*each.bias.value.shape) for each in self._layers]
@@ -70,9 +70,9 @@ class Encoder:
     def _add_layer(self, inputs: int, units: int, reg: float, rows: int) -> None:
         weights, number = self._weights, len(self._layers) + 1
         if number == 1:
-            matrix = weights.add(inputs, units + 1, reg, FIRST_PACE)
+            matrix = weights.add(inputs, units + 1, reg, FIRST_RATE)
         else:
-            matrix = weights.add(padded(inputs + 1), units + 1, _DENSE_REG * reg, DENSE_PACE)
+            matrix = weights.add(padded(inputs + 1), units + 1, _DENSE_REG * reg, DENSE_RATE)
         bias = weights.add(1, units + 1)
         weights.publish(f"weights{number}", matrix, np.s_[:inputs, :units])
         weights.publish(f"bias{number}", bias, np.s_[0, :units])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.models.autoencoder.autorec import AutoRec
 from fastrec.settings import NON_NEGATIVE, Search, one_of, setting
 
@@ -38,8 +38,8 @@ class SemiAE(AutoRec):
     def _feature_reg(self) -> float:
         return self.feature_reg
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        only_users = known.features[0] and not known.features[1]
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        only_users = data.features[0] and not data.features[1]
         encodes = self.encodes or ("user" if only_users else "item")
-        defaults = AutoRec._defaults(self.unfitted(encodes=encodes), known)
+        defaults = AutoRec._defaults(self.clone(encodes=encodes), data)
         return defaults | {"encodes": encodes, "feature_reg": 2.0}

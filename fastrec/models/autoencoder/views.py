@@ -9,23 +9,25 @@ from fastrec.data.csr import Csr
 from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array
-from fastrec.training.batches import Reading
-from fastrec.training.biases import Side
+from fastrec.training.batches import InputTransform
+from fastrec.training.biases import Biases
 from fastrec.training.objectives import OBSERVED_LINK
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class TrainingView:
     matrix: Matrix  # the targets
-    reading: Reading
+    transform: InputTransform
     column_weights: Array  # of the penalty
 
     @classmethod
     def plain(cls, matrix: Matrix, slope: float = 1.0, shift: float = 0.0) -> Self:
         rows, columns = (np.zeros(size, np.float32) for size in matrix.shape)
         counts = matrix.column_counts()
-        reading = Reading((rows, columns), rows + 1, 1 / np.maximum(counts, 1), slope, shift)
-        return cls(matrix, reading, np.sign(counts))
+        transform = InputTransform(
+            (rows, columns), rows + 1, 1 / np.maximum(counts, 1), slope, shift
+        )
+        return cls(matrix, transform, np.sign(counts))
 
     @classmethod
     def papers(cls, matrix: Matrix, scale: Scale) -> Self:
@@ -43,7 +45,7 @@ class View:
     def residual(
         cls,
         matrix: Matrix,
-        sides: tuple[Side, Side],
+        sides: tuple[Biases, Biases],
         usual_count: float,
         further: Csr | None = None,
     ) -> Self:
@@ -52,8 +54,10 @@ class View:
         weights = np.sqrt(sides[1].counts / sides[1].counts.mean())
         penalties = weights / np.maximum(sides[1].counts, 1)
         # The shift lets the encoder see which ratings exist, not only how they deviate.
-        reading = Reading((rows, columns), gains, penalties, shift=0.9, limit=3, further=further)
-        return cls(matrix, reading, weights)
+        transform = InputTransform(
+            (rows, columns), gains, penalties, shift=0.9, limit=3, further=further
+        )
+        return cls(matrix, transform, weights)
 
     def changed(self, **changes: object) -> Self:
-        return replace(self, reading=replace(self.reading, **changes))  # type: ignore[arg-type]
+        return replace(self, transform=replace(self.transform, **changes))  # type: ignore[arg-type]

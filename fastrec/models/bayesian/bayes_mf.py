@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Link, Rule, padded
 from fastrec.models.bayesian.sampler import Sampler
-from fastrec.models.epoch_model import Iterative
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.models.epoch_model import EpochModel
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.uncertainty import Uncertainty
 from fastrec.settings import COUNT, Search, setting, whole
 from fastrec.training.loop import Arrays, Learner
@@ -20,7 +20,7 @@ _SWEEPS = 60, 200
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BayesMF(Iterative):
+class BayesMF(EpochModel):
     """Bayesian factorisation by Gibbs sampling: the most accurate here, with nothing to tune.
 
         z_ui ~ N(b_u + b_i + p_u · q_i, 1 / (α w_u w_i))
@@ -46,34 +46,34 @@ class BayesMF(Iterative):
     def _rank(self) -> int:
         return 2 * (self.factors + 1)
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        is_dense = known.history.entries >= 50 * sum(known.history.shape)
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        is_dense = data.history.entries >= 50 * sum(data.history.shape)
         factors = self.factors or (31 if is_dense else 15)
-        sweeps = _USUAL_SECONDS / self.unfitted(factors=factors, epochs=1).seconds(known)
+        sweeps = _USUAL_SECONDS / self.clone(factors=factors, epochs=1).seconds(data)
         return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEPS))}
 
-    def seconds(self, known: Known) -> float:
+    def seconds(self, data: TrainingData) -> float:
         width = padded(self.factors + 1)
-        rows = 1.2e-11 * known.history.entries + 7e-10 * sum(known.history.shape)
+        rows = 1.2e-11 * data.history.entries + 7e-10 * sum(data.history.shape)
         return self.epochs * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
 
-    def memory(self, known: Known) -> float:
-        return 22 * known.local_ratings + 72 * padded(self.factors + 1) * sum(known.history.shape)
+    def memory(self, data: TrainingData) -> float:
+        return 22 * data.local_ratings + 72 * padded(self.factors + 1) * sum(data.history.shape)
 
-    def _learner(self, known: Known) -> Learner:
+    def _learner(self, data: TrainingData) -> Learner:
         weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)
-        return Sampler(known, weights, self.factors, self._rank, self.epochs)
+        return Sampler(data, weights, self.factors, self._rank, self.epochs)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
-        for side, rows in zip(SIDES, known.history.shape, strict=True):
+        for side, rows in zip(SIDES, data.history.shape, strict=True):
             shapes[f"{side}_factors"] = rows, self._rank
             shapes[f"{side}_noise"] = shapes[f"{side}_doubt"] = (rows + 1,)
         return shapes
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        factors = arrays["user_factors"] / known.scale.spread, arrays["item_factors"]
-        return Scorer.averaging(
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        factors = arrays["user_factors"] / data.scale.spread, arrays["item_factors"]
+        return FactorMatrices.averaging(
             Link(), factors, (np.ones(len(factors[0])), np.ones(len(factors[1])))
         )
 

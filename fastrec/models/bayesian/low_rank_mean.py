@@ -8,7 +8,7 @@ from fastrec.kernels.layout import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class LowRankMean:
     """users @ items.T is the mean. `weights` say how much each row's error counts."""
 
     users: Array

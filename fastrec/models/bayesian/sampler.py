@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastrec.data.csr import Csr, positions
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Evidence, Pattern, padded
-from fastrec.models.bayesian.low_rank_mean import Summary
+from fastrec.models.bayesian.low_rank_mean import LowRankMean
 from fastrec.models.bayesian.priors import Draws, NoisePrior, VectorPrior, wildness
 from fastrec.training.biases import fit_biases
 from fastrec.training.loop import Arrays, State
@@ -14,7 +14,7 @@ from fastrec.training.parameters import Weights
 
 # Adler's over-relaxation: a draw leans away from the last one, which keeps the posterior exact
 # and crosses it in fewer sweeps.
-LEAN = 0.6
+OVERRELAXATION = 0.6
 # Factors turn slowly, so over a run this short the product of their means is the mean of their
 # products, less some noise. Over a whole chain it is not.
 RUN = 8
@@ -58,7 +58,7 @@ class _Side:
             Evidence(*self._ratings, *other._design(), own),
             prior,
             units,
-            LEAN * settled,
+            OVERRELAXATION * settled,
             draws.fill(self._spare, units),
             self.centres,
             self.vectors,
@@ -72,21 +72,21 @@ class _Side:
 
 class Sampler:
     def __init__(
-        self, known: Known, weights: Weights, factors: int, rank: int, sweeps: int
+        self, data: TrainingData, weights: Weights, factors: int, rank: int, sweeps: int
     ) -> None:
-        self._weights, self._scale, self._units = weights, known.scale, factors + 1
+        self._weights, self._scale, self._units = weights, data.scale, factors + 1
         self._burn_in = min(max(sweeps // 10, 2 * _UNSETTLED), sweeps // 2)
-        by_user = known.standardised()
+        by_user = data.standardised()
         assert isinstance(by_user, Csr)
         matrices = by_user, by_user.transposed()
-        baseline, wild = fit_biases(by_user, known.item_counts), wildness(by_user.values)
+        baseline, wild = fit_biases(by_user, data.item_counts), wildness(by_user.values)
         # α is Gamma(c, c). Wild ratings hold it near 1: fitting a few far ones would raise it,
         # which would fit more of them.
         self._noise_count = 1 + 0.05 * wild * by_user.entries
         self.sides = []
         for side in (0, 1):
-            touched, features = matrices[1 - side], known.feature_rows(side)
-            shares = (known.counts(side) ** -0.5).astype(np.float32)
+            touched, features = matrices[1 - side], data.feature_rows(side)
+            shares = (data.counts(side) ** -0.5).astype(np.float32)
             groups = [touched.with_values(shares[touched.indices])]
             groups += [features.transposed()] if features else []
             variance = baseline[side].variance() + _LEAST_VARIANCE
@@ -96,7 +96,7 @@ class Sampler:
         users, items = (
             ((side.counts / side.counts.sum()) ** 0.5).astype(np.float32) for side in self.sides
         )
-        self._summary = Summary(
+        self._mean = LowRankMean(
             np.zeros((rows[0], rank), np.float32),
             np.zeros((rows[1], rank), np.float32),
             (users, items),
@@ -106,7 +106,7 @@ class Sampler:
         self._kept = np.zeros(2, np.int64)  # samples in the summary, and in the present run
 
     def state(self) -> State:
-        own = self._summary.users, self._summary.items, self._precision, self._kept
+        own = self._mean.users, self._mean.items, self._precision, self._kept
         sides = (array for side in self.sides for array in side.state())
         return State(self._weights.device, [*own, *self._variances, *sides])
 
@@ -130,7 +130,7 @@ class Sampler:
         self._kept[1] += 1
         if self._kept[1] == RUN:
             factors, variances = self._merged()
-            held = self._summary.users, self._summary.items, *self._variances
+            held = self._mean.users, self._mean.items, *self._variances
             for array, value in zip(held, (*factors, *variances), strict=True):
                 array[:] = value
             self._kept[:] = self._kept.sum(), 0
@@ -144,12 +144,12 @@ class Sampler:
         """The summary with the present run, or during the burn-in the present sample alone."""
         merged, run = map(int, self._kept)
         if merged and not run:
-            return (self._summary.users, self._summary.items), self._variances
+            return (self._mean.users, self._mean.items), self._variances
         share = run / (merged + run) if run else 1.0
         users, items = (
             self._host(side.sums) / run if run else self._host(side.centres) for side in self.sides
         )
-        factors = self._summary.including(
+        factors = self._mean.including(
             np.insert(users, 1, 1, axis=1), np.insert(items, 0, 1, axis=1), share
         )
         variances = [
@@ -161,7 +161,7 @@ class Sampler:
     def _present_variances(self, side: int) -> Array:
         """Each id's noise and doubt, and then those of an id about which nothing is known."""
         own, other = self.sides[side], self.sides[1 - side]
-        roots = self._summary.weights[1 - side]
+        roots = self._mean.weights[1 - side]
         design = self._host(other.vectors) * roots[:, None]
         design[:, 0] = roots
         gram, vectors = design.T @ design, self._host(own.vectors)

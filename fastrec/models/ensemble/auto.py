@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.models.ensemble.blend import Blend, Report, entry, suits_ease
 from fastrec.models.item_item.ease import EASE
 from fastrec.settings import POSITIVE, setting
@@ -12,8 +12,8 @@ from fastrec.settings import POSITIVE, setting
 Member = dict[str, Any]
 
 
-def _for_ratings(known: Known) -> list[list[Member]]:
-    per_id = known.history.entries / sum(known.history.shape)
+def _for_ratings(data: TrainingData) -> list[list[Member]]:
+    per_id = data.history.entries / sum(data.history.shape)
     sizes = (63, 47, 31, 15) if per_id >= 50 else (31, 15) if per_id >= 10 else (15,)
     samplers = [(size, sweeps) for sweeps in (400, 200, 100, 50) for size in sizes]
     # More factors are worth having only while there are sweeps enough to average them.
@@ -26,18 +26,18 @@ def _for_ratings(known: Known) -> list[list[Member]]:
         [{"model": "semi-ae-mf"}],
         [{"model": "semi-ae", "encodes": "user"}],
     ]
-    return wishes[not known.local_ratings :]  # bayes-mf cannot use a cluster
+    return wishes[not data.local_ratings :]  # bayes-mf cannot use a cluster
 
 
-def _for_ranking(known: Known) -> list[list[Member]]:
+def _for_ranking(data: TrainingData) -> list[list[Member]]:
     wishes: list[list[Member]] = [
         [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}],
         [{"model": "semi-ae", "encodes": "user"}],
         [{"model": "mf", "factors": 16}],
         [{"model": "mf", "factors": 192}],
     ]
-    if suits_ease(known):
-        usual = EASE().resolved(known).reg
+    if suits_ease(data):
+        usual = EASE().resolved(data).reg
         wishes.insert(0, [{"model": "ease"}])
         wishes += [[{"model": "ease", "reg": float(f"{usual * times:.3g}")}] for times in (4, 0.25)]
     return wishes
@@ -56,13 +56,13 @@ class Auto(Blend):
 
     time_budget: float = setting(60.0, POSITIVE, "Seconds to plan for, on two cores.")
 
-    def _member_seconds(self, member: Member, known: Known) -> float:
-        model = self._adapted(member, known)
-        view = model.view_of(known)
+    def _member_seconds(self, member: Member, data: TrainingData) -> float:
+        model = self._adapted(member, data)
+        view = model.view_of(data)
         return model.resolved(view).seconds(view)
 
-    def _choose(self, known: Known) -> tuple[list[Member], Report]:
-        wishes = (_for_ranking if self.ranks(known) else _for_ratings)(known)
+    def _choose(self, data: TrainingData) -> tuple[list[Member], Report]:
+        wishes = (_for_ranking if self.ranks(data) else _for_ratings)(data)
         chosen: list[Member] = []
         left_out, left = [], self.time_budget
         for wish in wishes:
@@ -70,7 +70,7 @@ class Auto(Blend):
                 wish = [each | {"epochs": self.epochs} for each in wish]
             # The first choice must leave room for a second, which gains more than its last sweeps.
             room = left * (1 if chosen else 0.8)
-            costs = [2 * self._member_seconds(member, known) for member in wish]
+            costs = [2 * self._member_seconds(member, data) for member in wish]
             if fitting := [number for number, cost in enumerate(costs) if cost <= room]:
                 chosen.append(wish[fitting[0]])
                 left -= costs[fitting[0]]
@@ -78,12 +78,12 @@ class Auto(Blend):
                 reason = f"needs about {costs[-1]:.2g} s, and the budget has {room:.2g} s for it"
                 left_out.append(entry(wish[-1], reason))
         cheapest = min(
-            (wish[-1] for wish in wishes), key=lambda each: self._member_seconds(each, known)
+            (wish[-1] for wish in wishes), key=lambda each: self._member_seconds(each, data)
         )
         return chosen or [cheapest], left_out
 
-    def _usual_members(self, known: Known) -> Sequence[Any]:
-        return tuple(self._choose(known)[0])
+    def _usual_members(self, data: TrainingData) -> Sequence[Any]:
+        return tuple(self._choose(data)[0])
 
-    def _left_out(self, known: Known) -> Report:
-        return [] if self.members else self._choose(known)[1]
+    def _left_out(self, data: TrainingData) -> Report:
+        return [] if self.members else self._choose(data)[1]

@@ -9,14 +9,14 @@ import numpy as np
 from fastrec.data.ratings import RatingSet
 from fastrec.errors import DataError, SettingError
 from fastrec.evaluation.evaluate import HeldOut, hold_out
-from fastrec.fitted import Fitted, Known
+from fastrec.fitted import Fitted, TrainingData
 from fastrec.kernels.layout import Array
 from fastrec.models.base import Model
 from fastrec.models.ensemble.weighing import greedy_weights, ranking_error, rating_error
-from fastrec.models.epoch_model import Iterative
+from fastrec.models.epoch_model import EpochModel
 from fastrec.models.item_item.ease import MOST_ITEMS
 from fastrec.models.singles import SINGLES, named
-from fastrec.serving.scorer import Form
+from fastrec.serving.scorer import Scorer
 from fastrec.serving.uncertainty import Uncertainty
 from fastrec.serving.weighted_sum import mixed
 from fastrec.settings import POSITIVE, Kind, setting, several
@@ -32,8 +32,8 @@ _SHARED = ("threads", "device")
 Report = list[dict[str, Any]]
 
 
-def suits_ease(known: Known) -> bool:
-    return len(known.items) <= MOST_ITEMS and known.local_ratings > 0
+def suits_ease(data: TrainingData) -> bool:
+    return len(data.items) <= MOST_ITEMS and data.local_ratings > 0
 
 
 def _described(model: Model) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def _described(model: Model) -> dict[str, Any]:
     return {"model": model.name, **changed}
 
 
-def _as_model(member: str | Model | Mapping[str, Any]) -> Iterative:
+def _as_model(member: str | Model | Mapping[str, Any]) -> EpochModel:
     if isinstance(member, Model):
         if type(member) is not SINGLES.get(member.name, type(member)):
             raise SettingError(
@@ -84,29 +84,29 @@ class Blend(Model):
         )
         return super().stored_params() | {"members": members}
 
-    def ranks(self, known: Known) -> bool:
+    def ranks(self, data: TrainingData) -> bool:
         asked = (_as_model(each).get_params().get("objective") for each in self.members or ())
-        return super().ranks(known) or (self.objective is None and "ranking" in asked)
+        return super().ranks(data) or (self.objective is None and "ranking" in asked)
 
-    def _usual_members(self, known: Known) -> Sequence[Any]:
-        if not self.ranks(known):
-            return "bayes-mf" if known.local_ratings else "svd++", "semi-ae"
-        return ("ease", "mf", "u-autorec")[not suits_ease(known) :]
+    def _usual_members(self, data: TrainingData) -> Sequence[Any]:
+        if not self.ranks(data):
+            return "bayes-mf" if data.local_ratings else "svd++", "semi-ae"
+        return ("ease", "mf", "u-autorec")[not suits_ease(data) :]
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        members = self.members or self._usual_members(known)
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        members = self.members or self._usual_members(data)
         return {
-            "objective": "ranking" if self.ranks(known) else "rating",
+            "objective": "ranking" if self.ranks(data) else "rating",
             "members": members,
             "weights": (1.0,) * len(members),
         }
 
-    def _adapted(self, member: Any, known: Known) -> Iterative:
+    def _adapted(self, member: Any, data: TrainingData) -> EpochModel:
         """With the blend's objective, seed and machine, and its epochs if it has none."""
-        model, objective = _as_model(member), "ranking" if self.ranks(known) else "rating"
+        model, objective = _as_model(member), "ranking" if self.ranks(data) else "rating"
         if objective == "ranking" or "objective" in model.get_params():
             model.set_params(objective=objective).check_settings()
-        if not known.local_ratings:
+        if not data.local_ratings:
             model.require_cluster()
         return model.set_params(
             seed=(model.seed + self.seed) % 2**63,
@@ -115,9 +115,9 @@ class Blend(Model):
         )
 
     def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted:
-        known = self._know(ratings)
-        plan = self.resolved(known)
-        members = [self._adapted(member, known) for member in plan.members]
+        data = self._know(ratings)
+        plan = self.resolved(data)
+        members = [self._adapted(member, data) for member in plan.members]
         weights = np.array(plan.weights) / sum(plan.weights)
         errors: list[float] = []
         if not self.weights and len(members) > 1:
@@ -136,13 +136,13 @@ class Blend(Model):
             for name, array in fit.arrays.items()
         }
         losses = [loss for fit in fits for loss in fit.losses]
-        report = _report(members, weights, errors) + self._left_out(known)
+        report = _report(members, weights, errors) + self._left_out(data)
         given, used = self.stored_params(), plan.stored_params()
         return Fitted(
             self.name,
             given,
             used,
-            known.with_history_of(ratings),
+            data.with_history_of(ratings),
             arrays,
             losses,
             errors[-1:],
@@ -150,11 +150,11 @@ class Blend(Model):
             report=tuple(report),
         )
 
-    def _left_out(self, known: Known) -> Report:
+    def _left_out(self, data: TrainingData) -> Report:
         return []
 
     def _weigh(
-        self, members: list[Iterative], ratings: RatingSet, validation: Any, monitor: Monitor
+        self, members: list[EpochModel], ratings: RatingSet, validation: Any, monitor: Monitor
     ) -> tuple[Array, list[float]] | None:
         """The weights, and the error of each member and of the blend; None if rows are too few."""
         if validation is None:
@@ -162,11 +162,11 @@ class Blend(Model):
                 return None
             validation = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(ratings))
         training, validation = hold_out(ratings, validation, self.seed)
-        known = Known.of(training, True)
+        data = TrainingData.of(training, True)
         try:
-            rows = HeldOut.of(validation, known)
-            if self.ranks(known):
-                rows.relevant(known.scale.liked)
+            rows = HeldOut.of(validation, data)
+            if self.ranks(data):
+                rows.relevant(data.scale.liked)
             members[0]._know(training)
         except DataError:
             if training is ratings:  # the user's own validation rows
@@ -175,33 +175,33 @@ class Blend(Model):
         trials = []
         for number, member in enumerate(members):
             fit = member._fit(training, None, monitor.within(f"trial-{number}"))
-            trials.append(member.unfitted(**fit.settings)._predictor(known, fit.arrays))
-        measure = ranking_error if self.ranks(known) else rating_error
+            trials.append(member.clone(**fit.settings)._predictor(data, fit.arrays))
+        measure = ranking_error if self.ranks(data) else rating_error
         error = measure(trials, rows, self.open_device())
         weights = greedy_weights(error, len(members))
         return weights, [error(each) for each in (*np.eye(len(members)), weights)]
 
-    def _parts(self, known: Known) -> Iterator[tuple[str, Model, Known]]:
+    def _parts(self, data: TrainingData) -> Iterator[tuple[str, Model, TrainingData]]:
         for number, member in enumerate(map(_as_model, self.members)):
-            yield f"member{number}_", member, member.view_of(known)
+            yield f"member{number}_", member, member.view_of(data)
 
-    def _check_plan(self, given: Self, known: Known) -> None:
+    def _check_plan(self, given: Self, data: TrainingData) -> None:
         if not (self.objective and self.members and self.weights):
             raise DataError("a setting has no value")
-        for _, member, view in self._parts(known):
+        for _, member, view in self._parts(data):
             member._check_plan(member, view)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
         return {
             prefix + name: shape
-            for prefix, member, view in self._parts(known)
+            for prefix, member, view in self._parts(data)
             for name, shape in member._shapes(view).items()
         }
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Form:
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> Scorer:
         forms = [
-            member._predictor(known, _under(prefix, arrays)).form
-            for prefix, member, _ in self._parts(known)
+            member._predictor(data, _under(prefix, arrays)).form
+            for prefix, member, _ in self._parts(data)
         ]
         return mixed(forms, self.weights)
 
@@ -221,10 +221,10 @@ def _under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
-def _report(members: list[Iterative], weights: Array, errors: list[float]) -> Report:
+def _report(members: list[EpochModel], weights: Array, errors: list[float]) -> Report:
     report: Report = []
     for number, member in enumerate(members):
-        settings = _described(member.unfitted(seed=0))
+        settings = _described(member.clone(seed=0))
         if not errors:
             reason = "not weighed on validation rows"
         elif not weights[number]:

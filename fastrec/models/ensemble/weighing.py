@@ -10,7 +10,7 @@ from fastrec.kernels.layout import Array
 from fastrec.metrics import list_metrics
 from fastrec.serving.codes import Ids
 from fastrec.serving.predictor import Predictor
-from fastrec.serving.top_n import Choice, Ranker
+from fastrec.serving.top_n import Ranker, RecommendOptions
 
 Error = Callable[[Array], float]  # of the blend with these weights
 
@@ -40,12 +40,15 @@ def rating_error(members: Sequence[Predictor], rows: HeldOut, device: Device) ->
 
 def ranking_error(members: Sequence[Predictor], rows: HeldOut, device: Device) -> Error:
     """1 - nDCG@10, where each user's list comes from the items that some member puts high."""
-    known = members[0].known
-    users, pairs = rows.relevant(known.scale.liked)
+    data = members[0].data
+    users, pairs = rows.relevant(data.scale.liked)
     every = len(users.codes) // _MOST_USERS + 1
     users, kept = Ids(users.codes[::every].copy()), pairs[0] % every == 0
     relevant = pairs[0][kept] // every, pairs[1][kept]
-    lists = [Ranker(member, Choice(_SHORTLIST, 0.0)).lists(device, users)[0] for member in members]
+    lists = [
+        Ranker(member, RecommendOptions(_SHORTLIST, 0.0)).lists(device, users)[0]
+        for member in members
+    ]
     items = np.sort(np.hstack(lists))
     items[:, 1:][items[:, 1:] == items[:, :-1]] = -1
     asked = Ids(np.repeat(users.codes, items.shape[1])), Ids(items.ravel())
@@ -55,6 +58,6 @@ def ranking_error(members: Sequence[Predictor], rows: HeldOut, device: Device) -
         blended = np.einsum("m,mk", weights.astype(np.float32), scores).reshape(items.shape)
         order = np.argsort(np.where(items < 0, np.inf, -blended), kind="stable")[:, :_LISTED]
         best = np.take_along_axis(items, order, axis=1)
-        return 1 - list_metrics(best, *relevant, len(known.items), _LISTED)["ndcg"]
+        return 1 - list_metrics(best, *relevant, len(data.items), _LISTED)["ndcg"]
 
     return error

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastrec.data.shards import Matrix
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Array, Rule, Targets
 from fastrec.training.loop import Arrays, State
 from fastrec.training.objectives import OBSERVED_LINK, UNSEEN_WEIGHT, observed_targets, surplus
@@ -50,13 +50,13 @@ class _Side:
         device.matmul(other.gram, self._scale, self._weighted_gram)
         state = self._penalties, vectors, self._gradient, self._direction, self._image
         self._derivative(vectors, self._targets, others, self.losses)
-        device.descend(*state, True)
+        device.cg_step(*state, True)
         if self._weights.rule == Rule.RECORD:
             device.update(self._gradient, 0.0, self.parameter, self._weights.optimizer)
             return
         for _ in range(_STEPS):
             self._derivative(self._direction, self._no_targets, others, self._unused)
-            device.descend(*state, False)
+            device.cg_step(*state, False)
 
     def penalty(self) -> float:
         get = self._weights.device.get
@@ -65,12 +65,12 @@ class _Side:
 
 class AlsLearner:
     def __init__(
-        self, known: Known, weights: Weights, factors: int, reg: float, vector_reg: float
+        self, data: TrainingData, weights: Weights, factors: int, reg: float, vector_reg: float
     ) -> None:
-        matrix = known.preferences().converted(weights.cast).converted(observed_targets)
+        matrix = data.preferences().converted(weights.cast).converted(observed_targets)
         self._weights, self._count, self._surplus = weights, matrix.entries, surplus(matrix)
         self._users, self._items = (
-            _Side(own, factors, reg * known.counts(side) + vector_reg, weights, SIDES[side])
+            _Side(own, factors, reg * data.counts(side) + vector_reg, weights, SIDES[side])
             for side, own in enumerate((matrix, matrix.transposed()))
         )
         self._replay = weights.device.replayer()

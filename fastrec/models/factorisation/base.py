@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Array, Factors, Link, Rule, padded
 from fastrec.models.gradient import OPTIMIZERS, GradientModel
 from fastrec.settings import NON_NEGATIVE, SIZE, Search, setting
-from fastrec.training.biases import Side, fit_biases
-from fastrec.training.calibration import Probe
+from fastrec.training.biases import Biases, fit_biases
+from fastrec.training.calibration import CalibrationSet
 from fastrec.training.loop import Arrays, State
 from fastrec.training.parameters import Weights, decay
 
@@ -47,44 +47,44 @@ class Factorisation(GradientModel):
     def penalties(self) -> tuple[float, float]:
         """For each rating, and for each vector."""
 
-    def link(self, known: Known) -> Link:
+    def link(self, data: TrainingData) -> Link:
         return Link()
 
-    def _usual_penalties(self, known: Known) -> dict[str, float]:
+    def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.03, "vector_reg": 4.0}
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        usual = self._usual_penalties(known)
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        usual = self._usual_penalties(data)
         given = {name: value for name in usual if (value := getattr(self, name)) is not None}
-        usual_epochs = min(max(self.usual_visits // known.history.entries, 12), 40)
+        usual_epochs = min(max(self.usual_visits // data.history.entries, 12), 40)
         epochs = self.epochs or usual_epochs
-        rate = self.usual_rate * math.sqrt(usual_epochs / epochs) / slope_at_mean(self.link(known))
+        rate = self.usual_rate * math.sqrt(usual_epochs / epochs) / slope_at_mean(self.link(data))
         if self.optimizer == "adam":
             rate /= 2
         else:
-            rate = min(rate, self.unfitted(**usual | given)._safe_rate(known))
+            rate = min(rate, self.clone(**usual | given)._safe_rate(data))
         return usual | {"epochs": epochs, "learning_rate": float(f"{rate:.3g}")}
 
-    def seconds(self, known: Known) -> float:
-        return (3e-8 + 1.3e-10 * self.epochs * padded(self.factors + 2)) * known.history.entries
+    def seconds(self, data: TrainingData) -> float:
+        return (3e-8 + 1.3e-10 * self.epochs * padded(self.factors + 2)) * data.history.entries
 
-    def memory(self, known: Known) -> float:
+    def memory(self, data: TrainingData) -> float:
         copies = 4 if self.optimizer == "adam" else 2
-        return 13 * known.local_ratings + (4 * copies * padded(self.factors + 2) + 60) * sum(
-            known.history.shape
+        return 13 * data.local_ratings + (4 * copies * padded(self.factors + 2) + 60) * sum(
+            data.history.shape
         )
 
     def _stiffest_penalty(self) -> float:
         return sum(self.penalties())
 
-    def _safe_rate(self, known: Known) -> float:
+    def _safe_rate(self, data: TrainingData) -> float:
         """SGD must not overshoot on a far rating, a steep link, or a lone rating's penalty."""
-        scale, link = known.scale, self.link(known)
+        scale, link = data.scale, self.link(data)
         farthest = max(scale.ceiling - scale.mean, scale.mean - scale.floor) / scale.spread
         return 1 / max(2 * farthest, link.gain**2 / 4, self._stiffest_penalty(), 2)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        users, items = known.history.shape
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        users, items = data.history.shape
         shapes = {"user_factors": (users, self.factors), "item_factors": (items, self.factors)}
         return {**shapes, "trust": ()}
 
@@ -97,18 +97,18 @@ def slope_at_mean(link: Link) -> float:
     return link.gain * share * (1 - share)
 
 
-def bias_pace(side: Side) -> float:
+def bias_rate_multiplier(side: Biases) -> float:
     """Biases start at the baseline's, with little way to go. A high penalty must not overshoot."""
     return 0.25 / max(1, side.penalty / 10)
 
 
 @dataclass(frozen=True)
-class Anchor:
+class BiasColumns:
     """The leading columns of one side, which carry its main effect, and how they are trained."""
 
     start: Array  # (rows, columns)
     penalty: tuple[float, ...]
-    pace: tuple[float, ...]
+    rate_multiplier: tuple[float, ...]
 
 
 class FactorLearner(ABC):
@@ -116,18 +116,20 @@ class FactorLearner(ABC):
 
     reads_ratings_again = False  # unless it does, the device may reorder `_training`
 
-    def __init__(self, model: Factorisation, known: Known, weights: Weights, width: int) -> None:
-        self._model, self._scale, self._weights = model, known.scale, weights
-        self._link, self._width = model.link(known), width
+    def __init__(
+        self, model: Factorisation, data: TrainingData, weights: Weights, width: int
+    ) -> None:
+        self._model, self._scale, self._weights = model, data.scale, weights
+        self._link, self._width = model.link(data), width
         self._priors: tuple[Array, Array] | None = None
 
-        matrix = known.standardised()
-        self._baseline = fit_biases(matrix, known.item_counts)
+        matrix = data.standardised()
+        self._baseline = fit_biases(matrix, data.item_counts)
         self._calibrates = model.calibrate and weights.rule != Rule.RECORD
-        self._probe = Probe.of(matrix, self._calibrates, model.seed)
+        self._calibration = CalibrationSet.of(matrix, self._calibrates, model.seed)
         self._sides, self._training = (
-            self._probe.hidden_from(self._baseline),
-            matrix.without(self._probe.entries),
+            self._calibration.hidden_from(self._baseline),
+            matrix.without(self._calibration.entries),
         )
         del matrix
         own: Any = self._training.copy() if self.reads_ratings_again else self._training
@@ -141,7 +143,7 @@ class FactorLearner(ABC):
         weights.plan(self._rates, corrected=False)
 
     @abstractmethod
-    def _anchor(self, number: int, side: Side) -> Anchor: ...
+    def _bias_columns(self, number: int, side: Biases) -> BiasColumns: ...
 
     @abstractmethod
     def _plain_scores(self) -> Array:
@@ -158,19 +160,25 @@ class FactorLearner(ABC):
         """Each column's weight in any further term that `_priors` stand for."""
         return np.zeros(padded(self._width))
 
-    def _add_side(self, number: int, side: Side) -> Factors:
-        weights, anchor = self._weights, self._anchor(number, side)
-        leading, lanes = len(anchor.pace), padded(self._width)
-        penalty, pace = np.full(lanes, 2.0 * self._vector_penalty(number)), np.ones(lanes)
-        penalty[:leading], pace[:leading] = 2 * np.array(anchor.penalty), anchor.pace
+    def _add_side(self, number: int, side: Biases) -> Factors:
+        weights, columns = self._weights, self._bias_columns(number, side)
+        leading, lanes = len(columns.rate_multiplier), padded(self._width)
+        penalty, rate_multiplier = (
+            np.full(lanes, 2.0 * self._vector_penalty(number)),
+            np.ones(lanes),
+        )
+        penalty[:leading], rate_multiplier[:leading] = (
+            2 * np.array(columns.penalty),
+            columns.rate_multiplier,
+        )
         parameter = weights.add(
-            len(side.counts), lanes, penalty + 2 * self._further_pull(number), pace
+            len(side.counts), lanes, penalty + 2 * self._further_pull(number), rate_multiplier
         )
         deviation = (
             self._model.deviation * (20 / self._width) ** 0.25 / slope_at_mean(self._link) ** 0.5
         )
         weights.randomize(parameter.value, self._width, deviation)
-        parameter.value[:, :leading] = weights.put(anchor.start)
+        parameter.value[:, :leading] = weights.put(columns.start)
         each = np.array(2 * self._model.penalties()[0], weights.dtype)[()]
         return Factors(parameter, weights.put(1 / np.maximum(side.counts, 1)), each)
 
@@ -202,14 +210,14 @@ class FactorLearner(ABC):
         value = get(parameter.value) - (0 if prior is None else get(prior))
         penalty = get(parameter.penalty) - 2 * self._further_pull(number)
         penalty = penalty + factors.each * self._sides[number].counts[:, None]
-        return float(np.sum(penalty * value**2, where=get(parameter.pace) > 0)) / 2
+        return float(np.sum(penalty * value**2, where=get(parameter.rate_multiplier) > 0)) / 2
 
     def loss(self) -> float:
         error = self.run_epoch(0) * self._training.entries
         return error + sum(map(self._penalty, (0, 1), self._priors or (None, None)))
 
     def _measure_trust(self) -> float:
-        device, probe = self._weights.device, self._probe
+        device, probe = self._weights.device, self._calibration
         users, items = (factors.parameter.value for factors in self._factors)
         rows, columns = device.put(probe.rows), device.put(probe.columns)
         full = self._weights.zeros(len(rows))

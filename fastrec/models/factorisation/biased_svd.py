@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Array, Link
 from fastrec.models.factorisation.base import (
-    Anchor,
+    BiasColumns,
     Factorisation,
     FactorLearner,
-    bias_pace,
+    bias_rate_multiplier,
     vector_reg_setting,
 )
 from fastrec.models.gradient import GradientLearner
-from fastrec.serving.factor_matrices import Scorer
-from fastrec.training.biases import Side
+from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.training.biases import Biases
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
 
@@ -40,15 +40,15 @@ class BiasedSVD(Factorisation):
     def penalties(self) -> tuple[float, float]:
         return self.reg, self.vector_reg
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return BiasedLearner(self, known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return BiasedLearner(self, data, weights)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        return super()._shapes(known) | known.bias_shapes()
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        return super()._shapes(data) | data.bias_shapes()
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        factors = arrays["user_factors"] / known.scale.spread, arrays["item_factors"]
-        return Scorer.of(Link(), known.standard_biases(arrays), factors)
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        factors = arrays["user_factors"] / data.scale.spread, arrays["item_factors"]
+        return FactorMatrices.of(Link(), data.standard_biases(arrays), factors)
 
 
 class BiasedLearner(FactorLearner):
@@ -56,20 +56,22 @@ class BiasedLearner(FactorLearner):
 
     _factor_names = ("user_factors", "item_factors")
 
-    def __init__(self, model: BiasedSVD, known: Known, weights: Weights) -> None:
-        super().__init__(model, known, weights, BIAS_COLUMNS + model.factors)
+    def __init__(self, model: BiasedSVD, data: TrainingData, weights: Weights) -> None:
+        super().__init__(model, data, weights, BIAS_COLUMNS + model.factors)
         self._free = np.s_[:, BIAS_COLUMNS : self._width]
         for number, factors in enumerate(self._factors):
             weights.publish(f"{SIDES[number]}_biases", factors.parameter, np.s_[:, number])
             weights.publish(self._factor_names[number], factors.parameter, self._free)
 
-    def _anchor(self, number: int, side: Side) -> Anchor:
+    def _bias_columns(self, number: int, side: Biases) -> BiasColumns:
         order = -1 if number else 1
         start = np.column_stack([side.biases, np.ones_like(side.biases)][::order])
-        return Anchor(start, (side.penalty, 0)[::order], (bias_pace(side), 0)[::order])
+        return BiasColumns(
+            start, (side.penalty, 0)[::order], (bias_rate_multiplier(side), 0)[::order]
+        )
 
     def _plain_scores(self) -> Array:
-        return self._probe.offsets(self._sides)
+        return self._calibration.offsets(self._sides)
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
         for number, side in enumerate(SIDES):

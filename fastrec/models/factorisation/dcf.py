@@ -7,7 +7,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.errors import DataError
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Parameter, Rule, pad, padded
 from fastrec.lazy import cached_property
@@ -45,19 +45,19 @@ class DCF(LinearMF):
     coupling: float = setting(1.0, NON_NEGATIVE, "The weight of the features' pull on the vectors.")
     noise: float = setting(0.3, PROBABILITY, "The share of inputs hidden in each training step.")
 
-    def _usual_penalties(self, known: Known) -> dict[str, float]:
+    def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.033, "vector_reg": 3.0}
 
-    def memory(self, known: Known) -> float:
-        coupled = sum(known.history.shape[side] for side in (0, 1) if known.features[side])
-        return super().memory(known) + 12 * padded(self.factors) * coupled
+    def memory(self, data: TrainingData) -> float:
+        coupled = sum(data.history.shape[side] for side in (0, 1) if data.features[side])
+        return super().memory(data) + 12 * padded(self.factors) * coupled
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return _Learner(self, known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return _Learner(self, data, weights)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        shapes = super()._shapes(known)
-        for side, features in zip(SIDES, known.features, strict=True):
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        shapes = super()._shapes(data)
+        for side, features in zip(SIDES, data.features, strict=True):
             if features:
                 shapes[f"{side}_denoiser"] = features.width, features.width
                 shapes[f"{side}_projection"] = features.width, self.factors
@@ -195,12 +195,12 @@ class _Coupling:
 
 
 class _Learner(UnbiasedLearner):
-    def __init__(self, model: DCF, known: Known, weights: Weights) -> None:
-        super().__init__(model, known, weights)
+    def __init__(self, model: DCF, data: TrainingData, weights: Weights) -> None:
+        super().__init__(model, data, weights)
         self._couplings = [
             _Coupling(model, features, factors.parameter, weights, SIDES[side])
             for side, factors in enumerate(self._factors)
-            if (features := known.feature_rows(side))
+            if (features := data.feature_rows(side))
         ]
 
     def run_epoch(self, epoch: int) -> float:

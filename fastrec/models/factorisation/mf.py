@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Link, padded
 from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.unbiased import LinearMF
@@ -28,16 +28,16 @@ class MF(LinearMF):
     factors: int = setting(None, SIZE, "The length of each user's and item's vector.")
     objective: str = objective_setting()
 
-    def link(self, known: Known) -> Link:
-        return Link() if self.ranks(known) else super().link(known)
+    def link(self, data: TrainingData) -> Link:
+        return Link() if self.ranks(data) else super().link(data)
 
-    def unit(self, known: Known) -> float:
-        return 1.0 if self.ranks(known) else super().unit(known)
+    def unit(self, data: TrainingData) -> float:
+        return 1.0 if self.ranks(data) else super().unit(data)
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        if not self.ranks(known):
-            return super()._defaults(known) | {"factors": 20, "objective": "rating"}
-        usual_count = 2 * known.history.entries / sum(known.history.shape)
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        if not self.ranks(data):
+            return super()._defaults(data) | {"factors": 20, "objective": "rating"}
+        usual_count = 2 * data.history.entries / sum(data.history.shape)
         vector_reg = float(f"{0.7 * usual_count**0.5:.3g}")
         return {
             "factors": 64,
@@ -47,21 +47,21 @@ class MF(LinearMF):
             "vector_reg": vector_reg,
         }
 
-    def seconds(self, known: Known) -> float:
-        if not self.ranks(known):
-            return super().seconds(known)
-        work = 6e-10 * known.history.entries + 2e-10 * sum(known.history.shape) * self.factors
+    def seconds(self, data: TrainingData) -> float:
+        if not self.ranks(data):
+            return super().seconds(data)
+        work = 6e-10 * data.history.entries + 2e-10 * sum(data.history.shape) * self.factors
         return self.epochs * self.factors * work
 
-    def memory(self, known: Known) -> float:
-        if not self.ranks(known):
-            return super().memory(known)
-        return 22 * known.local_ratings + 24 * padded(self.factors) * sum(known.history.shape)
+    def memory(self, data: TrainingData) -> float:
+        if not self.ranks(data):
+            return super().memory(data)
+        return 22 * data.local_ratings + 24 * padded(self.factors) * sum(data.history.shape)
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        if self.ranks(known):
-            return AlsLearner(known, weights, self.factors, self.reg, self.vector_reg)
-        return super()._gradient_learner(known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        if self.ranks(data):
+            return AlsLearner(data, weights, self.factors, self.reg, self.vector_reg)
+        return super()._gradient_learner(data, weights)
 
     def _remedy(self) -> str:
         return super()._remedy() if self.objective == "rating" else "raise --vector-reg"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Activation, Link
 from fastrec.models.factorisation.base import (
     slope_at_mean,
@@ -28,14 +28,14 @@ class PMF(Unbiased):
     def penalties(self) -> tuple[float, float]:
         return 0.0, self.reg
 
-    def link(self, known: Known) -> Link:
+    def link(self, data: TrainingData) -> Link:
         # The margins let a finite score reach the ends of the scale.
-        link = known.scale.link(Activation.SIGMOID)
+        link = data.scale.link(Activation.SIGMOID)
         if link == Link():
             return link
         return Link(link.kind, link.origin - link.gain / 8, link.gain * 10 / 8)
 
-    def _usual_penalties(self, known: Known) -> dict[str, float]:
-        usual_count = 2 * known.history.entries / sum(known.history.shape)
-        reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self.link(known))
+    def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
+        usual_count = 2 * data.history.entries / sum(data.history.shape)
+        reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self.link(data))
         return {"reg": float(f"{reg:.3g}")}

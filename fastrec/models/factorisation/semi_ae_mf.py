@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Activation, Array, Factors, Link, Rule, padded
-from fastrec.models.autoencoder.autoencoder import Autoencoder, Batch, Design
+from fastrec.models.autoencoder.autoencoder import Autoencoder, AutoencoderConfig, Batch
 from fastrec.models.autoencoder.autorec import (
     affordable_units,
     batch_size_for,
@@ -17,7 +17,7 @@ from fastrec.models.autoencoder.autorec import (
     network_shapes,
 )
 from fastrec.models.autoencoder.semi_ae import feature_reg_setting
-from fastrec.models.autoencoder.views import View
+from fastrec.models.autoencoder.views import TrainingView
 from fastrec.models.factorisation.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
 from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, setting
@@ -25,7 +25,7 @@ from fastrec.training.parameters import Weights
 
 BIAS_STRENGTH = 0.6  # of the mapping term, beside a factor's
 KEPT_RATINGS = 40_000_000  # fewer than a single network keeps
-MAPPING_REG, _MAPPING_PACE = 75.0, 0.3
+MAPPING_REG, _MAPPING_RATE = 75.0, 0.3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -64,57 +64,57 @@ class SemiAEMF(BiasedSVD):
     def sizes(self) -> tuple[int, ...]:
         return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
 
-    def _usual_penalties(self, known: Known) -> dict[str, float]:
+    def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.007, "vector_reg": 0.4}
 
     def _stiffest_penalty(self) -> float:
         return super()._stiffest_penalty() + self.beta * self.gamma
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        hidden = min(affordable_units(known, side, 127) for side in (0, 1))
-        return super()._defaults(known) | {"hidden": hidden, "feature_reg": 3.0}
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        hidden = min(affordable_units(data, side, 127) for side in (0, 1))
+        return super()._defaults(data) | {"hidden": hidden, "feature_reg": 3.0}
 
-    def seconds(self, known: Known) -> float:
-        return super().seconds(known) + sum(
-            network_seconds(known, side, self.sizes, batch_size_for(known, side), self.epochs)
+    def seconds(self, data: TrainingData) -> float:
+        return super().seconds(data) + sum(
+            network_seconds(data, side, self.sizes, batch_size_for(data, side), self.epochs)
             for side in (0, 1)
         )
 
-    def memory(self, known: Known) -> float:
-        sizes = (batch_size_for(known, side) for side in (0, 1))
+    def memory(self, data: TrainingData) -> float:
+        sizes = (batch_size_for(data, side) for side in (0, 1))
         networks = sum(
-            network_memory(known, side, self.sizes, size, KEPT_RATINGS)
+            network_memory(data, side, self.sizes, size, KEPT_RATINGS)
             for side, size in enumerate(sizes)
         )
         return (
-            super().memory(known)
+            super().memory(data)
             + networks
-            + 12 * padded(self.factors + 2) * sum(known.history.shape)
+            + 12 * padded(self.factors + 2) * sum(data.history.shape)
         )
 
-    def design(self, known: Known, side: int) -> Design:
-        per_column = known.history.entries / known.history.shape[1 - side]
-        return Design(
+    def config(self, data: TrainingData, side: int) -> AutoencoderConfig:
+        per_column = data.history.entries / data.history.shape[1 - side]
+        return AutoencoderConfig(
             sizes=self.sizes,
             activation=Activation.SIGMOID,
             link=Link(),
             noise=self.noise,
             reg=self.network_reg * 2.2 * per_column**0.75,
             feature_reg=self.feature_reg,
-            batch_size=batch_size_for(known, side),
+            batch_size=batch_size_for(data, side),
             learning_rate=0.0043 * (127 / self.sizes[0]) ** 0.4 * math.sqrt(20 / self.epochs),
             epochs=self.epochs,
             weight=self.beta,
             kept_ratings=KEPT_RATINGS,
         )
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return _Learner(self, known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return _Learner(self, data, weights)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        shapes = super()._shapes(known)
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        shapes = super()._shapes(data)
         for side, prefix in enumerate(SIDES):
-            own = network_shapes(known, side, self.sizes)
+            own = network_shapes(data, side, self.sizes)
             own["mapping"] = self.sizes[-1] + 1, self.factors
             own["bias_mapping"] = (self.sizes[-1] + 1,)
             shapes |= {f"{prefix}_{name}": shape for name, shape in own.items()}
@@ -136,7 +136,7 @@ class _Mapping:
         self._weights, self._vectors = weights, factors.parameter.value
         units, width = model.sizes[-1] + 1, BIAS_COLUMNS + model.factors
         self.matrix = weights.add(
-            padded(units), width, model.beta * model.network_reg * MAPPING_REG, _MAPPING_PACE
+            padded(units), width, model.beta * model.network_reg * MAPPING_REG, _MAPPING_RATE
         )
         weights.publish("mapping", self.matrix, np.s_[:units, BIAS_COLUMNS:width])
         weights.publish("bias_mapping", self.matrix, np.s_[:units, side])
@@ -156,7 +156,7 @@ class _Mapping:
         device, matrix = self._weights.device, self.matrix
         mapped, code_gradient = self._mapped[: len(codes)], self._code_gradient[: len(codes)]
         device.matmul(codes, matrix.value, mapped)
-        device.pull(
+        device.coupling_loss(
             batch.rows,
             self._vectors,
             self._strength,
@@ -174,16 +174,16 @@ class _Mapping:
 class _Learner(BiasedLearner):
     reads_ratings_again = True
 
-    def __init__(self, model: SemiAEMF, known: Known, weights: Weights) -> None:
+    def __init__(self, model: SemiAEMF, data: TrainingData, weights: Weights) -> None:
         self._pull = model.beta * model.gamma
-        super().__init__(model, known, weights)
+        super().__init__(model, data, weights)
         self._parts: list[tuple[Autoencoder, _Mapping]] = []
         for side, factors in enumerate(self._factors):
             matrix = self._training.transposed() if side else self._training
             sides = self._sides[side], self._sides[1 - side]
-            view = View.residual(matrix, sides, known.history.entries / matrix.shape[0])
+            view = TrainingView.residual(matrix, sides, data.history.entries / matrix.shape[0])
             own = weights.branch(Rule.ADAM, f"{SIDES[side]}_")
-            network = Autoencoder(own, model.design(known, side), view, known.feature_rows(side))
+            network = Autoencoder(own, model.config(data, side), view, data.feature_rows(side))
             mapping = _Mapping(
                 own, model, side, factors, self._further_pull(side), network.most_rows
             )

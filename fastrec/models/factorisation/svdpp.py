@@ -8,16 +8,16 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels.layout import Array, Rule
 from fastrec.models.factorisation.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
 from fastrec.models.gradient import GradientLearner
-from fastrec.serving.factor_matrices import Scorer
+from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.settings import NON_NEGATIVE, Search, setting
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
 
-_IMPLICIT_PACE = 0.3
+_IMPLICIT_RATE = 0.3
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -38,25 +38,25 @@ class SVDPlusPlus(BiasedSVD):
 
     implicit_reg: float = setting(25.0, NON_NEGATIVE, "An L2 penalty on each implicit vector.")
 
-    def _usual_penalties(self, known: Known) -> dict[str, float]:
+    def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.025, "vector_reg": 4.0}
 
-    def seconds(self, known: Known) -> float:
-        return 2 * super().seconds(known)
+    def seconds(self, data: TrainingData) -> float:
+        return 2 * super().seconds(data)
 
-    def memory(self, known: Known) -> float:
-        return 2.2 * super().memory(known) + 12 * known.local_ratings
+    def memory(self, data: TrainingData) -> float:
+        return 2.2 * super().memory(data) + 12 * data.local_ratings
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return _Learner(self, known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return _Learner(self, data, weights)
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        shapes = super()._shapes(known)
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        shapes = super()._shapes(data)
         extra = {"user_vectors": shapes["user_factors"], "implicit_factors": shapes["item_factors"]}
         return shapes | extra
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        return super()._scorer(known, arrays | {"user_factors": arrays["user_vectors"]})
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        return super()._scorer(data, arrays | {"user_factors": arrays["user_vectors"]})
 
 
 def _spread_over_rows(values: Array, part: Csr) -> Csr:
@@ -72,9 +72,9 @@ class _Learner(BiasedLearner):
     reads_ratings_again = True
     _factor_names = ("user_vectors", "item_factors")
 
-    def __init__(self, model: SVDPlusPlus, known: Known, weights: Weights) -> None:
-        super().__init__(model, known, weights)
-        self._history, self._rated = known.history, self._normalised(self._training)
+    def __init__(self, model: SVDPlusPlus, data: TrainingData, weights: Weights) -> None:
+        super().__init__(model, data, weights)
+        self._history, self._rated = data.history, self._normalised(self._training)
         self._sums, self._gaps = (
             weights.zeros(*self._factors[0].parameter.value.shape) for _ in range(2)
         )
@@ -90,8 +90,8 @@ class _Learner(BiasedLearner):
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
         self._adam = weights.branch(Rule.ADAM)
         self._adam.plan(self._rates, corrected=False)
-        pace = _IMPLICIT_PACE * (np.arange(self._width) >= BIAS_COLUMNS)
-        self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, pace)
+        rate_multiplier = _IMPLICIT_RATE * (np.arange(self._width) >= BIAS_COLUMNS)
+        self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, rate_multiplier)
         weights.publish("implicit_factors", self._implicit, self._free)
 
     def _normalised(self, matrix: Matrix) -> tuple[Any, Any]:

@@ -5,36 +5,36 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.fitted import SIDES, Known
+from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels.layout import Array, Link, pad
 from fastrec.models.factorisation.base import (
-    Anchor,
+    BiasColumns,
     Factorisation,
     FactorLearner,
-    bias_pace,
+    bias_rate_multiplier,
     slope_at_mean,
     vector_reg_setting,
 )
 from fastrec.models.gradient import GradientLearner
-from fastrec.serving.factor_matrices import Scorer
-from fastrec.training.biases import Side
+from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.training.biases import Biases
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Unbiased(Factorisation):
-    def unit(self, known: Known) -> float:
+    def unit(self, data: TrainingData) -> float:
         """The public p · q for a score of 1."""
         return 1.0
 
-    def _gradient_learner(self, known: Known, weights: Weights) -> GradientLearner:
-        return UnbiasedLearner(self, known, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return UnbiasedLearner(self, data, weights)
 
-    def _scorer(self, known: Known, arrays: Arrays) -> Scorer:
-        factors = arrays["user_factors"] / self.unit(known), arrays["item_factors"]
-        counts = known.counts(0), known.counts(1)
-        return Scorer.averaging(self.link(known), factors, counts)
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+        factors = arrays["user_factors"] / self.unit(data), arrays["item_factors"]
+        counts = data.counts(0), data.counts(1)
+        return FactorMatrices.averaging(self.link(data), factors, counts)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,11 +53,11 @@ class LinearMF(Unbiased):
     def penalties(self) -> tuple[float, float]:
         return self.reg, self.vector_reg
 
-    def link(self, known: Known) -> Link:
-        return Link(origin=-known.scale.mean / known.scale.spread)
+    def link(self, data: TrainingData) -> Link:
+        return Link(origin=-data.scale.mean / data.scale.spread)
 
-    def unit(self, known: Known) -> float:
-        return known.scale.spread
+    def unit(self, data: TrainingData) -> float:
+        return data.scale.spread
 
 
 def _score_for(link: Link, standard: Array) -> Array:
@@ -75,21 +75,21 @@ class UnbiasedLearner(FactorLearner):
     That needs a mean score ab well away from 0. Otherwise each side gets its own factor for it.
     """
 
-    def __init__(self, model: Unbiased, known: Known, weights: Weights) -> None:
-        link, self._unit = model.link(known), model.unit(known)
+    def __init__(self, model: Unbiased, data: TrainingData, weights: Weights) -> None:
+        link, self._unit = model.link(data), model.unit(data)
         mean = float(_score_for(link, np.zeros(())))
         root, slope = math.sqrt(abs(mean)), slope_at_mean(link)
         if root * slope >= 1 or model.factors < 4:
             self._centres = np.array([[math.copysign(root, mean)], [root]])
         else:
             self._centres = np.array([[mean * slope / 2, 1 / slope], [1 / slope, mean * slope / 2]])
-        super().__init__(model, known, weights, model.factors)
+        super().__init__(model, data, weights, model.factors)
         users, items = (pad(each[None], weights.dtype, model.factors) for each in self._centres)
         self._priors = weights.device.put(users), weights.device.put(items)
         for side, factors in zip(SIDES, self._factors, strict=True):
             weights.publish(f"{side}_factors", factors.parameter, np.s_[:, : model.factors])
 
-    def _anchor(self, number: int, side: Side) -> Anchor:
+    def _bias_columns(self, number: int, side: Biases) -> BiasColumns:
         columns = self._centres.shape[1]
         own = number % columns
         # How strongly the prediction follows the factor that stands for this side's bias.
@@ -99,17 +99,22 @@ class UnbiasedLearner(FactorLearner):
         start = np.tile(self._centres[number], (len(side.biases), 1))
         shifts = _score_for(self._link, side.biases) - _score_for(self._link, np.zeros(()))
         start[:, own] += shifts * slope * lever / stiffness
-        penalty, pace = [self._vector_penalty(number)] * columns, [1.0] * columns
-        penalty[own], pace[own] = side.penalty * stiffness, bias_pace(side) / stiffness
-        return Anchor(start, tuple(penalty), tuple(pace))
+        penalty, rate_multiplier = [self._vector_penalty(number)] * columns, [1.0] * columns
+        penalty[own], rate_multiplier[own] = (
+            side.penalty * stiffness,
+            bias_rate_multiplier(side) / stiffness,
+        )
+        return BiasColumns(start, tuple(penalty), tuple(rate_multiplier))
 
-    def _leading(self, number: int, sides: tuple[Side, Side]) -> Array:
+    def _leading(self, number: int, sides: tuple[Biases, Biases]) -> Array:
         """The leading factors that stand for these biases."""
-        return self._anchor(number, sides[number]).start
+        return self._bias_columns(number, sides[number]).start
 
     def _plain_scores(self) -> Array:
         users, items = (self._leading(number, self._sides) for number in (0, 1))
-        scores: Array = (users[self._probe.rows] * items[self._probe.columns]).sum(axis=1)
+        scores: Array = (users[self._calibration.rows] * items[self._calibration.columns]).sum(
+            axis=1
+        )
         return scores
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:

@@ -8,11 +8,11 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.devices import thread_count
 from fastrec.errors import DataError, SettingError
-from fastrec.fitted import Known
+from fastrec.fitted import TrainingData
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array
-from fastrec.models.epoch_model import Iterative
-from fastrec.serving.item_item import ItemWeights
+from fastrec.models.epoch_model import EpochModel
+from fastrec.serving.item_item import ItemItemScorer
 from fastrec.settings import POSITIVE, Search, one_of, setting
 from fastrec.training.loop import Arrays, Learner, State
 from fastrec.training.objectives import sum_of_squares
@@ -21,7 +21,7 @@ MOST_ITEMS = 30_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class EASE(Iterative):
+class EASE(EpochModel):
     """Each item's score is a weighted sum of the user's other items, solved in closed form.
 
         s_u = t_u B        L = ‖T - T B‖² + reg ‖B‖², with diag B = 0
@@ -38,31 +38,31 @@ class EASE(Iterative):
     objective: str = setting("ranking", one_of("ranking"), "It only ranks.")
     reg: float = setting(None, POSITIVE, "The weight of the L2 penalty.")
 
-    def _defaults(self, known: Known) -> dict[str, Any]:
-        if len(known.items) > MOST_ITEMS:
+    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+        if len(data.items) > MOST_ITEMS:
             raise DataError(
-                f"ease takes up to {MOST_ITEMS:,} items, not {len(known.items):,}; "
+                f"ease takes up to {MOST_ITEMS:,} items, not {len(data.items):,}; "
                 "keep the commoner ones with --core, or use mf with --objective ranking"
             )
-        squares = sum_of_squares(known.preferences())
+        squares = sum_of_squares(data.preferences())
         return {"epochs": 1, "reg": float(f"{0.55 * squares**0.5:.3g}")}
 
-    def seconds(self, known: Known) -> float:
-        return 5e-12 * len(known.items) ** 3 + 3e-10 * float(np.sum(known.counts(0) ** 2))
+    def seconds(self, data: TrainingData) -> float:
+        return 5e-12 * len(data.items) ** 3 + 3e-10 * float(np.sum(data.counts(0) ** 2))
 
-    def memory(self, known: Known) -> float:
-        return 8 * len(known.items) ** 2 + 20 * known.local_ratings
+    def memory(self, data: TrainingData) -> float:
+        return 8 * len(data.items) ** 2 + 20 * data.local_ratings
 
-    def _learner(self, known: Known) -> Learner:
-        preferences = known.preferences()
+    def _learner(self, data: TrainingData) -> Learner:
+        preferences = data.preferences()
         assert isinstance(preferences, Csr)
         return _Learner(preferences, self.reg, thread_count(self.threads))
 
-    def _shapes(self, known: Known) -> dict[str, tuple[int, ...]]:
-        return {"weights": (len(known.items),) * 2}
+    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+        return {"weights": (len(data.items),) * 2}
 
-    def _scorer(self, known: Known, arrays: Arrays) -> ItemWeights:
-        return ItemWeights.of(arrays["weights"], known.item_counts / len(known.users), known.scale)
+    def _scorer(self, data: TrainingData, arrays: Arrays) -> ItemItemScorer:
+        return ItemItemScorer.of(arrays["weights"], data.item_counts / len(data.users), data.scale)
 
 
 def _lower_gram(matrix: Csr, threads: int) -> Array:
