@@ -1,5 +1,8 @@
+from .data.csr import Csr as Csr
+from .data.events import Events as Events
 from .data.features import as_features as as_features
 from .data.ratings import Ratings as Ratings
+from .data.training_data import TrainingData as TrainingData
 from .datasets.synthetic import synthetic_ratings as synthetic_ratings
 from .errors import ClusterError as ClusterError
 from .errors import DataError as DataError
@@ -20,6 +23,7 @@ from .evaluation.tune import tune as tune
 from .io.convert import as_ratings as as_ratings
 from .io.readers import load_dataset as load_dataset
 from .io.readers import read_ratings as read_ratings
+from .kernels.device import Device as Device
 from .models.autoencoder.autorec import IAutoRec as IAutoRec
 from .models.autoencoder.autorec import UAutoRec as UAutoRec
 from .models.autoencoder.semi_ae import SemiAE as SemiAE
@@ -28,6 +32,7 @@ from .models.baseline import Baseline as Baseline
 from .models.bayesian.bayes_mf import BayesMF as BayesMF
 from .models.ensemble.auto import Auto as Auto
 from .models.ensemble.blend import Blend as Blend
+from .models.epoch_model import EpochModel as EpochModel
 from .models.factorisation.biased_svd import BiasedSVD as BiasedSVD
 from .models.factorisation.dcf import DCF as DCF
 from .models.factorisation.mf import MF as MF
@@ -35,8 +40,19 @@ from .models.factorisation.pmf import PMF as PMF
 from .models.factorisation.semi_ae_mf import SemiAEMF as SemiAEMF
 from .models.factorisation.svdpp import SVDPlusPlus as SVDPlusPlus
 from .models.item_item.ease import EASE as EASE
+from .models.item_item.item_knn import ItemKNN as ItemKNN
+from .models.popular import Popular as Popular
 from .models.registry import create as create
 from .models.registry import load as load
+from .models.registry import register as register
+from .serving.query import Query as Query
+from .serving.scorer import Scorer as Scorer
+from .settings import setting as setting
+from .storage.fitted import Dense as Dense
+from .storage.fitted import Parts as Parts
+from .storage.fitted import Shapes as Shapes
+from .storage.fitted import Sparse as Sparse
 from .training.loop import Epoch as Epoch
+from .training.objectives import ranking_only as ranking_only
 
 __version__: str

@@ -2,7 +2,10 @@
 
 import functools
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+Kept = TypeVar("Kept")
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property as cached_property
@@ -24,3 +27,8 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
     """
     found = sys.modules.get(module)
     return isinstance(value, tuple(getattr(found, name, ()) for name in classes))
+
+
+def remembered(store: dict[object, Kept], key: object, make: Callable[[], Kept]) -> Kept:
+    """`store[key]`, made on first use. Threads that race each make it, and need no lock."""
+    return store[key] if key in store else store.setdefault(key, make())

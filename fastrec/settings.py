@@ -5,13 +5,18 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from fastrec.errors import SettingError
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 MOST_UNITS = 16_384
+Settings = dict[str, Any]  # by name; each has its own type
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -116,9 +121,34 @@ class Search:
         return cls(ends=(1 / times, times), is_relative=True)
 
 
-def setting(default: Any, kind: Kind, meaning: str) -> Any:
-    """A model's dataclass field. A default of None is worked out from the data."""
+def setting(default: Value, kind: Kind, meaning: str) -> Value:
+    """Declare a setting in the body of a model's class.
+
+    It becomes a keyword of the model, a key of `get_params`, and a part of the model file.
+
+    Parameters
+    ----------
+    default
+        None means that the model's `_defaults` works it out from the data.
+    kind : Kind
+        The values that it takes, such as `fastrec.settings.POSITIVE`.
+    meaning : str
+        One line, for `--help` and `fastrec models`.
+    """
     return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
+
+
+def chosen(value: Value | None) -> Value:
+    """An optional setting, in a model whose defaults have been worked out."""
+    assert value is not None
+    return value
+
+
+def check_settings(model: "DataclassInstance") -> None:
+    for field in dataclasses.fields(model):
+        value = getattr(model, field.name)
+        if "kind" in field.metadata and (value is not None or field.default is not None):
+            field.metadata["kind"].check(field.name, value)
 
 
 def plain(value: Any) -> Any:

@@ -9,6 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+FloatVector = NDArray[np.floating]  # one dimension, in float32 or float64
+FloatMatrix = NDArray[np.floating]  # two dimensions, C-ordered
+FloatArray = NDArray[np.floating]  # any dimensions
+Indices = NDArray[np.int32]  # the numbers of rows or columns, such as the codes of ids
+Offsets = NDArray[np.int64]  # counts of entries, or where each row starts among them
+Integers = NDArray[np.signedinteger]  # either of those
+Mask = NDArray[np.bool_]
 Replay = Callable[[int, Callable[[], None]], None]
 
 LANES = 16  # dense rows are padded with zeros to a multiple of this

@@ -11,7 +11,7 @@ from fastrec.data.csr import Csr, offsets, positions
 from fastrec.data.ids import distinct_integers
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Array, Optimizer, Parameter, Rule, aligned_zeros
-from fastrec.training.batches import Block, InputTransform, Workspace
+from fastrec.training.batches import Block, InputTransform, Workspace, sparse_batch
 
 Gradient = tuple[Array, Array, Array]  # the touched rows, their shares of the penalty, and it
 
@@ -107,3 +107,6 @@ class ShardedBlock:
         np.concatenate(gradients, out=gradient)
         np.concatenate(errors, out=losses)
         self._step(list(parts), parameter, optimizer)
+
+
+sparse_batch.register(ClusterShards, ShardedBlock)

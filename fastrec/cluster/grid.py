@@ -15,7 +15,9 @@ import numpy as np
 from fastrec.cluster.shards import ClusterShards, even_cuts
 from fastrec.data.csr import Csr
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Factors, Grid, Link, Optimizer, pad
+from fastrec.kernels.layout import Array, Factors, Grid, Link, pad
+from fastrec.training.operands import Priors, rating_grid
+from fastrec.training.parameters import Weights
 
 
 def _arranged(threads: int, items: slice, shard: Csr) -> Grid | None:
@@ -56,8 +58,9 @@ class ClusterGrid:
 
     ratings: ClusterShards
     column_counts: Array
-    parts: int = 1
-    away: tuple[Factors, ...] = ()  # the driver's arrays, while they are out of date
+    weights: Weights
+    _loss: float = 0.0
+    _away: tuple[Factors, ...] = ()  # the driver's arrays, while they are out of date
     _vectors: list[list[Any]] = field(default_factory=list)  # futures, by side and range
 
     def __post_init__(self) -> None:
@@ -75,17 +78,11 @@ class ClusterGrid:
             for items in self._ranges[1]
         ]
 
-    def step(
-        self,
-        sides: tuple[Factors, Factors],
-        priors: tuple[Array, Array] | None,
-        link: Link,
-        optimizer: Optimizer,
-        seed: int,
-    ) -> float:
+    def step(self, users: Factors, items: Factors, priors: Priors, link: Link) -> None:
+        sides, optimizer, seed = (users, items), self.weights.optimizer, self.weights.seed
         workers, rounds = self._workers, len(self._ranges[0])
-        if not self.away:
-            self.away, self._vectors = sides, self._shared(partial(_part, each) for each in sides)
+        if not self._away:
+            self._away, self._vectors = sides, self._shared(partial(_part, each) for each in sides)
         centres = self._shared(partial(_centres, each) for each in priors or ())
         optimizer = optimizer._replace(step=optimizer.step.copy())
         device = cpu.device.Cpu(workers.threads)
@@ -94,17 +91,20 @@ class ClusterGrid:
             int(np.random.default_rng([seed, optimizer.step[0], 4]).integers(rounds)),
             [],
         )
-        users, items = self._vectors
+        left, right = self._vectors
         for turn, row in itertools.product(range(rounds), repeat=2):
-            if (column := (row + turn + shift) % rounds) < len(items):
+            if (column := (row + turn + shift) % rounds) < len(right):
                 own = [each[at] for each, at in zip(centres, (row, column), strict=False)]
-                operands = self._blocks[column][row], users[row], items[column], *own
+                operands = self._blocks[column][row], left[row], right[column], *own
                 result = workers.submit(_step_block, step, *operands, near=row)
-                users[row], items[column], loss = (
+                left[row], right[column], loss = (
                     workers.submit(operator.getitem, result, at, near=row) for at in range(3)
                 )
                 losses.append(loss)
-        return float(sum(workers.gather(losses)))
+        self._loss = float(sum(workers.gather(losses)))
+
+    def loss(self) -> float:
+        return self._loss
 
     def _shared(self, cutters: Any) -> list[list[Any]]:
         return [
@@ -113,13 +113,16 @@ class ClusterGrid:
         ]
 
     def fetch(self) -> None:
-        for side, futures, ranges in zip(self.away, self._vectors, self._ranges, strict=False):
+        for side, futures, ranges in zip(self._away, self._vectors, self._ranges, strict=False):
             for future, rows in zip(futures, ranges, strict=True):
                 fetched = self._workers.gather(future).parameter
                 for array, part in zip(side.parameter[:3], fetched, strict=False):
                     array[rows] = part
-        self.away, self._vectors = (), []
+        self._away, self._vectors = (), []
 
 
 def _centres(prior: Array, rows: slice) -> Array:
     return prior if len(prior) == 1 else prior[rows]
+
+
+rating_grid.register(ClusterShards, ClusterGrid)

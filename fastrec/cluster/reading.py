@@ -280,7 +280,13 @@ def read_on_cluster(client: Any, path: str | Path, **options: Any) -> ClusterRat
     return _assembled(workers, pieces, str(path))
 
 
-def is_dask_frame(data: Any) -> bool:
+def wants_cluster(client: Any, data: Any) -> bool:
+    if client is None and _is_dask_frame(data):
+        raise SettingError("a Dask DataFrame needs client=, or else call its compute() first")
+    return client is not None or isinstance(data, ClusterRatings)
+
+
+def _is_dask_frame(data: Any) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame")
 
 
@@ -291,7 +297,7 @@ def on_cluster(client: Any, data: Any) -> ClusterRatings:
     if isinstance(data, str | Path):
         return read_on_cluster(client, data)
     workers = Workers.of(client)
-    if is_dask_frame(data):
+    if _is_dask_frame(data):
         pieces = {
             f"partition {at} of the Dask DataFrame": workers.submit(_read_piece, _from_frame, each)
             for at, each in enumerate(client.compute(data.to_delayed()))

@@ -15,9 +15,9 @@ from fastrec.commands.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.evaluation.compare import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.models.base import Model
+from fastrec.models.ensemble.blend import Blend
 from fastrec.models.item_item.ease import MOST_ITEMS
-from fastrec.models.registry import create
-from fastrec.models.singles import SINGLES
+from fastrec.models.registry import MODELS, create
 
 
 def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model]:
@@ -27,16 +27,20 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
         raise click.UsageError(f"none of these models has the setting {options.flag_of(name)}")
     for model in models:
         model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
-        model.check_device()
+        model.check_can_fit()
     return {model.name: model for model in models}
 
 
 def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
     """Every single model that can take this data for this objective."""
     ranks = settings.get("objective", "ranking" if data.implicit else "rating") == "ranking"
-    fitting = [name for name in SINGLES if not ranks or "objective" in create(name).get_params()]
-    takes_ease = ranks and len(data.items) <= MOST_ITEMS
-    return tuple(name for name in fitting if name != "ease" or takes_ease)
+    singles = {name: model() for name, model in MODELS.items() if not issubclass(model, Blend)}
+    # A model's `objective` is "ranking" if it can only rank, and is absent if it cannot.
+    unfit = "rating" if ranks else "ranking"
+    fitting = [
+        name for name, model in singles.items() if getattr(model, "objective", "rating") != unfit
+    ]
+    return tuple(name for name in fitting if name != "ease" or len(data.items) <= MOST_ITEMS)
 
 
 def _announced(splits: Iterator[Split]) -> Iterator[Split]:

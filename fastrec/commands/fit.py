@@ -59,8 +59,7 @@ def command(
     model = options.new_model(name, settings, reading)
     options.check_output(out, data, test, validation, *options.feature_files(reading))
 
-    if scheduler or workers:
-        model.require_cluster()
+    model.check_can_fit(cluster=bool(scheduler or workers))
     with announcing_compilation(), connected(scheduler, workers) as client:
         held_out = options.fraction_or_ratings("--test", test, reading)
         checks = options.fraction_or_ratings("--validation", validation, reading)
@@ -76,7 +75,7 @@ def command(
             note(f"holding out {len(held_out):,} for the test")
         elif split != "random":
             raise click.UsageError("--split needs --test with a fraction")
-        train = train.amended(kept_times=train.entry_times(), timestamps=None)  # half the memory
+        train = train.compacted()
         start = time.perf_counter()
         model.fit(
             train,

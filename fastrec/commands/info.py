@@ -9,8 +9,8 @@ import click
 from fastrec import __version__
 from fastrec.commands import options
 from fastrec.commands.terminal import report
+from fastrec.data.ids import Side
 from fastrec.devices import usable_cores
-from fastrec.fitted import SIDES
 from fastrec.models.registry import load
 
 
@@ -32,8 +32,8 @@ def _model(path: str) -> dict[str, Any]:
         "scale": {"low": known.scale.low, "high": known.scale.high, "mean": known.scale.mean},
         "titles": len(known.titles),
         "features": {
-            side: each.width if each else 0
-            for side, each in zip(SIDES, known.features, strict=True)
+            str(side): each.width if each else 0
+            for side, each in zip(Side, known.features, strict=True)
         },
         "best_epoch": fitted.best_epoch,
         **({"report": fitted.report} if fitted.report else {}),

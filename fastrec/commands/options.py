@@ -12,10 +12,10 @@ from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
 from fastrec.data.features import Features, as_features
+from fastrec.data.ids import Side
 from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
 from fastrec.datasets import named
 from fastrec.datasets.synthetic import synthetic_ratings
-from fastrec.fitted import SIDES
 from fastrec.io.readers import load_dataset
 from fastrec.models.base import Model
 from fastrec.models.registry import MODELS, create, load
@@ -125,7 +125,7 @@ def setting_options(*only: str) -> Decorator:
         field.name: field.metadata
         for model in reversed(MODELS.values())  # so that the first model's wording holds
         for field in dataclasses.fields(model)
-        if field.name in only or not only
+        if field.metadata and (field.name in only or not only)
     }
     return together(
         click.option(flag_of(name), type=_Setting(details["kind"]), help=details["meaning"])
@@ -136,7 +136,7 @@ def setting_options(*only: str) -> Decorator:
 def feature_options(meaning: str) -> Decorator:
     return together(
         option
-        for role in SIDES
+        for role in Side
         for option in (
             click.option(f"--{role}-features", metavar="FILE", help=meaning),
             click.option(f"--{role}-sheet", metavar="NAME", help="If they are in a workbook."),
@@ -197,12 +197,12 @@ def fraction_or_ratings(flag: str, text: str | None, reading: dict[str, Any]) ->
     return fraction
 
 
-def read_features(role: str, reading: dict[str, Any], like: Features | None = None) -> Any:
+def read_features(role: Side, reading: dict[str, Any], like: Features | None = None) -> Any:
     """As `Ratings.with_features` takes them."""
     if (path := reading.get(f"{role}_features")) in (None, "none"):
         return path and False
     return as_features(
-        path, role, like, sheet=reading.get(f"{role}_sheet"), **_only(reading, ["encoding"])
+        path, str(role), like, sheet=reading.get(f"{role}_sheet"), **_only(reading, ["encoding"])
     )
 
 
@@ -213,7 +213,7 @@ def read_data(source: str | None, reading: dict[str, Any]) -> Ratings:
     if "core" in reading:
         ratings = ratings.core(reading["core"])
     note(f"read {ratings}")
-    return ratings.with_features(*(read_features(role, reading) for role in SIDES))
+    return ratings.with_features(*(read_features(role, reading) for role in Side))
 
 
 def read_spread_data(source: str | None, reading: dict[str, Any], client: Any) -> RatingSet:
@@ -225,7 +225,7 @@ def read_spread_data(source: str | None, reading: dict[str, Any], client: Any) -
         raise click.UsageError("--core cannot be used on a cluster; filter the files first")
     ratings = read_on_cluster(client, path, **_only(reading, [*_FILE_OPTIONS, "drop_zeros"]))
     note(f"read {ratings}")
-    return ratings.with_features(*(read_features(role, reading) for role in SIDES))
+    return ratings.with_features(*(read_features(role, reading) for role in Side))
 
 
 def feature_files(reading: dict[str, Any]) -> list[str]:
@@ -235,16 +235,14 @@ def feature_files(reading: dict[str, Any]) -> list[str]:
 def new_model(name: str, settings: dict[str, Any], reading: dict[str, Any]) -> Model:
     """Refuses what it cannot do before any data is read."""
     model = create(name, **settings)
-    if feature_files(reading):
-        model.require_features()
-    model.check_device()
+    model.check_can_fit(features=bool(feature_files(reading)))
     return model
 
 
 def open_model(path: str, settings: dict[str, Any]) -> Model:
     """A saved model, to run on this machine's cores and not on those that it was fitted on."""
     model = load(path).set_params(**{"threads": None} | settings)
-    model.check_device()
+    model.check_can_fit()
     return model
 
 

@@ -8,7 +8,7 @@ import click
 from fastrec.commands import options
 from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation
-from fastrec.fitted import SIDES
+from fastrec.data.ids import Side
 from fastrec.io.readers import read_pairs
 
 
@@ -34,11 +34,12 @@ def command(
     options.check_output(out, model_file, pairs, *options.feature_files(reading))
     model = options.open_model(model_file, settings)
     with announcing_compilation():
-        features: dict[str, Any] = {
+        given: dict[str, Any] = {"unknown": unknown, "return_std": std}
+        given |= {
             f"{role}_features": options.read_features(role, reading, like) or None
-            for role, like in zip(SIDES, model.fitted.data.features, strict=True)
+            for role, like in zip(Side, model.fitted.data.features, strict=True)
         }
         users, items = read_pairs(pairs, **options.for_files(reading))
-        predictions = model.predict(users, items, unknown=unknown, return_std=std, **features)
+        predictions = model.predict(users, items, **given)
     columns = zip(("prediction", "std"), predictions if std else [predictions], strict=False)
     write_table([{"user": users, "item": items, **dict(columns)}], out)

@@ -93,7 +93,7 @@ def command(
         ranker = model.ranker(n, popularity, _listed(candidates), _listed(exclude))
         blocks: Iterable[Columns]
         if items is not None:
-            blocks = [model.recommend_for_columns(_ratings(items, model), ranker)]
+            blocks = [ranker.for_new_user(model.open_device(), _ratings(items, model))]
         else:
             blocks = model.recommend_blocks(users or None, ranker, client=client)
         if everyone and sys.stderr.isatty() and (out or not sys.stdout.isatty()):

@@ -7,6 +7,7 @@ import click
 from fastrec.commands import options
 from fastrec.commands.output import titled, write_table
 from fastrec.commands.terminal import announcing_compilation
+from fastrec.data.ids import Side
 
 
 @click.command("similar")
@@ -22,5 +23,7 @@ def command(
     options.check_output(out, model_file)
     with announcing_compilation():
         model = options.open_model(model_file, {})
-        columns = model.similar_columns(int(user is None), item or user, n)
+        columns = model.predictor.neighbours(
+            Side.ITEM if user is None else Side.USER, item or user or "", n
+        )
     write_table([titled(columns, model.predictor.data.titles)], out, form)

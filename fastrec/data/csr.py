@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Pattern
+from fastrec.kernels.layout import Array, FloatVector, Indices, Pattern
 
 _CHUNK = 1 << 20
 Result = TypeVar("Result")
@@ -88,11 +88,26 @@ class Csr:
     def pattern(self) -> Pattern:
         return Pattern(self.indptr, self.indices)
 
+    @property
+    def local(self) -> Self:
+        """The matrix, if it is in this process. `Shards` is not."""
+        return self
+
+    def row(self, row: int) -> tuple[Indices, FloatVector]:
+        part = slice(self.indptr[row], self.indptr[row + 1])
+        return self.indices[part], self.values[part]
+
     def row_counts(self) -> Array:
         return np.diff(self.indptr)
 
     def column_counts(self) -> Array:
         return cpu.grouping.counts(usable_cores(), self.indices, self.columns)
+
+    def column_range(self, stop: int) -> Self:
+        """The first `stop` columns."""
+        beyond = np.flatnonzero(self.indices >= stop)
+        part = self.without(beyond) if len(beyond) else self
+        return type(self)(part.indptr, part.indices, part.values, stop)
 
     def entry_rows(self) -> Array:
         rows = np.empty_like(self.indices)

@@ -6,11 +6,13 @@ An id is text or a whole number, and is identified by its spelling: 7 is "7", bu
 import contextlib
 import re
 from collections.abc import Iterable, Mapping
+from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fastrec.data.numbering import Numbering, is_text, order_of
 from fastrec.errors import DataError
@@ -22,6 +24,24 @@ _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE, _HANDFUL = 32768, 200
 _PLAIN = {str, int, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
+
+
+Id = str | int | np.integer
+Labels = NDArray[np.int64 | np.object_]  # ids; the objects are str or int
+
+
+class Side(IntEnum):
+    """Users or items: an axis of the ratings, and a position in any pair that has one of each."""
+
+    USER = 0
+    ITEM = 1
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    @property
+    def other(self) -> "Side":
+        return Side(1 - self)
 
 
 class BadIdError(DataError):

@@ -88,6 +88,10 @@ class RatingSet(ABC):
         """The times of the entries of `by_user`, if the source had any."""
         return self.kept_times
 
+    def compacted(self) -> Self:
+        """With the times only as a model keeps them, which takes half the memory."""
+        return self
+
     @abstractmethod
     def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
         """A random split that does not depend on the order of the source's rows."""
@@ -157,6 +161,9 @@ class Ratings(RatingSet):
     def entry_times(self) -> Times | None:
         return self.kept_times if self.timestamps is None else Times.of(self.timestamps, self.order)
 
+    def compacted(self) -> Self:
+        return replace(self, kept_times=self.entry_times(), timestamps=None)
+
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
         """Each row's user and item in the codes of other vocabularies, or -1."""
         user_codes = users.lookup(self.users.labels)[self.user_codes]
@@ -175,9 +182,9 @@ class Ratings(RatingSet):
         if len(kept) != len(rows):
             raise DataError("a row can be taken only once")
         part = self.by_user.only(kept)
-        return self._reduced(
-            part, order[kept], None if self.timestamps is None else self.timestamps[rows]
-        )
+        times = None if self.timestamps is None else self.timestamps[rows]
+        kept_times = self.kept_times and self.kept_times.only(kept)
+        return self._reduced(part, order[kept], times).amended(kept_times=kept_times)
 
     def without(self, entries: Array) -> Self:
         """Less these rising entries of `by_user`. It needs less memory than `take`."""
@@ -208,7 +215,7 @@ class Ratings(RatingSet):
         )
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
-        return replace(self, order=positions(len(self)), timestamps=None).split(share, seed)
+        return self.compacted().amended(order=positions(len(self))).split(share, seed)
 
     def without_zeros(self) -> Self:
         """For data in which 0 means "not rated", such as Book-Crossing."""

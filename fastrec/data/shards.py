@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastrec.data.csr import Csr, Place
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Array, FloatVector, Indices
 
 Result = TypeVar("Result")
 
@@ -43,6 +43,13 @@ class Shards(ABC):
             for first, stop in itertools.pairwise(self.firsts.tolist())
         ]
 
+    @property
+    def local(self) -> None:
+        return None
+
+    def row(self, row: int) -> tuple[Indices, FloatVector]:
+        return self.row_range(row, row + 1).row(0)
+
     def collect(self, job_at: Callable[[Place], Callable[[Csr], Result]]) -> list[Result]:
         return self.run(dict(enumerate(map(job_at, self.places))))
 
@@ -73,12 +80,6 @@ class Shards(ABC):
     def row_range(self, first: int, stop: int) -> Csr:
         return self.rows_or_empty(np.arange(first, min(stop, self.shape[0])))
 
-    def pieces(self, entries: int) -> Iterator[Csr]:
-        """All rows, in runs of about so many entries."""
-        cuts = np.searchsorted(self.indptr, np.arange(0, self.entries, entries))
-        cuts = np.unique(np.concatenate([cuts, self.firsts]))
-        return itertools.starmap(self.row_range, itertools.pairwise(cuts.tolist()))
-
     def mapped(self, job_at: Callable[[Place], Callable[[Csr], Csr]]) -> Self:
         """Like the next few, it serves training, so only a cluster's shards have it."""
         raise NotImplementedError
@@ -97,3 +98,10 @@ class Shards(ABC):
 
 
 Matrix = Csr | Shards
+
+
+def row_blocks(matrix: Matrix, entries: int) -> Iterator[Csr]:
+    """All rows, in runs of about so many entries."""
+    cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.entries, entries))
+    cuts = np.unique(np.append(cuts, matrix.shape[0]))
+    return itertools.starmap(matrix.row_range, itertools.pairwise(cuts.tolist()))

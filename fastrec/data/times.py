@@ -28,3 +28,6 @@ class Times:
             if not np.array_equal(values[first : first + _CHUNK], part):
                 return cls(timestamps[order], latest)
         return cls(values, latest)
+
+    def only(self, entries: Array) -> Self:
+        return self if self.values is None else type(self)(self.values[entries], self.latest)

@@ -1,5 +1,6 @@
 """Searches a model's settings with Optuna, on validation rows only."""
 
+import ast
 import contextlib
 import math
 import os
@@ -11,13 +12,13 @@ from typing import Any
 from fastrec.cluster.tasks import spread
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
-from fastrec.evaluation.evaluate import hold_out
 from fastrec.evaluation.journal import Journal, unusable
 from fastrec.io.convert import as_ratings
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import COUNT, Search
 from fastrec.training.loop import Epoch
+from fastrec.training.validation import hold_out
 
 _NEVER = 10**9
 
@@ -110,7 +111,7 @@ def _open_study(optuna: Any, path: str | os.PathLike[str] | None, subject: dict[
         raise unusable(path) from None
     if not study.user_attrs:
         study.set_user_attr("subject", repr(subject))
-    if study.user_attrs["subject"] != repr(subject):
+    if ast.literal_eval(study.user_attrs["subject"]) != subject:
         raise SettingError(f"{path} holds a study of other data or settings; name another file")
     return study
 
@@ -139,7 +140,7 @@ def tune(
     optuna = extra("optuna", "tune")
     model = create(model) if isinstance(model, str) else model.clone()
     COUNT.check("trials", trials)
-    model.check_device()
+    model.check_can_fit()
     training, held_out = hold_out(as_ratings(data), validation, model.seed)
     rows = training, as_ratings(held_out)
     objective = _Objective(

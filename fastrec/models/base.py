@@ -1,71 +1,162 @@
-"""What all models share: settings, fitting and saving. `serving` has the fitted methods."""
+"""`Model`: the public methods of every model, and the hooks that a model fills in."""
+
+from __future__ import annotations
 
 import dataclasses
-import os
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, dataclass_transform, overload
 
 import numpy as np
 
-from fastrec.cluster.reading import ClusterRatings, is_dask_frame, on_cluster
-from fastrec.data.csr import Csr
+from fastrec.cluster.reading import on_cluster, wants_cluster
+from fastrec.cluster.tasks import spread
+from fastrec.data.ids import Id, Labels, Side
+from fastrec.data.inputs import (
+    Client,
+    ClusterSource,
+    FeaturesLike,
+    FeaturesOption,
+    IdsLike,
+    PathLike,
+    RatingsLike,
+)
 from fastrec.data.ratings import RatingSet
+from fastrec.data.training_data import TrainingData
 from fastrec.devices import DEVICES, open_device, thread_limit
-from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
-from fastrec.fitted import Fitted, TrainingData
+from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError, warn
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array
-from fastrec.lazy import cached_property
-from fastrec.models.serving import Serving, changing
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
+from fastrec.models.state import FittedState, Learned, changing
+from fastrec.serving.codes import UNKNOWN, Ids, users_to_list
 from fastrec.serving.history import History
-from fastrec.serving.predictor import Predictor
+from fastrec.serving.predictor import Columns, Predictor
+from fastrec.serving.query import Query
 from fastrec.serving.scorer import Scorer
-from fastrec.serving.uncertainty import Uncertainty
-from fastrec.serving.updates import restored, snapshot
-from fastrec.settings import COUNT, SEED, THREADS, Search, plain, setting, whole
+from fastrec.serving.top_n import Ranker
+from fastrec.serving.updates import restored, updated
+from fastrec.settings import (
+    COUNT,
+    SEED,
+    THREADS,
+    Search,
+    Settings,
+    check_settings,
+    plain,
+    setting,
+    whole,
+)
 from fastrec.storage import model_file
-from fastrec.training.loop import Arrays, Epoch, Monitor
+from fastrec.storage.fitted import Fitted, Parts, Shapes, misfits
+from fastrec.training.checkpoint import Progress
+from fastrec.training.loop import Epoch, Monitor
+from fastrec.training.memory import require
+from fastrec.training.validation import HeldOut, hold_out
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
+Unknown = Literal["fallback", "nan", "error"]
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Model(Serving):
-    """Settings are dataclass fields. `fit` adds the attributes that end in an underscore."""
+@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Model(ABC):
+    """The base of every model. Settings are keywords; `fit` adds attributes that end in `_`.
+
+    A model of your own gives a `name`, any settings, `_learn`, `_shapes` and `_scorer`, and is
+    passed to `fastrec.register`. docs/extending.md shows one.
+
+    Parameters
+    ----------
+    epochs : int, optional
+        Passes over the ratings; by default from the data. A closed form has no use for it.
+    patience : int, default 5
+        With validation rows, how many epochs without a lower error end the fit.
+    seed : int, default 0
+        Decides every random draw. The order of rows and the number of threads do not matter.
+    threads : int, optional
+        By default, or with -1, all cores.
+    device : {"cpu", "cuda"}
+
+    Attributes
+    ----------
+    user_ids_, item_ids_ : array
+        The id of each row of the learned arrays, and then those that `update` has added.
+    item_counts_ : array of int64
+    titles_ : mapping
+        By the item's id, as text.
+    mean_, spread_ : float
+        The mean and the standard deviation of the training ratings.
+    scale_ : pair of float
+        The lowest and the highest of them.
+    settings_ : dict
+        The settings as they were used, with a value for those that were None.
+    loss_history_, validation_history_ : list of float
+        Each epoch's mean squared training error, and its validation error.
+    best_epoch_ : int
+        The epoch that was kept.
+    """
 
     name: ClassVar[str]
     takes_features: ClassVar[bool] = False
-    takes_cluster: ClassVar[bool] = True
+    takes_cluster: ClassVar[bool] = False
+    needs_events: ClassVar[bool] = False  # whether `_learn` calls `TrainingData.events`
     search_space: ClassVar[dict[str, Search]] = {}
+    usual_popularity: ClassVar[float] = 1.0
 
-    epochs: int = setting(None, whole(1, 10**6), "Passes over the ratings.")
+    epochs: int | None = setting(None, whole(1, 10**6), "Passes over the ratings, if it iterates.")
     patience: int = setting(5, COUNT, "Epochs without a better validation error before stopping.")
     seed: int = setting(0, SEED, "Decides every random draw.")
     threads: int | None = setting(None, THREADS, "CPU threads; by default, or with -1, all cores.")
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
 
-    @abstractmethod
-    def _defaults(self, known: TrainingData) -> dict[str, Any]:
+    user_ids_ = Learned[Labels]()
+    item_ids_ = Learned[Labels]()
+    item_counts_ = Learned[Offsets]()
+    titles_ = Learned[Mapping[str, str]]()
+    mean_ = Learned[float]()
+    spread_ = Learned[float]()
+    scale_ = Learned[tuple[float, float]]()
+    settings_ = Learned[Settings]()
+    loss_history_ = Learned[list[float]]()
+    validation_history_ = Learned[list[float]]()
+    best_epoch_ = Learned[int]()
+
+    def __init_subclass__(cls) -> None:
+        if any(isinstance(value, dataclasses.Field) for value in vars(cls).values()):
+            dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+
+    # The hooks. All but `_defaults` are called on a copy in which every setting has its value.
+
+    def _defaults(self, data: TrainingData) -> Settings:
         """A value for each setting that may be None."""
+        return {}
+
+    def _learn(self, data: TrainingData) -> Parts:
+        """All that scoring needs, by name. Each becomes an attribute, with `_` added."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method _learn")
 
     @abstractmethod
-    def _fit(self, ratings: RatingSet, validation: Any, monitor: Monitor) -> Fitted: ...
+    def _shapes(self, data: TrainingData) -> Shapes:
+        """What `_learn` returns. A file is checked against this, since kernels check no bounds."""
 
     @abstractmethod
-    def _shapes(self, known: TrainingData) -> dict[str, tuple[int, ...]]:
-        """The shape of each array that the learner returns."""
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer: ...
 
-    @abstractmethod
-    def _scorer(self, known: TrainingData, arrays: Arrays) -> FactorMatrices | Scorer: ...
+    def seconds(self, data: TrainingData) -> float:
+        """Roughly how long a fit on `data` takes on two recent cores. `auto` plans with it."""
+        return 0.0
 
-    def _uncertainty(self, arrays: Arrays) -> Uncertainty | None:
-        return None
+    def memory(self, data: TrainingData) -> float:
+        """Roughly how many bytes a fit on `data` adds to this process. Too many are refused."""
+        return 0.0
+
+    # Settings.
 
     def __repr__(self) -> str:
         changed = [
@@ -75,15 +166,32 @@ class Model(Serving):
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> Settings:
+        """The settings, by name.
+
+        Parameters
+        ----------
+        deep : bool
+            Has no effect; scikit-learn passes it.
+
+        Returns
+        -------
+        dict
+        """
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def stored_params(self) -> dict[str, Any]:
-        """`get_params` in the types that JSON has."""
-        return _plain(self.get_params())
+    def set_params(self, **settings: object) -> Self:
+        """Change settings for the next `fit`. Only `threads` and `device` act at once.
 
-    def set_params(self, **settings: Any) -> Self:
-        """Change settings for the next `fit`. Only `threads` and `device` act at once."""
+        Parameters
+        ----------
+        **settings
+            Their values are checked when they are used.
+
+        Returns
+        -------
+        self
+        """
         for name in settings.keys() - self.get_params().keys():
             if name == "objective":
                 raise SettingError(
@@ -94,255 +202,556 @@ class Model(Serving):
         vars(self).update(settings)
         return self
 
-    def clone(self, **changes: Any) -> Self:
-        """A new model with the same settings, but for `changes`."""
-        return type(self)(**self.stored_params()).set_params(**changes)
+    def clone(self, **changes: object) -> Self:
+        """An unfitted model with the same settings.
+
+        Parameters
+        ----------
+        **changes
+            Settings that are to differ.
+
+        Returns
+        -------
+        Model
+        """
+        return type(self)(**plain(self.get_params())).set_params(**changes)
+
+    def settings_for(self, data: RatingsLike) -> Settings:
+        """The settings that a fit would use, with a value for those that are None.
+
+        Parameters
+        ----------
+        data : Ratings, or anything that `fit` takes
+
+        Returns
+        -------
+        dict
+        """
+        self.check_settings()
+        return self.resolved(self.training_data(as_ratings(data))).get_params()
+
+    def stored_params(self) -> Settings:
+        """`get_params` in the types that JSON has."""
+        return dict(plain(self.get_params()))
 
     def check_settings(self) -> None:
-        for field in dataclasses.fields(self):
-            if (value := getattr(self, field.name)) is not None or field.default is not None:
-                field.metadata["kind"].check(field.name, value)
+        """Raise `SettingError` for a setting with a value that it cannot take."""
+        check_settings(self)
 
-    def check_device(self) -> None:
-        """Refuse bad settings, and a device that cannot be used, before any work is done."""
+    def check_can_fit(self, *, features: bool = False, cluster: bool = False) -> None:
+        """Refuse bad settings, a missing device, and `features` or a `cluster` that it cannot use."""
         self.check_settings()
         self.open_device()
-
-    def fit(
-        self,
-        data: Any,
-        *,
-        user_features: Any = None,
-        item_features: Any = None,
-        validation: Any = None,
-        callback: Callable[[Epoch], object] | None = None,
-        progress: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
-        resume: bool = False,
-        client: Any = None,
-    ) -> Self:
-        """Learn from a `Ratings`, a DataFrame, a sparse matrix or `(users, items, ratings)`.
-
-        Features are a DataFrame indexed by id, a matrix or a file; False ignores a set's own.
-        `validation` is more such data, or a fraction to hold out: the best epoch on it is kept.
-        `callback` is given each `Epoch`. A fit that fails leaves the model as it was.
-
-        `checkpoint` is a folder for the fit's state, from which `resume` goes on if there is any.
-        With a Dask `client` the ratings, which may be a Dask DataFrame, stay on its workers.
-        """
-        self.check_device()
-        if resume and checkpoint is None:
-            raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
-        file = None if checkpoint is None else Path(checkpoint).expanduser() / "fit.checkpoint"
-        with thread_limit(self.threads):
-            ratings = self._ratings(data, client, user_features, item_features)
-            fitted = self._fit(ratings, validation, Monitor(callback, progress, file, resume))
-        history = fitted.data.history
-        if not isinstance(history, Csr) and history.entries <= MOST_FETCHED_HISTORY:
-            known = dataclasses.replace(fitted.data, history=history.row_range(0, history.shape[0]))
-            fitted = dataclasses.replace(fitted, data=known)
-        return self._adopt(fitted)
-
-    def settings_for(self, data: Any) -> dict[str, Any]:
-        """The settings that a fit on `data` would use."""
-        self.check_settings()
-        return self.resolved(self._know(as_ratings(data))).get_params()
-
-    def require_features(self) -> None:
-        if not self.takes_features:
+        if features and not self.takes_features:
             raise SettingError(
                 f"{self.name} takes no features; bayes-mf, semi-ae-mf, semi-ae and dcf do"
             )
-
-    def require_cluster(self) -> None:
-        if not self.takes_cluster:
+        if cluster and not self.takes_cluster:
             raise SettingError(
                 f"{self.name} is fitted on one machine; svd++ and mf can use a cluster"
             )
-        if self.device != "cpu":
+        if cluster and self.device != "cpu":
             raise SettingError("a cluster computes on its CPUs; leave out --device (device=)")
 
-    def _ratings(self, data: Any, client: Any, user_features: Any, item_features: Any) -> RatingSet:
-        if any(each is not None and each is not False for each in (user_features, item_features)):
-            self.require_features()
-        if client is not None or isinstance(data, ClusterRatings):
-            self.require_cluster()
-            return on_cluster(client, data).with_features(user_features, item_features)
-        if is_dask_frame(data):
-            raise SettingError("a Dask DataFrame needs client=, or else call its compute() first")
-        return as_ratings(data, threads=self.threads).with_features(user_features, item_features)
+    def open_device(self) -> Device:
+        """The device that the settings `device` and `threads` name."""
+        return open_device(self.device, self.threads)
 
-    def view_of(self, known: TrainingData) -> TrainingData:
-        """Without the features, if this model takes none."""
-        return known if self.takes_features else dataclasses.replace(known, features=(None, None))
-
-    def ranks(self, known: TrainingData) -> bool:
-        """Whether a fit on this data has the ranking objective."""
+    def ranks(self, data: TrainingData) -> bool:
+        """Whether a fit on `data` has the ranking objective."""
         objective = getattr(self, "objective", "rating")
-        return objective == "ranking" or (objective is None and known.implicit)
+        return objective == "ranking" or (objective is None and data.implicit)
 
-    def _know(self, ratings: RatingSet) -> TrainingData:
-        known = TrainingData.of(ratings, self.takes_features)
-        if known.implicit and not self.ranks(known):
+    def _algorithm(self, data: TrainingData) -> type[Model]:
+        """The class whose hooks serve this data."""
+        return type(self)
+
+    def resolved(self, data: TrainingData) -> Model:
+        """A copy in which every setting has its value for `data`."""
+        plan = self._algorithm(data)(**plain(self.get_params()))
+        defaults = plain(plan._defaults(data)).items()
+        return plan.set_params(
+            **{key: value for key, value in defaults if getattr(plan, key) is None}
+        )
+
+    # Fitting.
+
+    def fit(
+        self,
+        data: ClusterSource,
+        *,
+        user_features: FeaturesOption = None,
+        item_features: FeaturesOption = None,
+        validation: float | RatingsLike | None = None,
+        callback: Callable[[Epoch], object] | None = None,
+        progress: bool = False,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        client: Client | None = None,
+    ) -> Self:
+        """Learn from ratings. A fit that fails leaves the model as it was.
+
+        Parameters
+        ----------
+        data : Ratings, DataFrame, sparse matrix or tuple of arrays
+            The arrays are users, items, and any ratings and times.
+        user_features, item_features : DataFrame, matrix, path or False, optional
+            A DataFrame is indexed by id. False ignores those that came with `data`.
+        validation : float or ratings, optional
+            A fraction of `data` to hold out, or more ratings. The best epoch on them is kept.
+        callback : callable, optional
+            Is given each `Epoch`, and stops the fit by returning True. A closed form has none.
+        progress : bool
+            Show a bar on standard error.
+        checkpoint : path, optional
+            A folder in which to keep the fit's state between epochs.
+        resume : bool
+            Go on from the state in `checkpoint`, if there is one.
+        client : dask.distributed.Client, optional
+            Keep the ratings on its workers. `data` may then be a Dask DataFrame or a path.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> fastrec.BiasedSVD().fit((["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])).scale_
+        (3.0, 5.0)
+        """
+        features, is_spread = (user_features, item_features), wants_cluster(client, data)
+        is_given = any(each is not None and each is not False for each in features)
+        self.check_can_fit(features=is_given, cluster=is_spread)
+        if resume and checkpoint is None:
+            raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
+        folder = None if checkpoint is None else Path(checkpoint).expanduser()
+        with thread_limit(self.threads):
+            ratings = on_cluster(client, data) if is_spread else as_ratings(data)
+            monitor = Monitor(callback, progress, folder, resume)
+            fitted = self._fit(ratings.with_features(*features), validation, monitor)
+        history = fitted.data.history
+        if not history.local and history.entries <= MOST_FETCHED_HISTORY:
+            fetched = dataclasses.replace(
+                fitted.data, history=history.row_range(0, history.shape[0])
+            )
+            fitted = dataclasses.replace(fitted, data=fetched)
+        return self._adopt(fitted)
+
+    def training_data(self, ratings: RatingSet) -> TrainingData:
+        """`ratings` as this model receives them."""
+        data = TrainingData.of(ratings, self.takes_features, self.needs_events)
+        if data.implicit and not self.ranks(data):
             raise DataError(
                 f"{self.name} needs ratings here, and this data has no rating column or only 1s; "
                 "name one with --rating-column (rating=), or rank with ease, mf or an AutoRec"
             )
-        return known
+        return data
 
-    def resolved(self, known: TrainingData) -> Self:
-        """A copy in which every setting has its value for this data."""
-        defaults = _plain(self.clone()._defaults(known)).items()
-        return self.clone(
-            **{name: value for name, value in defaults if getattr(self, name) is None}
+    def _fit(
+        self, ratings: RatingSet, validation: float | RatingsLike | None, monitor: Monitor
+    ) -> Fitted:
+        training, checks = (
+            (ratings, None) if validation is None else hold_out(ratings, validation, self.seed)
+        )
+        plan = self.resolved(data := self.training_data(training))
+        if self.device == "cpu":  # a GPU refuses by itself
+            sizes = [f"--{name}" for name in ("hidden", "factors") if name in self.get_params()]
+            remedy = f"lower {' or '.join(sizes)}, or keep" if sizes else "keep"
+            subject = f"{self.name} on {len(data.users):,} users and {len(data.items):,} items"
+            require(plan.memory(data), subject, f"{remedy} fewer ids with --core")
+        learned, record = plan._train(
+            data, training, HeldOut.of(checks, data) if checks else None, monitor
+        )
+        history = record.losses, record.validation_errors, record.best_epoch
+        # What a user has rated must not be recommended, held out or not.
+        whole = data.with_history_of(ratings)
+        return Fitted(
+            self.name, self.stored_params(), plan.stored_params(), whole, learned, *history
         )
 
-    def open_device(self) -> Device:
-        return open_device(self.device, self.threads)
+    def _train(
+        self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
+    ) -> tuple[Parts, Progress]:
+        """A closed form. A number that `_learn` returns as "loss" goes to `loss_history_`."""
+        learned = dict(self._learn(data))
+        losses = [float(learned.pop("loss"))] if "loss" in learned else []
+        if wrong := misfits(learned, self._shapes(data)):
+            raise TypeError(f"{type(self).__name__}._learn and _shapes disagree on {wrong}")
+        errors = (
+            [checks.error(self._predictor(data, learned), self.open_device())] if checks else []
+        )
+        return learned, Progress(losses, errors)
 
-    def _predictor(self, known: TrainingData, arrays: Arrays) -> Predictor:
-        form, ranks = self._scorer(self.view_of(known), arrays), self.ranks(known)
-        if isinstance(form, FactorMatrices):
-            form = EmbeddingScorer(form, known, ranks)
-        history = History(known.history)
-        return Predictor(known, known, form, ranks, history, self._uncertainty(arrays))
+    # The fitted state.
+
+    def view_of(self, data: TrainingData) -> TrainingData:
+        """`data` without the features, if this model takes none."""
+        return data if self.takes_features else dataclasses.replace(data, features=(None, None))
+
+    def _predictor(self, data: TrainingData, learned: Parts) -> Predictor:
+        history = History(data.history, data.times, data.times.latest if data.times else -np.inf)
+        return Predictor(data, data, self._scorer(data, learned), self.ranks(data), history)
 
     def _adopt(self, fitted: Fitted) -> Self:
-        known = fitted.data
-        public: dict[str, Any] = {name: _read_only(array) for name, array in fitted.arrays.items()}
-        public |= {
-            "mean": known.scale.mean,
-            "spread": known.scale.spread,
-            "scale": (known.scale.low, known.scale.high),
-            "titles": known.titles,
-            "settings": dict(fitted.settings),
-            "loss_history": list(fitted.losses),
-            "validation_history": list(fitted.validation_errors),
-            "best_epoch": fitted.best_epoch,
-            **({"report": list(fitted.report)} if fitted.report else {}),
-        }
-        attributes = {f"{name}_": value for name, value in public.items()}
-        trained = _Trained(type(self)(**fitted.settings), fitted, attributes)
+        plan = self._algorithm(fitted.data)(**fitted.settings)
+        state = FittedState(fitted, partial(plan._predictor, learned=fitted.learned))
         if fitted.updates:
-            trained = trained.after(restored(trained.predictor, fitted.updates))
+            state = dataclasses.replace(state, updated=restored(state.predictor, fitted.updates))
         with changing:
-            self._become(trained)
+            self._become(state)
         return self
 
-    def _become(self, trained: "_Trained") -> None:
+    def _become(self, state: FittedState) -> None:
         own = vars(self)
-        outdated = (
-            own["_trained"].attributes.keys() - trained.attributes if "_trained" in own else ()
-        )
+        outdated = own["_state"].attributes.keys() - state.attributes if "_state" in own else ()
         # One call, so that another thread, or Ctrl-C, finds the old model or the new one.
-        own.update(trained.attributes, _trained=trained)
+        own.update(state.attributes, _state=state)
         for name in outdated:
             del own[name]
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if (trained := vars(self).get("_trained")) and name in trained.attributes:
-            raise ReadOnlyError(
-                f"{name} is read-only, since predictions would not follow it; fit or update instead"
-            )
-        super().__setattr__(name, value)
+    def _require_state(self) -> FittedState:
+        state: FittedState | None = vars(self).get("_state")
+        if state is None:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first")
+        return state
 
-    def __getstate__(self) -> tuple[dict[str, Any], Fitted | None]:
+    if not TYPE_CHECKING:  # or a type checker would let any attribute be assigned
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if (state := vars(self).get("_state")) and name in state.attributes:
+                raise ReadOnlyError(
+                    f"{name} is read-only, since predictions would not follow it; fit or update instead"
+                )
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> tuple[dict[str, object], Fitted | None]:
         own = vars(self).copy()
-        return _unlearned(own), own["_trained"].snapshot() if "_trained" in own else None
+        if (state := own.pop("_state", None)) is None:
+            return own, None
+        return {name: own[name] for name in own.keys() - state.attributes}, state.snapshot()
 
-    def __setstate__(self, state: tuple[dict[str, Any], Fitted | None]) -> None:
+    def __setstate__(self, state: tuple[dict[str, object], Fitted | None]) -> None:
         vars(self).update(state[0])
         if state[1]:
             self._adopt(state[1])
 
-    def _require_trained(self) -> "_Trained":
-        trained: _Trained | None = vars(self).get("_trained")
-        if trained is None:
-            raise NotFittedError(f"this {type(self).__name__} is not fitted; call fit first")
-        return trained
-
     @property
     def fitted(self) -> Fitted:
         """All that `fit` learned, and that `update` has changed."""
-        return self._require_trained().snapshot()
+        return self._require_state().snapshot()
 
     @property
     def predictor(self) -> Predictor:
-        return self._require_trained().predictor
+        """The model as it stands, in terms of codes. No later update changes it."""
+        return self._require_state().predictor
 
-    def _serve(self, predictor: Predictor) -> None:
-        self._become(self._require_trained().after(predictor))
+    def predictor_for(self, data: TrainingData) -> Predictor:
+        """A new `predictor`, for an ensemble that was fitted on `data` and may have features."""
+        return self._require_state().make_predictor(data)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for `fastrec.load`. If that fails, an earlier file stays whole."""
-        model_file.write(Path(path).expanduser(), self.fitted)
+    def overrides(self, method: str) -> bool:
+        """Whether a subclass has its own version of the public `method`."""
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Model, method)
 
-    def _check_plan(self, given: Self, known: TrainingData) -> None:
-        if any(getattr(self, name) is None for name in given._defaults(known)):
-            raise DataError("a setting has no value")
+    def save(self, path: PathLike) -> None:
+        """Write one file for `fastrec.load`. If that fails, an earlier file stays whole.
+
+        Parameters
+        ----------
+        path : str or path
+            The file holds each user's ratings, so share it only as you would share those.
+        """
+        fitted = self.fitted
+        for model in (self, *fitted.learned.values()):
+            kind = type(model)
+            if (
+                isinstance(model, Model)
+                and "name" not in vars(kind)
+                and any(map(callable, vars(kind).values()))
+            ):
+                warn(f"{kind.__name__} has no name of its own, so it will load as {model.name}")
+        model_file.write(Path(path).expanduser(), fitted)
 
     @classmethod
     def restore(cls, fitted: Fitted) -> Self:
-        """The model that a file held. Kernels do not check bounds, so this does."""
-        model, plan = (cls().set_params(**_plain(each)) for each in (fitted.given, fitted.settings))
+        """The model that a file held as `fitted`. Kernels do not check bounds, so this does."""
+        model, data = cls().set_params(**plain(fitted.given)), fitted.data
         model.check_settings()
+        plan = model._algorithm(data)().set_params(**plain(fitted.settings))
         plan.check_settings()
-        plan._check_plan(model, fitted.data)
-        arrays = fitted.arrays
-        if {name: array.shape for name, array in arrays.items()} != plan._shapes(fitted.data):
-            raise DataError("its arrays do not fit its settings")
-        if not all(
-            array.dtype == np.float32 and np.isfinite(array).all() for array in arrays.values()
+        if any(
+            getattr(plan, name) is None
+            for name in model._algorithm(data)(**model.get_params())._defaults(data)
         ):
-            raise DataError("its arrays are not finite float32")
+            raise DataError("a setting has no value")
+        if misfits(fitted.learned, plan._shapes(plan.view_of(data))):
+            raise DataError("its arrays do not fit its settings")
         return model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
 
+    # Using a fitted model.
 
-@dataclass(frozen=True)
-class _Trained:
-    """A fitted model at one moment. An update makes another."""
+    @overload
+    def predict(
+        self,
+        users: IdsLike,
+        items: IdsLike,
+        *,
+        user_features: FeaturesLike | None = None,
+        item_features: FeaturesLike | None = None,
+        unknown: Unknown = "fallback",
+        clip: bool = True,
+        return_std: Literal[False] = False,
+    ) -> FloatVector: ...
 
-    plan: Model  # with the settings that the fit used
-    fitted: Fitted
-    learned: dict[str, Any]  # the public attributes that no update changes
-    updated: Predictor | None = None
+    @overload
+    def predict(
+        self,
+        users: IdsLike,
+        items: IdsLike,
+        *,
+        user_features: FeaturesLike | None = None,
+        item_features: FeaturesLike | None = None,
+        unknown: Unknown = "fallback",
+        clip: bool = True,
+        return_std: Literal[True],
+    ) -> tuple[FloatVector, FloatVector]: ...
 
-    @cached_property
-    def predictor(self) -> Predictor:
-        return self.updated or self.plan._predictor(self.fitted.data, self.fitted.arrays)
+    def predict(
+        self,
+        users: IdsLike,
+        items: IdsLike,
+        *,
+        user_features: FeaturesLike | None = None,
+        item_features: FeaturesLike | None = None,
+        unknown: Unknown = "fallback",
+        clip: bool = True,
+        return_std: bool = False,
+    ) -> FloatVector | tuple[FloatVector, FloatVector]:
+        """The rating of each user for the item beside it, or under ranking its score.
 
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        return self.learned | _public_ids((self.updated or self.fitted).data)
+        Parameters
+        ----------
+        users, items : id or sequence of ids
+            Of one length. A single id goes with every one of the others.
+        user_features, item_features : DataFrame, matrix or path, optional
+            For ids without ratings. Those that `fit` was given serve too.
+        unknown : {"fallback", "nan", "error"}
+            What a pair gets if an id has neither ratings nor features. The fallback comes from the
+            other id alone, with one warning.
+        clip : bool
+            Keep to the rating scale. Ranking scores are never clipped.
+        return_std : bool
+            Also give how far each true rating may lie, as a standard deviation; for `bayes-mf`.
 
-    def after(self, updated: Predictor) -> Self:
-        return dataclasses.replace(self, updated=updated)
+        Returns
+        -------
+        array of float64, or with `return_std` two of them
 
-    def snapshot(self) -> Fitted:
-        return dataclasses.replace(
-            self.fitted, updates=snapshot(self.updated) if self.updated else None
+        Examples
+        --------
+        >>> model = fastrec.BiasedSVD().fit(fastrec.synthetic_ratings())
+        >>> model.predict(1, [7, 9]).shape
+        (2,)
+        """
+        predictor = self.predictor
+        pairs = predictor.pairs(
+            (users, items), (user_features, item_features), unknown, self.threads
         )
+        predictions = predictor.predict(self.open_device(), *pairs, clip)
+        if unknown == "nan":
+            predictions[(pairs[0].codes == UNKNOWN) | (pairs[1].codes == UNKNOWN)] = np.nan
+        if not return_std:
+            return predictions
+        return predictions, np.where(np.isnan(predictions), np.nan, predictor.deviations(*pairs))
+
+    def ranker(
+        self,
+        n: int,
+        popularity: float | None = None,
+        candidates: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+    ) -> Ranker:
+        """The model as it stands, with these arguments of `recommend`, checked."""
+        predictor = self.predictor
+        if popularity is None:
+            popularity = 0.0 if predictor.ranks else self.usual_popularity
+        return Ranker.checked(predictor, n, popularity, candidates, exclude)
+
+    def recommend(
+        self,
+        users: IdsLike | None = None,
+        n: int = 10,
+        *,
+        candidates: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        popularity: float | None = None,
+        user_features: FeaturesLike | None = None,
+        client: Client | None = None,
+    ) -> pd.DataFrame:
+        """The best unrated items for one user, several, or all.
+
+        Parameters
+        ----------
+        users : id or sequence of ids, optional
+            By default, all. An unknown one gets a general list and a warning.
+        n : int
+            The length of a list. One that runs out of items is not filled up.
+        candidates, exclude : sequence of ids, optional
+            The only items that may be listed, and items that may not.
+        popularity : float, optional
+            The score adds this × `spread_` × log(1 + the item's count) to the unclipped prediction.
+            By default it is 1, 3 for `baseline`, and 0 under the ranking objective.
+        user_features : DataFrame, matrix or path, optional
+            For users without ratings.
+        client : dask.distributed.Client, optional
+            Have its workers make the lists.
+
+        Returns
+        -------
+        DataFrame
+            `user`, `rank`, `item`, `score`, and for a rating model `prediction`. Ties go to the
+            item that is first in `item_ids_`.
+
+        Examples
+        --------
+        >>> fastrec.Popular().fit((["ann", "bo", "bo"], ["tea", "tea", "jam"])).recommend("ann")
+          user  rank item  score
+        0  ann     1  jam    1.0
+        """
+        ranker = self.ranker(n, popularity, candidates, exclude)
+        blocks = list(self.recommend_blocks(users, ranker, user_features, client))
+        return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
+
+    def recommend_blocks(
+        self,
+        users: IdsLike | None,
+        ranker: Ranker,
+        features: FeaturesLike | None = None,
+        client: Client | None = None,
+    ) -> Iterator[Columns]:
+        """The columns of `recommend` by `ranker`, for a block of `users` at a time."""
+        device = self.open_device() if client is None else open_device("cpu", 1)
+        labels, ids = users_to_list(ranker.predictor.data, users, features)
+        return ranker.tables(device, labels, ids, partial(spread, client))
+
+    def recommend_array(
+        self,
+        users: IdsLike | None = None,
+        n: int = 10,
+        *,
+        candidates: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        popularity: float | None = None,
+    ) -> tuple[Indices, FloatArray]:
+        """`recommend` as plain arrays, for tight loops.
+
+        Parameters
+        ----------
+        users, n, candidates, exclude, popularity
+            As for `recommend`.
+
+        Returns
+        -------
+        positions : array of int32
+            In `item_ids_`, with a row for each user. A single id gives a flat array.
+        scores : array of float64
+            A list that runs out ends in the position -1 and the score -inf.
+        """
+        ranker, device = self.ranker(n, popularity, candidates, exclude), self.open_device()
+        predictor = ranker.predictor
+        if not isinstance(users, str | int | np.integer):
+            return ranker.lists(device, users_to_list(predictor.data, users)[1])
+        code = predictor.data.users.code_of(users)
+        user = (
+            Ids(np.array((code,), np.int32))
+            if code >= 0
+            else users_to_list(predictor.data, users)[1]
+        )
+        items, scores = ranker.top(device, Query(user, predictor.history))
+        return items[0], scores[0]
+
+    def recommend_for(
+        self,
+        items: IdsLike | Mapping[Id, float],
+        n: int = 10,
+        *,
+        candidates: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        popularity: float | None = None,
+    ) -> pd.DataFrame:
+        """`recommend` for someone who was not in training. The model is not changed.
+
+        Parameters
+        ----------
+        items : mapping of items to ratings, or sequence of items
+            Oldest first. An item in a plain sequence has the highest rating.
+        n, candidates, exclude, popularity
+            As for `recommend`.
+
+        Returns
+        -------
+        DataFrame
+            As from `recommend`, without `user`.
+        """
+        ranker = self.ranker(n, popularity, candidates, exclude)
+        return _frame(ranker.for_new_user(self.open_device(), items))
+
+    def similar_items(self, item: Id, n: int = 10) -> pd.DataFrame:
+        """The items whose scores vary most like this one's.
+
+        Parameters
+        ----------
+        item : id
+        n : int
+            How many.
+
+        Returns
+        -------
+        DataFrame
+            `rank`, `item` and `score`.
+        """
+        with thread_limit(self.threads):
+            return _frame(self.predictor.neighbours(Side.ITEM, item, n))
+
+    def similar_users(self, user: Id, n: int = 10) -> pd.DataFrame:
+        """The users whose scores vary most like this one's.
+
+        Parameters
+        ----------
+        user : id
+        n : int
+            How many.
+
+        Returns
+        -------
+        DataFrame
+            `rank`, `user` and `score`.
+        """
+        with thread_limit(self.threads):
+            return _frame(self.predictor.neighbours(Side.USER, user, n))
+
+    def update(self, new_ratings: RatingsLike) -> Self:
+        """Take in new ratings, users and items without training again, at once or not at all.
+
+        Only the users who gave the ratings, and items that `fit` did not see, get new vectors.
+
+        Parameters
+        ----------
+        new_ratings : Ratings, or anything that `fit` takes
+            A rating replaces an earlier one of its pair.
+
+        Returns
+        -------
+        self
+        """
+        with changing, thread_limit(self.threads):
+            state = self._require_state()
+            after = updated(state.predictor, as_ratings(new_ratings))
+            self._become(dataclasses.replace(state, updated=after))
+        return self
 
 
-def _unlearned(own: dict[str, Any]) -> dict[str, Any]:
-    """A model's attributes, less those that a fit gave it."""
-    learned = {"_trained", *own["_trained"].attributes} if "_trained" in own else set()
-    return {name: value for name, value in own.items() if name not in learned}
+def _frame(columns: Columns) -> pd.DataFrame:
+    import pandas as pd
 
-
-def _public_ids(known: TrainingData) -> dict[str, Array]:
-    arrays = known.users.labels, known.items.labels, known.item_counts
-    return dict(
-        zip(("user_ids_", "item_ids_", "item_counts_"), map(_read_only, arrays), strict=True)
-    )
-
-
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: plain(value) for name, value in settings.items()}
-
-
-def _read_only(array: Array) -> Array:
-    """Scoring works on a copy, so writing to a learned array would change nothing."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    return pd.DataFrame(columns, copy=False)

@@ -1,20 +1,23 @@
 """User and item biases: the floor that every other model must beat."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from fastrec.fitted import TrainingData
-from fastrec.kernels.layout import Array, Link
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import Array, FloatVector, Link
 from fastrec.models.epoch_model import EpochModel
+from fastrec.models.state import Learned
+from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
-from fastrec.settings import NON_NEGATIVE, Search, setting
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
+from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.biases import BiasSolver, usual_sweeps
 from fastrec.training.loop import Arrays, Learner, State
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Baseline(EpochModel):
     """The mean plus a bias for the user and one for the item.
 
@@ -30,11 +33,14 @@ class Baseline(EpochModel):
 
     reg: float | None = setting(None, NON_NEGATIVE, "The weight of the L2 penalty.")
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+    user_biases_ = Learned[FloatVector]()
+    item_biases_ = Learned[FloatVector]()
+
+    def _defaults(self, data: TrainingData) -> Settings:
         return {"epochs": usual_sweeps(data.history)}
 
     def seconds(self, data: TrainingData) -> float:
-        return (2e-8 + 2e-9 * self.epochs) * data.history.entries
+        return (2e-8 + 2e-9 * chosen(self.epochs)) * data.history.entries
 
     def memory(self, data: TrainingData) -> float:
         return 4 * data.local_ratings + 50 * sum(data.history.shape)
@@ -43,11 +49,13 @@ class Baseline(EpochModel):
         solver = BiasSolver(data.standardised(), data.item_counts, self.reg)
         return _BaselineLearner(solver, data.scale.spread)
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> Shapes:
         return data.bias_shapes()
 
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
-        return FactorMatrices.of(Link(), data.standard_biases(arrays))
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return EmbeddingScorer.of(
+            FactorMatrices.of(Link(), data.standard_biases(arrays)), data, False
+        )
 
 
 @dataclass

@@ -1,32 +1,97 @@
 """Every model by name, new or from a file."""
 
-import os
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from fastrec.errors import ModelFileError
+from fastrec.data.inputs import PathLike
+from fastrec.errors import ModelFileError, SettingError
 from fastrec.models.base import Model
-from fastrec.models.ensemble.auto import Auto
-from fastrec.models.ensemble.blend import Blend
-from fastrec.models.singles import SINGLES, named
 from fastrec.storage import model_file
+from fastrec.storage.fitted import Fitted
 from fastrec.storage.tensors import damaged
 
-MODELS: dict[str, type[Model]] = {**SINGLES, "blend": Blend, "auto": Auto}
+Registered = TypeVar("Registered", bound=type[Model])
+MODELS: dict[str, type[Model]] = {}
 
 
-def create(name: str, **settings: Any) -> Model:
-    """An unfitted model, by the name that `fastrec models` lists."""
-    return named(MODELS, name, settings)
+def register(model: Registered) -> Registered:
+    """Make a model of your own known by its `name` to `create`, `load`, blends and `compare`.
+
+    Parameters
+    ----------
+    model : subclass of Model
+        Its `name` must be new, in lower case and without underscores.
+
+    Returns
+    -------
+    The same class, so that this can be a decorator.
+    """
+    name = getattr(model, "name", None)
+    if not (isinstance(name, str) and name == _spelled(name) and issubclass(model, Model)):
+        raise SettingError(f"{model!r} must be a Model with a name such as 'my-model'")
+    if repr(MODELS.get(name, model)) != repr(model):  # a notebook may define a class again
+        raise SettingError(f"{MODELS[name]!r} has the name {name!r}; give {model!r} its own")
+    MODELS[name] = model
+    return model
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
-    """The model that `save` wrote on any device, to run on `device`. It runs no code from it."""
+def _spelled(name: str) -> str:
+    return str(name).lower().replace("_", "-")
+
+
+def create(name: str, **settings: object) -> Model:
+    """An unfitted model, by name.
+
+    Parameters
+    ----------
+    name : str
+        One that `fastrec models` lists, or that `register` was given.
+    **settings
+        Those of the model's class. They are checked at once.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> fastrec.create("biased-svd", factors=8)
+    BiasedSVD(factors=8)
+    """
+    if (model := MODELS.get(_spelled(name))) is None:
+        raise SettingError(f"there is no model {name!r} among {', '.join(MODELS)}")
+    created = model().set_params(**settings)
+    created.check_settings()
+    return created
+
+
+def load(path: PathLike, device: str = "cpu") -> Model:
+    """The model that `Model.save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    device : {"cpu", "cuda"}
+        Where it is to score, whichever it was fitted on.
+
+    Returns
+    -------
+    Model
+    """
     file = Path(path).expanduser()
-    fitted = model_file.read(file)
-    if fitted.model not in MODELS:
-        raise ModelFileError(f"{file} holds an unknown model, {fitted.model!r}; upgrade fastrec")
     try:
-        return MODELS[fitted.model].restore(fitted).set_params(device=device)
+        return _restored(file, model_file.read(file)).set_params(device=device)
     except ValueError as error:
         raise damaged(file, error) from None
+
+
+def _restored(file: Path, fitted: Fitted) -> Model:
+    if fitted.model not in MODELS:
+        raise ModelFileError(
+            f"{file} holds the model {fitted.model!r}; if it is your own, pass its class to "
+            "fastrec.register before loading, and otherwise upgrade fastrec"
+        )
+    members = {name: _restored(file, member) for name, member in fitted.members.items()}
+    learned = {**fitted.learned, **members}
+    return MODELS[fitted.model].restore(dataclasses.replace(fitted, learned=learned))

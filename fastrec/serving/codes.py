@@ -1,5 +1,6 @@
 """The user's ids as codes: known, known by their features, or unknown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,19 +8,23 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.features import Features, as_features
-from fastrec.data.ids import Vocabulary
-from fastrec.errors import DataError, counted
-from fastrec.fitted import SIDES, TrainingData
-from fastrec.kernels.layout import Array
+from fastrec.data.ids import Labels, Side, Vocabulary, as_id_column
+from fastrec.data.inputs import FeaturesLike, IdsLike
+from fastrec.data.training_data import TrainingData
+from fastrec.errors import DataError, UnknownIdError, counted, warn
+from fastrec.io.roles import role_named
+from fastrec.kernels.layout import Array, Indices
+from fastrec.lazy import is_instance
+from fastrec.serving.history import Row
 
 UNKNOWN = -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Ids:
     """One side of some pairs. A code of -2 - k stands for an id with row k of `features`."""
 
-    codes: Array
+    codes: Indices
     features: Csr | None = None
 
     @classmethod
@@ -28,7 +33,7 @@ class Ids:
         ids: Vocabulary,
         codes: Array,
         data: TrainingData,
-        side: int,
+        side: Side,
         given: Features | None = None,
     ) -> Self:
         """For the ids at `codes` in `ids`. `given` features come before those that `fit` had."""
@@ -48,12 +53,12 @@ class Ids:
         return type(self)(self.codes[rows], self.features)
 
     @classmethod
-    def given(cls, ids: Any, data: TrainingData, side: int, features: Any) -> Self:
+    def given(cls, ids: Any, data: TrainingData, side: Side, features: Any) -> Self:
         """From a column of the user's own ids, and any features that came with them."""
         if features is not None:
             if not data.features[side]:
-                raise DataError(f"the model was fitted without {SIDES[side]} features")
-            features = as_features(features, SIDES[side], data.features[side])
+                raise DataError(f"the model was fitted without {side} features")
+            features = as_features(features, str(side), data.features[side])
         if (codes := data.vocabularies[side].codes_if_known(ids)) is not None:
             return cls(codes)
         return cls.of(*Vocabulary.encode(ids), data, side, features)
@@ -68,3 +73,51 @@ def paired(users: Ids, items: Ids) -> tuple[Ids, Ids]:
         raise DataError(f"got {counted(lengths[0], 'user')} but {counted(lengths[1], 'item')}")
     left, right = map(np.array, np.broadcast_arrays(users.codes, items.codes))
     return Ids(left, users.features), Ids(right, items.features)
+
+
+def users_to_list(
+    data: TrainingData, users: IdsLike | None, features: "FeaturesLike | None" = None
+) -> tuple[Labels, Ids]:
+    """The ids as a table of lists shows them, and their codes. None stands for every user."""
+    if users is None:
+        return data.users.labels, Ids(np.arange(len(data.users), dtype=np.int32))
+    column = as_id_column(users)
+    if features is None and (codes := data.users.codes_if_known(column)) is not None:
+        return data.users.labels[codes], Ids(codes)
+    vocabulary, codes = Vocabulary.encode(column)
+    ids = Ids.given(vocabulary.labels, data, Side.USER, features).take(codes)
+    if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):
+        warn(f"{unseen:,} of {counted(len(codes), 'user')} had no ratings, and got a general list")
+    labels = vocabulary.labels[codes]
+    if labels.dtype != data.users.labels.dtype and ids.codes.min(initial=0) >= 0:
+        labels = data.users.labels[ids.codes]
+    return labels, ids
+
+
+def _from_series(series: Any) -> Any:
+    """Its values may be items or their ratings; only its name, or text, can tell which."""
+    role = role_named(str(series.name))
+    if role == "rating":
+        return series.to_dict()
+    if role == "item" or series.dtype.kind not in "iuf":
+        return series.tolist()
+    raise DataError("pass this Series as .to_dict() if it holds ratings, or .tolist() if items")
+
+
+def rated_items(data: TrainingData, items: IdsLike) -> Row:
+    """Codes and ratings in the given order, from a mapping to ratings or a list of liked items."""
+    items = _from_series(items) if is_instance(items, "pandas", "Series") else items
+    codes = data.items.lookup(as_id_column(list(items) if isinstance(items, Mapping) else items))
+    ratings = [*items.values()] if isinstance(items, Mapping) else [data.scale.ceiling] * len(codes)
+    try:
+        values = np.array(ratings, np.float32)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.shape != codes.shape or not np.isfinite(values).all():
+        raise DataError("each item's rating must be a finite number")
+    data.scale.check(values)
+    if unseen := int(np.count_nonzero(codes < 0)):
+        if unseen == len(codes):
+            raise UnknownIdError("none of these items was in training")
+        warn(f"ignored {counted(unseen, 'item')} unseen in training")
+    return codes[codes >= 0], values[codes >= 0]

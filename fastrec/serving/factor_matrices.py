@@ -6,16 +6,21 @@ from typing import Self
 
 import numpy as np
 
+from fastrec.data.ids import Side
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     LANES,
     Activation,
     Array,
+    FloatMatrix,
+    FloatVector,
+    Integers,
     Link,
     aligned_zeros,
     pad,
     padded,
 )
+from fastrec.serving.overlay import Overlay
 
 _CHUNK = 1 << 20  # pairs between chances to press Ctrl-C
 
@@ -74,8 +79,21 @@ class FactorMatrices:
     def width(self) -> int:
         return int(self.users.shape[1])
 
-    def matrix(self, side: int) -> Array:
-        return self.items if side else self.users
+    def matrix(self, side: Side) -> FloatMatrix:
+        return self.items if side == Side.ITEM else self.users
+
+    def fitted(self, side: Side) -> FloatMatrix:
+        """Without the row for an unknown id."""
+        return self.matrix(side)[:-1]
+
+    def rows(self, side: Side, moved: Overlay[FloatVector], codes: Integers) -> FloatMatrix:
+        """For each code its row in `moved`, or else here. Any other code gets the unknown id's."""
+        matrix = self.matrix(side)
+        vectors: FloatMatrix = matrix[codes.clip(-1, len(matrix) - 1)]
+        if found := moved.among(codes):
+            places, rows, which = found
+            vectors[places] = np.array(rows)[which]
+        return vectors
 
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)

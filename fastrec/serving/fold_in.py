@@ -1,139 +1,140 @@
-"""Finds the vector of a user, or an item, from a few ratings, with the other side held fixed."""
+"""Fold-in: the vectors of users and items from ratings that came after the fit."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from fastrec.kernels import cpu
-from fastrec.kernels.layout import Activation, Array, Link
-from fastrec.lazy import cached_property
-from fastrec.serving.factor_matrices import apply_link
-from fastrec.serving.history import Row
-from fastrec.training.objectives import UNSEEN_WEIGHT
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatMatrix, FloatVector
+from fastrec.lazy import remembered
+from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.history import History, Row
+from fastrec.serving.overlay import Overlay
+from fastrec.serving.prior import Prior
+from fastrec.serving.scorer import Change
 
-_SAMPLE = 20_000  # vectors that a prior is estimated from
-_NEWTON_STEPS = 3
-# Variances beside the prior's. They are below the truth because fitted vectors are shrunk.
-_RATING_NOISE, _RANKING_NOISE = 0.27, 0.025
-# The prior of shrunk vectors understates how far they would move. With this multiple, new items
-# took about a refit's share of the lists on four real sets.
-_LEVERAGE = 3.5
+Vectors = Overlay[FloatVector]
+_BATCH = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Prior:
-    """A Gaussian fitted to one side's vectors: `mean + root @ x` for standard normal x.
+class Moved:
+    """The vectors that updates have changed or added."""
 
-    A new vector is its posterior mean given the ratings. That needs nothing but the rows a model
-    scores with, so it serves every model, also one that encodes the other side.
-    """
+    vectors: tuple[Vectors, Vectors] = Overlay(), Overlay()
+    anchors: Vectors = field(default_factory=Overlay)  # users' vectors from the fitted items alone
+    growth: float = 1.0  # of the ratings since the fit
 
-    mean: Array
-    root: Array
-    link: Link
-    noise: float = _RATING_NOISE
-    weight: float = 1.0  # of an observed cell beyond an unobserved one
 
-    @classmethod
-    def of(cls, vectors: Array, counts: Array, link: Link) -> Self:
-        """Vectors with few ratings are the most shrunk, so they weigh less."""
-        every = len(vectors) // _SAMPLE + 1
-        sample, weights = vectors[::every].astype(np.float64), np.sqrt(counts[::every])
-        weights = weights / weights.sum()
-        with cpu.blas.one_blas_thread:
-            mean = weights @ sample
-            sample -= mean
-            sample *= np.sqrt(weights)[:, None]
-            variances, axes = np.linalg.eigh(sample.T @ sample)
-        kept = variances > 1e-9 * max(variances[-1], 1e-9)
-        return cls(mean, axes[:, kept] * np.sqrt(variances[kept]), link)
+def _batches(codes: list[int]) -> Iterator[list[int]]:
+    return (codes[first : first + _BATCH] for first in range(0, len(codes), _BATCH))
 
-    def with_room_for_a_bias(self, count: int, others: Array) -> Self:
-        """That `count` ids have much the same mean rating is no proof that the next one will."""
-        sample = others[:: len(others) // _SAMPLE + 1]
-        with cpu.blas.one_blas_thread:
-            lacking = 1 / (count + 2) - np.sum((sample.mean(axis=0) @ self.root) ** 2)
-            if lacking <= 0:
-                return self
-            # The step of a vector that raises all of its scores by 1, as nearly as one can.
-            sizes = np.linalg.norm(sample, axis=0).astype(np.float64) + 1e-4
-            step = _ridge(sample / sizes, np.ones(len(sample)), 1e-3) / sizes
-        return replace(self, root=np.column_stack([self.root, step * np.sqrt(lacking)]))
 
-    def given_nothing_seen(self, others: Array) -> Self:
-        """For the ranking objective, under which every unobserved cell is a weak 0."""
-        with cpu.blas.one_blas_thread:
-            gram = UNSEEN_WEIGHT / _RANKING_NOISE * (others.T @ others).astype(np.float64)
-            precision, axes = np.linalg.eigh(
-                np.eye(self.root.shape[1]) + self.root.T @ gram @ self.root
-            )
-            root = self.root @ axes / np.sqrt(precision)
-            mean = self.mean - root @ (root.T @ (gram @ self.mean))
-        return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - UNSEEN_WEIGHT)
+@dataclass(frozen=True, eq=False)
+class FoldIn:
+    matrices: FactorMatrices
+    fitted: TrainingData
+    ranks: bool
+    _priors: dict[object, Prior] = field(default_factory=dict)
 
-    def left_by_zeros(self, others: Array) -> Array:
-        """For each new vector of the other side, the share of its scores that a refit would leave.
+    def prior(self, side: Side) -> Prior:
+        """The mean and the covariance of one side's fitted vectors."""
+        vectors, link = self.matrices.fitted(side), self.matrices.link
+        return remembered(
+            self._priors, side, lambda: Prior.of(vectors, self.fitted.counts(side), link)
+        )
 
-        A refit would also fit this side to the new vector's unobserved cells, which are 0s. By the
-        leave-one-out formula, that multiplies their scores by 1 - leverage.
+    def _before_ratings(self, side: Side) -> Prior:
+        """What is known of a vector of this side before any of its ratings."""
+
+        def make() -> Prior:
+            others = self.matrices.fitted(side.other)
+            if self.ranks:
+                return self.prior(side).given_nothing_seen(others)
+            return self.prior(side).with_room_for_a_bias(len(self.matrices.fitted(side)), others)
+
+        return remembered(self._priors, (side, "before ratings"), make)
+
+    def _positions(
+        self, side: Side, others: Vectors, rows: Sequence[Row], weight: float = 1.0
+    ) -> FloatMatrix:
+        target = self.fitted.scale.preferences if self.ranks else self.fitted.scale.standardise
+        rows = [(codes, target(values)) for codes, values in rows]
+        others_at = partial(self.matrices.rows, side.other, others)
+        return self._before_ratings(side).positions(others_at, rows, weight)
+
+    def new_user(self, row: Row, moved: Moved) -> FloatMatrix:
+        positions = self._positions(Side.USER, moved.vectors[Side.ITEM], [row])
+        return self._before_ratings(Side.USER).vectors(positions)
+
+    def after(self, moved: Moved, change: Change) -> Moved:
+        """Folds in the users who gave ratings, and the items that `fit` did not see.
+
+        If users and new items were each fitted to the other, call after call, they would chase
+        each other outwards. So new items are fitted to the users' anchors: their vectors as the
+        fitted items alone would make them. Users are then fitted to all of their items.
         """
-        spreads = np.sum((others @ self._narrow_root) ** 2, axis=1)
-        shares: Array = 1 / (1 + _LEVERAGE * UNSEEN_WEIGHT / self.noise * spreads)
-        return shares
+        count, history = len(self.fitted.items), change.history
+        users, growth = np.unique(change.users).tolist(), self._growth(change.data)
+        shifted = np.unique(change.users[change.items < count]).tolist()  # their anchors move
+        touched = np.concatenate([change.items, *(history.row(user)[0] for user in shifted)])
+        stale = np.unique(touched[touched >= count]).tolist()
+        raters = {
+            item: change.raters[item]
+            for item in (stale if growth == moved.growth else sorted(change.raters))
+        }
 
-    @cached_property
-    def _narrow_root(self) -> Array:
-        return self.root.astype(np.float32)
+        needed = np.unique(np.concatenate([change.users, *(own for own, _ in raters.values())]))
+        lacking = needed[history.changed.has(needed) & ~moved.anchors.has(needed)].tolist()
+        anchors = moved.anchors | self._users(sorted({*shifted, *lacking}), history, None)
+        items = moved.vectors[Side.ITEM] | self._items(raters, anchors, growth)
+        with_new_items = [user for user in users if history.row(user)[0][-1] >= count]
+        vectors = {user: anchors[user] for user in users}
+        vectors |= self._users(with_new_items, history, items)
+        return Moved((moved.vectors[Side.USER] | vectors, items), anchors, growth)
 
-    def vectors(self, positions: Array, starts: Array | None = None) -> Array:
-        vectors: Array = (self.mean if starts is None else starts) + positions @ self.root.T
-        return vectors.astype(np.float32)
+    def _growth(self, data: TrainingData) -> float:
+        """Under ranking, more ratings in all mean that more users have passed an item over.
 
-    def positions(
-        self, others_at: Callable[[Array], Array], rows: Sequence[Row], weight: float
-    ) -> Array:
-        """For each row of targets, the x that best explains them as scores against the other side.
-
-        `others_at` gives that side's vectors by code. Each target counts `weight` times.
+        It rises in steps of a tenth, since each step changes every new item.
         """
-        used, places = np.unique(np.concatenate([codes for codes, _ in rows]), return_inverse=True)
-        others = others_at(used)
-        features, bases = others @ self._narrow_root, others @ self.mean
-        ends = np.cumsum([len(codes) for codes, _ in rows])
-        found = np.zeros((len(rows), self.root.shape[1]))
-        for number, (own, (_, targets)) in enumerate(
-            zip(np.split(places, ends[:-1]), rows, strict=True)
-        ):
-            if len(own):
-                found[number] = self._position(
-                    features[own].astype(np.float64), bases[own], targets, self.noise / weight
-                )
-        return found
+        if not self.ranks:
+            return 1.0
+        ratio = data.item_counts[: len(self.fitted.items)].sum() / self.fitted.history.entries
+        return float(1.1 ** (np.log(max(ratio, 1)) // np.log(1.1)))
 
-    def _position(self, features: Array, base: Array, targets: Array, noise: float) -> Array:
-        if self.link.kind == Activation.IDENTITY:
-            gaps = targets / self.weight - self.link.origin - base
-            return _ridge(features, gaps, noise / self.weight)
-        position = np.zeros(features.shape[1])
-        for _ in range(_NEWTON_STEPS):
-            scores = base + features @ position
-            nearby = apply_link(
-                cpu.device.Cpu(1), self.link, np.append(scores - 0.05, scores + 0.05)
+    def _users(
+        self, users: list[int], history: History, new_items: Vectors | None
+    ) -> dict[int, FloatVector]:
+        """A fitted vector moves by the difference that the new ratings make, and keeps the rest."""
+        count, vectors = len(self.fitted.items), dict[int, FloatVector]()
+        for batch in _batches(users):
+            old, new = list(map(history.fitted_row, batch)), list(map(history.row, batch))
+            if new_items is None:
+                new = [(codes[codes < count], values[codes < count]) for codes, values in new]
+            before, after = np.split(
+                self._positions(Side.USER, new_items or Overlay(), old + new), 2
             )
-            below, above = nearby.reshape(2, -1)
-            slopes = features * ((above - below) / 0.1)[:, None]
-            position = _ridge(slopes, targets - (above + below) / 2 + slopes @ position, noise)
-        return position
+            prior, codes = self._before_ratings(Side.USER), np.array(batch)
+            is_fitted = (codes < len(self.fitted.users))[:, None]
+            starts = np.where(
+                is_fitted, self.matrices.rows(Side.USER, Overlay(), codes), prior.mean
+            )
+            vectors.update(zip(batch, prior.vectors(after - before, starts), strict=True))
+        return vectors
 
-
-def _ridge(features: Array, targets: Array, penalty: float) -> Array:
-    """By whichever of the two equivalent systems is smaller."""
-    is_dual = features.shape[0] < features.shape[1]
-    system = features @ features.T if is_dual else features.T @ features
-    system.ravel()[:: len(system) + 1] += penalty
-    if is_dual:
-        solution: Array = np.linalg.solve(system, targets) @ features
-        return solution
-    return np.linalg.solve(system, targets @ features)
+    def _items(
+        self, raters: dict[int, Row], anchors: Vectors, growth: float
+    ) -> dict[int, FloatVector]:
+        vectors: dict[int, FloatVector] = {}
+        for batch in _batches(list(raters)):
+            rows = [raters[item] for item in batch]
+            positions = self._positions(Side.ITEM, anchors, rows, 1 / growth)
+            found = self._before_ratings(Side.ITEM).vectors(positions)
+            if self.ranks:
+                found *= self._before_ratings(Side.USER).left_by_zeros(found)[:, None]
+            vectors.update(zip(batch, found, strict=True))
+        return vectors

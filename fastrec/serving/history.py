@@ -1,16 +1,18 @@
 """Each user's ratings: those that `fit` saw, under those that `update` has changed since."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
-from fastrec.kernels.layout import Array
+from fastrec.data.times import Times
+from fastrec.kernels.layout import FloatVector, Indices, Integers
 from fastrec.lazy import cached_property
 from fastrec.serving.overlay import Overlay
 
-Row = tuple[Array, Array]  # rising codes, and their values
+Row = tuple[Indices, FloatVector]  # rising codes, and their values
 EMPTY: Row = np.empty(0, np.int32), np.empty(0, np.float32)
 
 
@@ -20,7 +22,7 @@ def merged(old: Row, new: Row) -> Row:
     return codes, np.concatenate([new[1], old[1]])[first]
 
 
-def matrix_of(rows: list[Row], columns: int) -> Csr:
+def matrix_of(rows: Sequence[Row], columns: int) -> Csr:
     indptr = np.cumsum([0, *(len(codes) for codes, _ in rows)], dtype=np.int64)
     codes, values = map(np.concatenate, zip(EMPTY, *rows, strict=True))
     return Csr(indptr, codes, values, columns)
@@ -29,30 +31,37 @@ def matrix_of(rows: list[Row], columns: int) -> Csr:
 @dataclass(frozen=True, eq=False)
 class History:
     fitted: Matrix
+    fitted_times: Times | None = None
+    now: float = -np.inf  # the latest time of any rating; -inf if none has one
     changed: Overlay[Row] = field(default_factory=Overlay)
+    changed_times: Overlay[FloatVector] = field(default_factory=Overlay)
 
     @cached_property
-    def changed_rows(self) -> tuple[Array, Csr]:
+    def changed_rows(self) -> tuple[Indices, Csr]:
         """The rising codes of the users whom `update` has changed, and a row for each."""
         rows = dict(sorted(self.changed.items()))
         return np.array([*rows], np.int32), matrix_of([*rows.values()], self.fitted.columns)
 
     def row(self, user: int) -> Row:
-        if user in self.changed:
-            return self.changed[user]
-        return self.fitted_row(user)
+        return self.changed[user] if user in self.changed else self.fitted_row(user)
 
     def fitted_row(self, user: int) -> Row:
-        if not 0 <= user < self.fitted.shape[0]:
-            return EMPTY
-        if not isinstance(self.fitted, Csr):
-            own = self.fitted.row_range(user, user + 1)
-            return own.indices, own.values
-        part = slice(*self.fitted.indptr[user : user + 2])
-        return self.fitted.indices[part], self.fitted.values[part]
+        return self.fitted.row(user) if 0 <= user < len(self.fitted.indptr) - 1 else EMPTY
 
-    def rows(self, users: Array) -> Csr:
+    def times(self, user: int) -> FloatVector:
+        """Of each rating of `row(user)`, or NaN."""
+        if user in self.changed_times:
+            return self.changed_times[user]
+        values = self.fitted_times.values if self.fitted_times else None
+        if values is None or user in self.changed or not 0 <= user < self.fitted.shape[0]:
+            return np.full(len(self.row(user)[0]), np.nan)
+        return values[slice(*self.fitted.indptr[user : user + 2])].astype(np.float64)
+
+    def rows(self, users: Integers) -> Csr:
         """A row for each code, which is empty for an unknown one."""
+        if len(users) == 1:  # one user's list takes only microseconds in all
+            items, values = self.row(users.item())
+            return Csr(np.array((0, len(items)), np.int64), items, values, self.fitted.columns)
         if not (found := self.changed.among(users)):
             return self._fitted_rows(users)
         places, rows, which = found
@@ -61,10 +70,8 @@ class History:
         both = self._fitted_rows(kept), matrix_of(rows, self.fitted.columns)
         return Csr.stacked(both).rows_or_empty(order)
 
-    def _fitted_rows(self, users: Array) -> Csr:
+    def _fitted_rows(self, users: Integers) -> Csr:
         fitted, first, last = self.fitted, int(users[0]), int(users[-1])
-        if 0 <= first <= last < fitted.shape[0] and (
-            len(users) == 1 or (np.diff(users) == 1).all()
-        ):
+        if 0 <= first <= last < fitted.shape[0] and (np.diff(users) == 1).all():
             return fitted.row_range(first, last + 1)
         return fitted.rows_or_empty(np.where(users < fitted.shape[0], users, -1))

@@ -42,7 +42,7 @@ class Overlay(Mapping[int, Value], Generic[Value]):
         copies = {number: dict(self._pages.get(number, {})) for number in numbers}
         for code, value in changes.items():
             copies[code // _PAGE][code] = value
-        return type(self)(self._pages | copies)
+        return type(self)(self._pages | copies) if copies else self
 
     @cached_property
     def _codes(self) -> Array:

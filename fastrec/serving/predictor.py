@@ -1,85 +1,80 @@
 """A fitted model as it stands, after any updates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from fastrec.data.csr import Csr
-from fastrec.data.ids import as_id_column
-from fastrec.errors import DataError, SettingError, UnknownIdError, counted, warn
-from fastrec.fitted import TrainingData
+from fastrec.data.ids import Id, Side, as_id_column
+from fastrec.data.inputs import FeaturesLike, IdsLike
+from fastrec.data.training_data import TrainingData
+from fastrec.devices import side_by_side
+from fastrec.errors import SettingError, UnknownIdError, counted, warn
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array
-from fastrec.serving.codes import Ids
-from fastrec.serving.history import EMPTY, History, Row, merged
+from fastrec.kernels.layout import Array, FloatArray, FloatMatrix, FloatVector
+from fastrec.serving.codes import UNKNOWN, Ids, paired
+from fastrec.serving.history import History, Row
+from fastrec.serving.neighbours import nearest, similarities
 from fastrec.serving.overlay import Overlay
-from fastrec.serving.scorer import Change, Scorer
-from fastrec.serving.uncertainty import Uncertainty
+from fastrec.serving.query import Query
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import COUNT, one_of
+
+Columns = dict[str, Array]  # of a table, by name
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
     fitted: TrainingData
     data: TrainingData  # with the ids and item counts of now
-    form: Scorer
+    scorer: Scorer
     ranks: bool
     history: History
-    uncertainty: Uncertainty | None = None
     raters: Overlay[Row] = field(default_factory=Overlay)  # of the items that `fit` did not see
-    times: Overlay[Row] = field(default_factory=Overlay)  # of each user's ratings from `update`
-    offsets: dict[Any, Array] = field(default_factory=dict)  # the latest that a `Ranker` made
+    offsets: dict[object, FloatMatrix] = field(default_factory=dict)  # a `Ranker`'s latest
 
-    def after(self, change: Change, form: Scorer, times: Mapping[int, Row]) -> Self:
-        return replace(
-            self,
-            data=change.data,
-            form=form,
-            history=change.history,
-            raters=change.raters,
-            times=self.times | times,
-            offsets={},
-        )
-
-    def restore(self, scores: Array, clip: bool = True) -> Array:
+    def restore(self, scores: FloatArray, clip: bool = True) -> FloatArray:
+        """Standardised scores as ratings. Ranking scores stay as they are."""
         return scores.astype(np.float64) if self.ranks else self.data.scale.restore(scores, clip)
 
-    def predict(self, device: Device, users: Ids, items: Ids, clip: bool = True) -> Array:
-        return self.restore(self.form.score(device, users, items, self.history), clip)
+    def predict(self, device: Device, users: Ids, items: Ids, clip: bool = True) -> FloatVector:
+        return self.restore(
+            self.scorer.score_pairs(Query(users, self.history), items, device), clip
+        )
 
-    def deviations(self, users: Ids, items: Ids) -> Array:
-        if not self.uncertainty:
+    def deviations(self, users: Ids, items: Ids) -> FloatVector:
+        if not (uncertainty := self.scorer.uncertainty):
             raise SettingError("return_std needs bayes-mf, or a blend in which it has a weight")
-        return self.uncertainty.deviations(users.codes, items.codes) * self.data.scale.spread
+        return uncertainty.deviations(users.codes, items.codes) * self.data.scale.spread
 
-    def one_user(self, code: int) -> tuple[Array, Csr]:
-        """`form.vectors` and `history.rows` for one known user, in a microsecond or two."""
-        items, values = self.history.row(code)
-        return self.form.vector_of(code), Csr(np.array((0, len(items)), np.int64), items, values, 0)
+    def pairs(
+        self,
+        ids: tuple[IdsLike, IdsLike],
+        features: tuple["FeaturesLike | None", "FeaturesLike | None"],
+        unknown: str,
+        threads: int | None,
+    ) -> tuple[Ids, Ids]:
+        """The codes of the user's pairs. Those with an unknown id get a warning or an error."""
+        one_of("fallback", "nan", "error").check("unknown", unknown)
+        columns = as_id_column(ids[0]), as_id_column(ids[1])
+        jobs = (partial(Ids.given, columns[side], self.data, side, features[side]) for side in Side)
+        users, items = paired(*side_by_side(threads, len(columns[0]), *jobs))
+        unseen = (users.codes == UNKNOWN) | (items.codes == UNKNOWN)
+        if unknown != "nan" and (count := int(np.count_nonzero(unseen))):
+            problem = f"{count:,} of {counted(len(unseen), 'pair')} had an id unseen in training"
+            if unknown == "error":
+                row = int(unseen.argmax())
+                side = Side.USER if users.codes[row] == UNKNOWN else Side.ITEM
+                first = np.asarray(columns[side], object)[row % len(columns[side])]
+                raise UnknownIdError(f"{problem}, the first being {side} {first!r}")
+            warn(f"{problem}, and got a fallback prediction")
+        return users, items
 
-    def nearest(self, side: int, code: int, n: int) -> tuple[Array, Array]:
-        alike = self.form.similarities(side, code, self.data, self.history).astype(np.float64)
-        alike[code], n = -np.inf, min(n, len(alike) - 1)
-        close = np.flatnonzero(alike >= np.partition(alike, -n)[-n]) if n else np.empty(0, int)
-        best = close[np.argsort(-alike[close], kind="stable")[:n]]
-        return best, alike[best]
-
-    def row_of(self, items: Any) -> Row:
-        """From a mapping of items to ratings, or a list of liked items."""
-        rated, scale = isinstance(items, Mapping), self.data.scale
-        codes = self.data.items.lookup(as_id_column(list(items) if rated else items))
-        try:
-            values = np.array(
-                [*items.values()] if rated else [scale.ceiling] * len(codes), np.float32
-            )
-        except (TypeError, ValueError):
-            values = np.array(np.nan)
-        if values.shape != codes.shape or not np.isfinite(values).all():
-            raise DataError("each item's rating must be a finite number")
-        scale.check(values)
-        if unseen := int(np.count_nonzero(codes < 0)):
-            if unseen == len(codes):
-                raise UnknownIdError("none of these items was in training")
-            warn(f"ignored {counted(unseen, 'item')} unseen in training")
-        return merged(EMPTY, (codes[codes >= 0][::-1], values[codes >= 0][::-1]))
+    def neighbours(self, side: Side, label: Id, n: int) -> Columns:
+        COUNT.check("n", n)
+        ids = self.data.vocabularies[side]
+        if (code := int(ids.lookup([label])[0])) < 0:
+            raise UnknownIdError(f"the {side} {label!r} was not in training")
+        alike = similarities(self.scorer, side, code, self.data, self.history)
+        codes, scores = nearest(alike, code, n)
+        return {"rank": np.arange(1, len(codes) + 1), str(side): ids.labels[codes], "score": scores}

@@ -1,15 +1,96 @@
-"""What a way of scoring must provide. Everything that a fitted model does is written over it."""
+"""How a fitted model is asked. Predictions, lists, neighbours and updates are built on this."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
-from fastrec.data.csr import Csr
-from fastrec.fitted import TrainingData, Updates
+import numpy as np
+
+from fastrec.data.ids import Side, distinct_integers
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Link, pad
 from fastrec.serving.codes import Ids
 from fastrec.serving.history import History, Row
 from fastrec.serving.overlay import Overlay
+from fastrec.serving.query import Query
+from fastrec.serving.uncertainty import Uncertainty
+
+BLOCK_CELLS = 1 << 22  # of the scores or vectors that are held at once
+Lists = tuple[Indices, FloatMatrix]  # a row of items for each user, and their scores
+
+
+class Scorer(ABC):
+    """Scores items for the users of a `Query`. A subclass needs only `scores`.
+
+    A ranking model's scores may have any scale. A rating model's are standardised: 0 is the mean
+    rating, and 1 is a standard deviation more. Override the other methods where there is a faster
+    way than scoring every item.
+    """
+
+    uncertainty: Uncertainty | None = None  # an optional ability, for `predict(return_std=True)`
+
+    @abstractmethod
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        """Every item's score for each user.
+
+        Parameters
+        ----------
+        query : Query
+        device : Device
+            Where the model is to compute. NumPy code can ignore it.
+
+        Returns
+        -------
+        array of shape (len(query), items)
+            On the host. Items past its last column, which `update` has added, score 0.
+        """
+
+    def width(self, items: int) -> int:
+        """How many numbers `top_items` holds for each user. It decides the size of a query."""
+        return items
+
+    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
+        """Each user's score for the item beside it. An unknown item scores 0."""
+        users, rows = distinct_integers(query.users.codes)
+        order, found = np.argsort(rows, kind="stable"), np.zeros(len(rows), np.float32)
+        size = BLOCK_CELLS // query.history.fitted.columns + 1
+        firsts = np.arange(0, len(users), size)
+        groups = np.split(order, np.searchsorted(rows[order], firsts[1:]))
+        for first, pairs in zip(firsts, groups, strict=False):
+            some = Ids(users[first : first + size].astype(np.int32), query.users.features)
+            block = self.scores(Query(some, query.history), device)
+            pairs = pairs[items.codes[pairs].view(np.uint32) < block.shape[1]]
+            found[pairs] = block[rows[pairs] - first, items.codes[pairs]]
+        return found
+
+    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        """Each user's best `n` unseen items by score plus offset, as `Device.top_items` gives."""
+        scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
+        return device.top_items(
+            Link(), scores, None, offsets, query.seen.pattern.moved(device.put), n
+        )
+
+
+def widened(scores: FloatMatrix, rows: int, width: int) -> FloatMatrix:
+    """As float32 that a kernel can walk, with zeros in any further columns."""
+    if scores.ndim != 2 or len(scores) != rows or scores.shape[1] > width:
+        raise ValueError(
+            f"scores needs a row for each of {rows} users, not the shape {scores.shape}"
+        )
+    if scores.shape[1] < width:
+        return pad(scores, np.float32, width)
+    return np.require(scores, np.float32, ["C", "W"])
+
+
+@runtime_checkable
+class HasNeighbours(Protocol):
+    """An optional ability. Without it, neighbours are those who share the most ratings."""
+
+    def similarities(
+        self, side: Side, code: int, data: TrainingData, history: History
+    ) -> FloatVector:
+        """How alike each id of one side is to the id with this code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,40 +100,31 @@ class Change:
     data: TrainingData
     history: History
     raters: Overlay[Row]  # the ratings of each item that `fit` did not see
-    users: Array  # the pairs that were given
-    items: Array
+    users: Indices
+    items: Indices
+    saved: tuple[FloatMatrix, FloatMatrix] | None = None  # when loading: `Updates.vectors`
 
 
-class Scorer(Protocol):
-    """Scores are standardised. An id's vector is all that the form needs beside its ratings."""
+@runtime_checkable
+class Updatable(Protocol):
+    """An optional ability. Without it, an update changes only the histories in queries."""
 
-    @property
-    def width(self) -> int:
-        """How many numbers `operands` needs for each user."""
+    def apply_updates(self, change: Change) -> Self:
+        """A scorer that follows the change. This one stays as it is, for whoever still uses it."""
 
-    def vectors(self, side: int, ids: Ids) -> Array: ...
 
-    def vector_of(self, user: int) -> Array:
-        """`vectors` for one known user, in under a microsecond."""
+@runtime_checkable
+class HasVectors(Protocol):
+    """An optional ability: what `apply_updates` found is saved, and comes back in the change."""
 
-    def fold_in(self, row: Row) -> Array:
-        """`vectors` for someone with these ratings."""
+    def vectors(self, side: Side, ids: Ids) -> FloatMatrix: ...
 
-    def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array: ...
 
-    def operands(
-        self, device: Device, vectors: Array, seen: Csr, items: int
-    ) -> tuple[Link, Array, Array | None]:
-        """`link`, `left` and `catalogue` for `Device.top_items`."""
+def updated_scorer(scorer: Scorer, change: Change) -> Scorer:
+    return scorer.apply_updates(change) if isinstance(scorer, Updatable) else scorer
 
-    def all_scores(self, device: Device, vectors: Array, seen: Csr, items: int) -> Array:
-        """On the host: each of these users' score for every item."""
 
-    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
-        """How alike each id of one side is to the id with this code."""
-
-    def updated(self, change: Change) -> Self:
-        """A form that follows the change. This one stays as it is."""
-
-    def restored(self, updates: Updates) -> Self:
-        """With saved vectors. Raises ValueError if their shapes do not agree."""
+def vectors_of(scorer: Scorer, side: Side, ids: Ids) -> FloatMatrix:
+    if isinstance(scorer, HasVectors):
+        return scorer.vectors(side, ids)
+    return np.empty((len(ids.codes), 0), np.float32)

@@ -1,94 +1,87 @@
-"""A blend's form: a weighted sum of other forms."""
+"""An ensemble's scorer: a weighted sum of other scorers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr
-from fastrec.fitted import TrainingData, Updates
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link
-from fastrec.lazy import cached_property
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, catalogue_width
 from fastrec.serving.codes import Ids
 from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
-from fastrec.serving.history import History, Row
-from fastrec.serving.scorer import Change, Scorer
+from fastrec.serving.history import History
+from fastrec.serving.neighbours import similarities
+from fastrec.serving.query import Query
+from fastrec.serving.scorer import Change, Scorer, updated_scorer, vectors_of, widened
+from fastrec.serving.uncertainty import Uncertainty
 
 
-def mixed(forms: Sequence[Scorer], weights: Sequence[float]) -> Scorer:
+def weighted_sum(scorers: Sequence[Scorer], weights: Sequence[float], items: int) -> Scorer:
     """Plain dot products join into one longer one, which lists as fast as any single model."""
     linear, parts = [], []
-    for form, weight in zip(forms, weights, strict=True):
-        if isinstance(form, EmbeddingScorer) and not form.scorer.link.kind:
-            linear.append((form, weight))
+    uncertainty = next(filter(None, (scorer.uncertainty for scorer in scorers)), None)
+    for scorer, weight in zip(scorers, weights, strict=True):
+        if isinstance(scorer, EmbeddingScorer) and not scorer.matrices.link.kind:
+            linear.append((scorer, weight))
         else:
-            parts.append((form, weight))
+            parts.append((scorer, weight))
     if linear:
-        share = sum(weight for _, weight in linear)
-        scorer = FactorMatrices.joined([(form.scorer, weight / share) for form, weight in linear])
-        parts.insert(0, (EmbeddingScorer(scorer, linear[0][0].fitted, linear[0][0].ranks), share))
-    return parts[0][0] if len(parts) == 1 else WeightedSumScorer(*zip(*parts, strict=True))
+        share, first = sum(weight for _, weight in linear), linear[0][0].fold_in
+        joined = FactorMatrices.joined([(each.matrices, weight / share) for each, weight in linear])
+        scorer = EmbeddingScorer.of(joined, first.fitted, first.ranks)
+        parts.insert(0, (replace(scorer, uncertainty=uncertainty), share))
+    scorers, weights = zip(*parts, strict=True)
+    return (
+        scorers[0] if len(parts) == 1 else WeightedSumScorer(scorers, weights, items, uncertainty)
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedSumScorer:
-    """A vector is those of the parts, end to end."""
+class WeightedSumScorer(Scorer):
+    """Its vectors are those of the parts, end to end."""
 
-    forms: Sequence[Scorer]
+    scorers: Sequence[Scorer]
     weights: Sequence[float]
+    items: int
+    uncertainty: Uncertainty | None
 
-    @property
-    def width(self) -> int:
-        return sum(form.width for form in self.forms)
-
-    @cached_property
-    def _ends(self) -> Array:
-        return np.cumsum([form.vector_of(0).shape[1] for form in self.forms[:-1]])
-
-    def _split(self, vectors: Array) -> list[tuple[Scorer, Array]]:
-        parts = map(np.ascontiguousarray, np.split(vectors, self._ends, axis=1))
-        return list(zip(self.forms, parts, strict=True))
-
-    def _sum(self, terms: Sequence[Array]) -> Array:
-        total = terms[0] * np.float32(self.weights[0])
-        for term, weight in zip(terms[1:], self.weights[1:], strict=True):
-            total += term * np.float32(weight)
+    def _sum(self, terms: Iterable[FloatArray]) -> FloatArray:
+        weighted = (term * np.float32(w) for term, w in zip(terms, self.weights, strict=True))
+        total = next(weighted)
+        for term in weighted:
+            total += term
         return total
 
-    def vectors(self, side: int, ids: Ids) -> Array:
-        return np.hstack([form.vectors(side, ids) for form in self.forms])
+    def width(self, items: int) -> int:
+        return items + sum(scorer.width(items) for scorer in self.scorers)
 
-    def vector_of(self, user: int) -> Array:
-        return np.hstack([form.vector_of(user) for form in self.forms])
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        shape = len(query), catalogue_width(self.items)
+        return self._sum(widened(each.scores(query, device), *shape) for each in self.scorers)
 
-    def fold_in(self, row: Row) -> Array:
-        return np.hstack([form.fold_in(row) for form in self.forms])
+    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
+        return self._sum(scorer.score_pairs(query, items, device) for scorer in self.scorers)
 
-    def score(self, device: Device, users: Ids, items: Ids, history: History) -> Array:
-        return self._sum([form.score(device, users, items, history) for form in self.forms])
+    def similarities(
+        self, side: Side, code: int, data: TrainingData, history: History
+    ) -> FloatVector:
+        return self._sum(similarities(each, side, code, data, history) for each in self.scorers)
 
-    def operands(
-        self, device: Device, vectors: Array, seen: Csr, items: int
-    ) -> tuple[Link, Array, Array | None]:
-        return Link(), device.put(self.all_scores(device, vectors, seen, items)), None
+    def vectors(self, side: Side, ids: Ids) -> FloatMatrix:
+        return np.hstack([vectors_of(scorer, side, ids) for scorer in self.scorers])
 
-    def all_scores(self, device: Device, vectors: Array, seen: Csr, items: int) -> Array:
-        parts = self._split(vectors)
-        return self._sum([form.all_scores(device, own, seen, items) for form, own in parts])
-
-    def similarities(self, side: int, code: int, data: TrainingData, history: History) -> Array:
-        return self._sum([form.similarities(side, code, data, history) for form in self.forms])
-
-    def updated(self, change: Change) -> Self:
-        return type(self)([form.updated(change) for form in self.forms], self.weights)
-
-    def restored(self, updates: Updates) -> Self:
-        parts = zip(*map(self._split, (updates.user_vectors, updates.item_vectors)), strict=True)
-        forms = [
-            form.restored(replace(updates, user_vectors=users, item_vectors=items))
-            for (form, users), (_, items) in parts
-        ]
-        return type(self)(forms, self.weights)
+    def apply_updates(self, change: Change) -> Self:
+        changes = [change] * len(self.scorers)
+        if change.saved:
+            nobody = Ids(np.empty(0, np.int32))
+            ends = np.cumsum(
+                [vectors_of(each, Side.USER, nobody).shape[1] for each in self.scorers]
+            )
+            users, items = (np.split(vectors, ends[:-1], axis=1) for vectors in change.saved)
+            changes = [replace(change, saved=own) for own in zip(users, items, strict=True)]
+        scorers = list(map(updated_scorer, self.scorers, changes))
+        return replace(self, scorers=scorers, items=len(change.data.items))

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from fastrec.data.csr import Csr
-from fastrec.data.shards import Result, Shards
+from fastrec.data.shards import Matrix, Result, Shards, row_blocks
 from fastrec.errors import ModelFileError
 from fastrec.storage import tensors as files
 from fastrec.storage.tensors import Tensors
@@ -22,7 +22,10 @@ _SHARD = r"\d+-[0-9a-f]{8}\.shard"
 
 
 def pack_matrix(name: str, matrix: Csr) -> Tensors:
-    return {f"{name}.{part}": getattr(matrix, part) for part in _PARTS}
+    return {
+        f"{name}.{part}": array
+        for part, array in zip(_PARTS, (matrix.indptr, matrix.indices, matrix.values), strict=True)
+    }
 
 
 def unpack_matrix(tensors: Tensors, name: str, shape: tuple[int, int]) -> Csr:
@@ -74,12 +77,12 @@ class StoredShards(Shards):
         return [job(self._shard(number)) for number, job in jobs.items()]
 
 
-def write_shards(model: Path, history: Shards) -> Tensors:
+def write_shards(model: Path, history: Matrix) -> Tensors:
     """Names come from the content, so the shards of an earlier model stay whole meanwhile."""
     folder, names, firsts = folder_of(model), list[str](), [0]
     with files.writing(folder):
         folder.mkdir(exist_ok=True)
-    for piece in history.pieces(SHARD_ENTRIES):
+    for piece in row_blocks(history, SHARD_ENTRIES):
         tensors = pack_matrix("history", piece)
         names.append(f"{len(names)}-{files.checksum(tensors):08x}.shard")
         files.write(folder / names[-1], tensors)

@@ -1,125 +1,108 @@
-"""The model file: a safetensors file of arrays and JSON. docs/model-file.md describes it."""
+"""The model file: a safetensors file of arrays and JSON. docs/model-file.md describes it.
 
-from dataclasses import asdict
+Every key is written out here, so that no renaming in the code can change the format.
+"""
+
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.encoding import Column
-from fastrec.data.features import Features
-from fastrec.data.ids import Vocabulary
-from fastrec.data.scale import Scale
-from fastrec.data.times import Times
-from fastrec.fitted import Fitted, TrainingData, Updates
-from fastrec.kernels.layout import Array
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.storage import tensors as files
 from fastrec.storage.atomic import sole_writer
-from fastrec.storage.matrices import (
-    open_shards,
-    pack_matrix,
-    remove_other_shards,
-    unpack_matrix,
-    write_shards,
-)
-from fastrec.storage.tensors import pack, unpack
+from fastrec.storage.data_file import pack_data, pack_ids, unpack_data, unpack_ids
+from fastrec.storage.fitted import Fitted, ReportRow, Updates
+from fastrec.storage.matrices import pack_matrix, remove_other_shards, unpack_matrix
+from fastrec.storage.tensors import Tensors, pack, unpack
 
-_LEARNED = "learned."
-_UPDATE_ARRAYS = ("user_codes", "user_vectors", "item_vectors")
+Description = dict[str, Any]  # JSON
 
 
 def write(path: Path, fitted: Fitted) -> None:
     # Another save could take this one's shards for leftovers, and remove them.
     with files.writing(path), sole_writer(path):
-        tensors = _pack_fitted(path, fitted)
+        scale, tensors = pack_data(path, fitted.data)
+        tensors["description"] = pack(_describe(fitted) | {"scale": scale})
+        tensors |= _pack_updates(fitted.updates) if fitted.updates else {}
+        for name, part in fitted.arrays.items():
+            key = f"learned.{name}"
+            if isinstance(part, Csr):
+                tensors |= pack_matrix(key, part) | {f"{key}.shape": np.array(part.shape, np.int64)}
+            else:
+                tensors[key] = part
         files.write(path, tensors, 2 if "history.shards" in tensors else 1)
         remove_other_shards(path, tensors)
 
 
-def _pack_fitted(path: Path, fitted: Fitted) -> dict[str, Array]:
-    data, history = fitted.data, fitted.data.history
-    description = {
+def read(path: Path) -> Fitted:
+    with files.opened(path, "model") as tensors:
+        description = unpack(tensors["description"])
+        data = unpack_data(path, description["scale"], tensors)
+        updates = _unpack_updates(tensors, data) if "updates.users" in tensors else None
+        return _unpack_fit(description, data, _under("learned.", tensors), updates)
+
+
+def _describe(fitted: Fitted) -> Description:
+    return {
         "model": fitted.model,
         "given": fitted.given,
         "settings": fitted.settings,
-        "scale": asdict(data.scale),
         "losses": fitted.losses,
         "validation_errors": fitted.validation_errors,
         "best_epoch": fitted.best_epoch,
         "report": fitted.report,
+        "members": {name: _describe(member) for name, member in fitted.members.items()},
     }
-    return {
-        "description": pack(description),
-        "users": _pack_ids(data.users),
-        "items": _pack_ids(data.items),
-        "titles": pack(dict(data.titles)),
-        **(
-            pack_matrix("history", history)
-            if isinstance(history, Csr)
-            else write_shards(path, history)
-        ),
-        **_pack_features("user_features", data.features[0]),
-        **_pack_features("item_features", data.features[1]),
-        **_pack_updates(fitted.updates),
-        **_pack_times(data.times),
-        "item_counts": data.item_counts,
-    } | {_LEARNED + name: array for name, array in fitted.arrays.items()}
 
 
-def read(path: Path) -> Fitted:
-    with files.opened(path, "model") as tensors:
-        return _unpack_fitted(path, tensors)
+def _members(description: Description) -> dict[str, Description]:
+    """Before version 0.3, a blend's members were described by its settings alone."""
+    if "members" in description:
+        return dict(description["members"])
+    members = {}
+    for number, settings in enumerate(map(dict, description["settings"].get("members", ()))):
+        record = {"losses": [], "validation_errors": [], "best_epoch": 0}
+        named = {"model": settings.pop("model"), "given": settings, "settings": settings}
+        members[f"member{number}"] = named | record
+    return members
 
 
-def _unpack_fitted(path: Path, tensors: dict[str, Array]) -> Fitted:
-    description = unpack(tensors["description"])
-    users, items = _unpack_ids(tensors["users"]), _unpack_ids(tensors["items"])
-    shape, is_beside = (len(users), len(items)), "history.shards" in tensors
-    history = (
-        open_shards(path, tensors, shape) if is_beside else unpack_matrix(tensors, "history", shape)
-    )
-    scale = Scale(**{name: float(value) for name, value in dict(description["scale"]).items()})
-    counts = tensors["item_counts"]
-    if not (
-        (counts.shape, counts.dtype.name) == ((len(items),), "int64")
-        and min(counts.min(), history.row_counts().min()) > 0
-        and scale.is_possible
-    ):
-        raise ValueError("the parts do not fit together")
-    features = (
-        _unpack_features(tensors, "user_features"),
-        _unpack_features(tensors, "item_features"),
-    )
-    titles = {item: str(title) for item, title in unpack(tensors["titles"]).items()}
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    """Takes these out of `tensors`."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name) for name in names}
+
+
+def _unpack_fit(
+    description: Description, data: TrainingData, tensors: Tensors, updates: Updates | None = None
+) -> Fitted:
+    learned: dict[str, object] = {
+        name: _unpack_fit(member, data, _under(f"{name}_", tensors))
+        for name, member in _members(description).items()
+    }
+    for key, array in tensors.items():
+        if "." not in key:
+            learned[key] = array
+        elif (name := key.removesuffix(".shape")) != key:
+            learned[name] = unpack_matrix(tensors, name, (int(array[0]), int(array[1])))
     return Fitted(
         model=str(description["model"]),
         given=dict(description["given"]),
         settings=dict(description["settings"]),
-        data=TrainingData(
-            users,
-            items,
-            history,
-            counts,
-            scale,
-            titles,
-            features,
-            _unpack_times(tensors, history.entries),
-        ),
-        arrays={
-            name.removeprefix(_LEARNED): array
-            for name, array in tensors.items()
-            if name.startswith(_LEARNED)
-        },
+        data=data,
+        learned=learned,
         losses=list(map(float, description["losses"])),
         validation_errors=list(map(float, description["validation_errors"])),
         best_epoch=int(description["best_epoch"]),
-        updates=_unpack_updates(tensors, len(users), len(items)),
+        updates=updates,
         report=tuple(map(_report_row, description.get("report", ()))),
     )
 
 
-def _report_row(row: dict[str, Any]) -> dict[str, Any]:
+def _report_row(row: Description) -> ReportRow:
     error = row["validation_error"]
     return {
         "model": str(row["model"]),
@@ -130,81 +113,30 @@ def _report_row(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _pack_times(times: Times | None) -> dict[str, Array]:
-    if times is None:
-        return {}
-    latest = {"history.latest_time": np.array([times.latest])}
-    return latest if times.values is None else latest | {"history.times": times.values}
-
-
-def _unpack_times(tensors: dict[str, Array], entries: int) -> Times | None:
-    if "history.latest_time" not in tensors:
-        return None
-    values = tensors.get("history.times")
-    if values is not None and values.shape != (entries,):
-        raise ValueError("the times do not fit the ratings")
-    return Times(values, float(tensors["history.latest_time"].item()))
-
-
-def _pack_features(name: str, features: Features | None) -> dict[str, Array]:
-    if features is None:
-        return {}
-    scales = None if features.scales is None else features.scales.tolist()
-    encoding = {"columns": list(map(asdict, features.columns)), "scales": scales}
-    parts = {f"{name}.ids": _pack_ids(features.ids), f"{name}.encoding": pack(encoding)}
-    return parts | pack_matrix(name, features.matrix)
-
-
-def _unpack_features(tensors: dict[str, Array], name: str) -> Features | None:
-    if f"{name}.ids" not in tensors:
-        return None
-    ids, encoding = _unpack_ids(tensors[f"{name}.ids"]), unpack(tensors[f"{name}.encoding"])
-    columns = [Column(**column) for column in encoding["columns"]]
-    scales = None if columns else np.array(encoding["scales"], np.float32)
-    width = sum(column.width for column in columns) if scales is None else len(scales)
-    return Features(ids, unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
-
-
-def _pack_updates(updates: Updates | None) -> dict[str, Array]:
-    if updates is None:
-        return {}
+def _pack_updates(updates: Updates) -> Tensors:
     return {
-        "updates.users": _pack_ids(updates.users),
-        "updates.items": _pack_ids(updates.items),
-        **{f"updates.{name}": getattr(updates, name) for name in _UPDATE_ARRAYS},
-        **pack_matrix("updates.history", updates.history),
+        "updates.users": pack_ids(updates.users),
+        "updates.items": pack_ids(updates.items),
+        "updates.user_codes": updates.user_codes,
+        "updates.user_vectors": updates.vectors[Side.USER],
+        "updates.item_vectors": updates.vectors[Side.ITEM],
         "updates.times": updates.times,
-    }
+    } | pack_matrix("updates.history", updates.history)
 
 
-def _unpack_updates(tensors: dict[str, Array], users: int, items: int) -> Updates | None:
-    if "updates.users" not in tensors:
-        return None
-    ids = _unpack_ids(tensors["updates.users"]), _unpack_ids(tensors["updates.items"])
-    codes, *vectors = (tensors[f"updates.{name}"] for name in _UPDATE_ARRAYS)
+def _unpack_updates(tensors: Tensors, data: TrainingData) -> Updates:
+    users, items = unpack_ids(tensors["updates.users"]), unpack_ids(tensors["updates.items"])
+    codes = tensors["updates.user_codes"]
+    vectors = tensors["updates.user_vectors"], tensors["updates.item_vectors"]
+    history = unpack_matrix(tensors, "updates.history", (len(codes), len(items)))
+    times = tensors.get("updates.times", np.full(history.entries, np.nan)).astype(np.float64)
     if not (
-        len(ids[0]) >= users
-        and len(ids[1]) >= items
-        and codes.dtype == np.int32
-        and 0 <= codes.min() <= codes.max() < len(ids[0])
-        and np.isin(np.arange(users, len(ids[0])), codes).all()
+        len(users) >= len(data.users)
+        and len(items) >= len(data.items)
+        and (codes.dtype.name, times.shape) == ("int32", (history.entries,))
+        and 0 <= codes.min() <= codes.max() < len(users)
+        and np.isin(np.arange(len(data.users), len(users)), codes).all()
         and all(np.isfinite(each).all() for each in vectors)
     ):
         raise ValueError("the updates do not fit the model")
-    history = unpack_matrix(tensors, "updates.history", (len(codes), len(ids[1])))
-    times = tensors.get("updates.times", np.full(history.entries, np.nan)).astype(np.float64)
-    if times.shape != (history.entries,):
-        raise ValueError("the times do not fit the ratings")
-    return Updates(*ids, codes, history, times, *vectors)
-
-
-def _pack_ids(ids: Vocabulary) -> Array:
-    return pack(ids.labels.tolist()) if ids.labels.dtype == object else ids.labels
-
-
-def _unpack_ids(array: Array) -> Vocabulary:
-    labels = array if array.dtype == np.int64 else np.array(unpack(array), object)
-    kinds = set(map(type, labels)) if labels.dtype == object else set()
-    if labels.ndim != 1 or kinds - {str, int} or (kinds and "" in labels):
-        raise ValueError("these are not ids")
-    return Vocabulary(labels)
+    return Updates(users, items, codes, history, times, vectors)

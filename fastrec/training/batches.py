@@ -1,11 +1,13 @@
 """A batch of sparse rows on a device, and the three things that a network does with them."""
 
 from dataclasses import dataclass, replace
+from functools import singledispatch
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.shards import Matrix
 from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
@@ -155,6 +157,14 @@ class Block:
         operands = self._targets, codes, parameter.value, self._errors, gradient, losses
         self._space.device.reconstruct(self._pattern, *operands)
         self._step(self._errors, codes, parameter, optimizer)
+
+
+@singledispatch
+def sparse_batch(
+    matrix: Matrix, rows: Array, transform: InputTransform, space: Workspace
+) -> SparseBatch:
+    """These rising rows of a matrix. `fastrec.cluster` registers a version for its shards."""
+    return Block(matrix.rows_or_empty(rows), transform.of_rows(rows), space)
 
 
 def partition(count: int, batch_size: int, rng: np.random.Generator) -> list[Array]:

@@ -52,7 +52,10 @@ class Checkpoint:
         with files.opened(self._path, "checkpoint") as tensors:
             record = files.unpack(tensors["record"])
             best = {name[5:]: tensors[name] for name in tensors if name.startswith("best.")}
-            progress = Progress(best=best or None, **record["progress"])
+            done = record["progress"]
+            progress = Progress(
+                done["losses"], done["validation_errors"], best or None, done["is_finished"]
+            )
             state = [tensors[f"state.{number}"] for number in range(record["arrays"])]
             other = [key for key, own in self._subject.items() if record["subject"].get(key) != own]
         if not resume and not progress.is_finished:
@@ -73,7 +76,11 @@ class Checkpoint:
 
     def write(self, progress: Progress, fetch_state: Callable[[], list[Array]]) -> None:
         start, state = time.monotonic(), fetch_state()
-        plain = {name: value for name, value in vars(progress).items() if name != "best"}
+        plain = {
+            "losses": progress.losses,
+            "validation_errors": progress.validation_errors,
+            "is_finished": progress.is_finished,
+        }
         record = {"subject": self._subject, "progress": plain, "arrays": len(state)}
         tensors = {f"state.{number}": array for number, array in enumerate(state)}
         tensors |= {f"best.{name}": array for name, array in (progress.best or {}).items()}

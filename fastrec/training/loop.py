@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
@@ -69,12 +69,8 @@ class Monitor:
 
     callback: Callable[[Epoch], object] | None = None
     progress: bool = False
-    checkpoint: Path | None = None  # a file
+    checkpoint: Path | None = None  # a folder
     resume: bool = False
-
-    def within(self, part: str) -> Self:
-        """For one of the fits that make up a blend."""
-        return replace(self, checkpoint=self.checkpoint and self.checkpoint.with_stem(part))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ product of two Gram matrices, so nothing has the size of users × items.
 See Hu, Koren and Volinsky (2008).
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastrec.data.csr import Csr
@@ -19,10 +17,15 @@ _ROOT = (1 - UNSEEN_WEIGHT) ** 0.5
 OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error is the first sum
 
 
-def objective_setting() -> Any:
+def objective_setting() -> str | None:
     return setting(
         None, one_of("rating", "ranking"), "rating, or ranking: the default without ratings."
     )
+
+
+def ranking_only() -> str:
+    """Declare the setting `objective` of a model that makes lists and predicts no ratings."""
+    return setting("ranking", one_of("ranking"), "It only ranks.")
 
 
 def observed_targets(preferences: Array) -> Array:

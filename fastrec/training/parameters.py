@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastrec.data.csr import Csr
-from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     ADAM_BETA1,
     ADAM_BETA2,
     ADAM_EPSILON,
     Array,
+    FloatVector,
     Optimizer,
     Parameter,
+    Pattern,
     Rule,
     pad,
     padded,
@@ -67,11 +68,9 @@ class Weights:
     def is_on_host(self) -> bool:
         return isinstance(self.optimizer.step, np.ndarray)
 
-    def hold(self, matrix: Matrix) -> tuple[Any, Any]:
+    def hold(self, matrix: Csr) -> tuple[Pattern, FloatVector]:
         """A pattern and its values, for the device's sparse operations."""
-        if isinstance(matrix, Csr):
-            return matrix.pattern.moved(self.device.put), self.put(matrix.values)
-        return matrix, matrix
+        return matrix.pattern.moved(self.device.put), self.put(matrix.values)
 
     def zeros(self, *shape: int) -> Array:
         return self.device.zeros(shape, self.dtype)

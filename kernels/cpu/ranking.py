@@ -15,18 +15,18 @@ RUN = 64  # users that share a panel while it is in the nearest cache
 
 
 @inline
-def _is_worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+def is_worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
     return (score < other_score) | ((score == other_score) & (item > other_item))
 
 
 @inline
-def _replace_worst(items: Array, scores: Array, size: int, item: int, score: Any) -> None:
+def replace_worst(items: Array, scores: Array, size: int, item: int, score: Any) -> None:
     """The first `size` places are a heap with its worst entry on top."""
     place, child = 0, 1
     while child < size:
         other = min(child + 1, size - 1)
-        child += _is_worse(scores[other], items[other], scores[child], items[child])
-        if not _is_worse(scores[child], items[child], score, item):
+        child += is_worse(scores[other], items[other], scores[child], items[child])
+        if not is_worse(scores[child], items[child], score, item):
             break
         items[place], scores[place] = items[child], scores[child]
         place, child = child, 2 * child + 1
@@ -34,11 +34,11 @@ def _replace_worst(items: Array, scores: Array, size: int, item: int, score: Any
 
 
 @inline
-def _sort(items: Array, scores: Array) -> None:
+def sort_heap(items: Array, scores: Array) -> None:
     for last in range(len(items) - 1, 0, -1):
         item, score = items[last], scores[last]
         items[last], scores[last] = items[0], scores[0]
-        _replace_worst(items, scores, last, item, score)
+        replace_worst(items, scores, last, item, score)
 
 
 @inline
@@ -110,8 +110,8 @@ def top_items(
                             score = tile[at, lane] + offsets[0, item]
                             is_seen = cursor < end and seen.indices[np.uint64(cursor)] == item
                             if score > scores[user, 0] and not is_seen:
-                                _replace_worst(
+                                replace_worst(
                                     items[user], scores[user], items.shape[1], item, score
                                 )
             for user in range(run, stop):
-                _sort(items[user], scores[user])
+                sort_heap(items[user], scores[user])

@@ -6,7 +6,7 @@ import scipy.stats
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.fitted import TrainingData
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.cpu.device import Cpu
 from fastrec.kernels.layout import Evidence, Rule, pad
 from fastrec.models.bayesian import priors, sampler

@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 
 import fastrec
-from fastrec.fitted import TrainingData
+from fastrec.data.training_data import TrainingData
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.factorisation import semi_ae_mf
 from fastrec.models.registry import MODELS

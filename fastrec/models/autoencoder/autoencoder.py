@@ -6,13 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from fastrec.cluster.batches import ShardedBlock
-from fastrec.cluster.shards import ClusterShards
 from fastrec.data.csr import Csr, offsets
 from fastrec.kernels.layout import Activation, Array, Link
 from fastrec.models.autoencoder.network import Decoder, Encoder, RankingDecoder
 from fastrec.models.autoencoder.views import TrainingView
-from fastrec.training.batches import Block, SparseBatch, Workspace, partition
+from fastrec.training.batches import SparseBatch, Workspace, partition, sparse_batch
 from fastrec.training.parameters import Weights, decay
 
 _WARM_UP = 0.27
@@ -81,7 +79,7 @@ class Autoencoder:
     def _workspace(self, views: list[TrainingView], row_sets: list[Array]) -> Workspace:
         weights, matrices = (
             self._weights,
-            [view.matrix for view in views if isinstance(view.matrix, Csr)],
+            [view.matrix for view in views if view.matrix.local],
         )
         counts = sum((each.row_counts() for each in matrices), np.zeros(len(self._losses), int))
         if further := views[0].transform.further:
@@ -133,6 +131,4 @@ class Autoencoder:
 
 
 def _block(view: TrainingView, rows: Array, space: Workspace) -> SparseBatch:
-    if isinstance(view.matrix, ClusterShards):
-        return ShardedBlock(view.matrix, rows, view.transform, space)
-    return Block(view.matrix.rows_or_empty(rows), view.transform.of_rows(rows), space)
+    return sparse_batch(view.matrix, rows, view.transform, space)

@@ -3,20 +3,43 @@
 import itertools
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
-from fastrec.fitted import TrainingData
-from fastrec.kernels.layout import LANES, Activation, Link, padded
+from fastrec.kernels.layout import (
+    LANES,
+    Activation,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Link,
+    padded,
+)
+from fastrec.models import gradients
 from fastrec.models.autoencoder.autoencoder import KEPT_RATINGS, AutoencoderConfig
 from fastrec.models.autoencoder.learner import AutoRecLearner
-from fastrec.models.gradient import GradientLearner, GradientModel
+from fastrec.models.epoch_model import EpochModel
+from fastrec.models.gradients import GradientLearner
+from fastrec.models.state import Learned
+from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
-from fastrec.settings import COUNT, PROBABILITY, SIZES, SWITCH, Search, one_of, setting
-from fastrec.training.loop import Arrays
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import (
+    COUNT,
+    PROBABILITY,
+    SIZES,
+    SWITCH,
+    Search,
+    Settings,
+    chosen,
+    one_of,
+    setting,
+)
+from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.objectives import OBSERVED_LINK, objective_setting
 from fastrec.training.parameters import Weights
 
@@ -41,11 +64,16 @@ _PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033
 _RANKING = _Recipe(255, 0.5, 240, 0.00594, 0.1, 0.5), _Recipe(255, 0.5, 480, 0.00594, 0.1, 0.5)
 
 
-def _rows_and_columns(data: TrainingData, side: int) -> tuple[int, int]:
-    return len(data.vocabularies[side]), len(data.vocabularies[1 - side])
+def _rows_and_columns(data: TrainingData, side: Side) -> tuple[int, int]:
+    return len(data.vocabularies[side]), len(data.vocabularies[side.other])
 
 
-def affordable_units(data: TrainingData, side: int, usual: int) -> int:
+def layer_sizes(hidden: int | tuple[int, ...] | None) -> tuple[int, ...]:
+    """From the setting `hidden`. Until that is chosen, there is one layer of size 0."""
+    return hidden if isinstance(hidden, tuple) else (hidden or 0,)
+
+
+def affordable_units(data: TrainingData, side: Side, usual: int) -> int:
     """`usual`, or fewer if the ratings or the memory cannot support so many."""
     rows, columns = _rows_and_columns(data, side)
     # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
@@ -53,13 +81,13 @@ def affordable_units(data: TrainingData, side: int, usual: int) -> int:
     return usual if most >= usual else max(most // LANES, 2) * LANES - _SPARE_LANES
 
 
-def batch_size_for(data: TrainingData, side: int) -> int:
+def batch_size_for(data: TrainingData, side: Side) -> int:
     batches = max(12, data.history.entries / _MOST_BATCH_RATINGS)
     return math.ceil(len(data.vocabularies[side]) / batches)
 
 
 def network_seconds(
-    data: TrainingData, side: int, sizes: tuple[int, ...], batch_size: int, epochs: int
+    data: TrainingData, side: Side, sizes: tuple[int, ...], batch_size: int, epochs: int
 ) -> float:
     (rows, columns), ratings = _rows_and_columns(data, side), data.history.entries
     stepped = min(ratings, math.ceil(rows / batch_size) * columns)
@@ -70,7 +98,11 @@ def network_seconds(
 
 
 def network_memory(
-    data: TrainingData, side: int, sizes: tuple[int, ...], batch_size: int, kept: int = KEPT_RATINGS
+    data: TrainingData,
+    side: Side,
+    sizes: tuple[int, ...],
+    batch_size: int,
+    kept: int = KEPT_RATINGS,
 ) -> float:
     (rows, columns), ratings = _rows_and_columns(data, side), data.local_ratings
     features = data.features[side]
@@ -84,7 +116,7 @@ def network_memory(
 
 
 def network_shapes(
-    data: TrainingData, side: int, sizes: tuple[int, ...]
+    data: TrainingData, side: Side, sizes: tuple[int, ...]
 ) -> dict[str, tuple[int, ...]]:
     _, columns = _rows_and_columns(data, side)
     shapes: dict[str, tuple[int, ...]] = {
@@ -98,8 +130,7 @@ def network_shapes(
     return shapes
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class AutoRec(GradientModel):
+class AutoRec(EpochModel):
     """An autoencoder of one row's ratings, with the loss on the observed ones alone.
 
     With z the standardised ratings, and row k, column j:
@@ -128,34 +159,54 @@ class AutoRec(GradientModel):
         "reg": Search.around(10),
         "noise": Search.between(0, 0.7),
     }
-    objective: str = objective_setting()
-    hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
-    batch_size: int = setting(None, COUNT, "Rows (users or items) in a step.")
+    learning_rate: float | None = setting(None, *gradients.LEARNING_RATE)
+    reg: float | None = setting(None, *gradients.REG)
+    optimizer: str = setting("adam", *gradients.OPTIMIZER)
+    calibrate: bool = setting(True, *gradients.CALIBRATE)
+    objective: str | None = objective_setting()
+    hidden: int | tuple[int, ...] | None = setting(None, SIZES, "The size of each hidden layer.")
+    batch_size: int | None = setting(None, COUNT, "Rows (users or items) in a step.")
     activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
     output_activation: str = setting("identity", _ACTIVATIONS, "The output's function, f.")
-    noise: float = setting(None, PROBABILITY, "The share of inputs hidden in each training step.")
+    noise: float | None = setting(
+        None, PROBABILITY, "The share of inputs hidden in each training step."
+    )
     residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
+
+    weights1_ = Learned[FloatMatrix]()
+    bias1_ = Learned[FloatVector]()
+    decoder_ = Learned[FloatMatrix]()
+    decoder_bias_ = Learned[FloatVector]()
+    codes_ = Learned[FloatMatrix]()
+    trust_ = Learned[FloatArray]()
+    user_biases_ = Learned[FloatVector]()
+    item_biases_ = Learned[FloatVector]()
+
+    initial_parameters = gradients.initial_parameters
+    loss_and_gradient = gradients.loss_and_gradient
+    _learner = gradients.learner
+    _remedy = gradients.remedy
 
     @property
     @abstractmethod
-    def side(self) -> int:
-        """0 if a row is a user, and 1 if it is an item."""
+    def side(self) -> Side:
+        """Whether a row is a user or an item."""
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+    def _sizes(self) -> tuple[int, ...]:
+        return layer_sizes(self.hidden)
 
     def _feature_reg(self) -> float:
         return 0.0
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+    def _defaults(self, data: TrainingData) -> Settings:
         ranks = self.ranks(data)
         if ranks and self.output_activation != "identity":
             raise SettingError("the ranking objective needs the output_activation identity")
         rows, columns = _rows_and_columns(data, self.side)
         per_column = data.history.entries / columns
         recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
-        recipe = recipes[len(self.sizes) > 1]
+        recipe = recipes[len(self._sizes) > 1]
         hidden = affordable_units(data, self.side, recipe.hidden)
 
         batch_size = self.batch_size or batch_size_for(data, self.side)
@@ -166,7 +217,7 @@ class AutoRec(GradientModel):
         brevity = recipe.steps / (epochs * batches)
         rate = (
             recipe.rate
-            * (500 / (self.sizes[0] or hidden)) ** 0.4
+            * (500 / (self._sizes[0] or hidden)) ** 0.4
             * min(brevity, math.sqrt(brevity), 1.5 if ranks else math.inf)
         )
         reg = recipe.reg * per_column**recipe.reg_power
@@ -185,23 +236,25 @@ class AutoRec(GradientModel):
         }
 
     def seconds(self, data: TrainingData) -> float:
-        return network_seconds(data, self.side, self.sizes, self.batch_size, self.epochs)
+        return network_seconds(
+            data, self.side, self._sizes, chosen(self.batch_size), chosen(self.epochs)
+        )
 
     def memory(self, data: TrainingData) -> float:
-        network = network_memory(data, self.side, self.sizes, self.batch_size)
+        network = network_memory(data, self.side, self._sizes, chosen(self.batch_size))
         return max(network, (12 + 8 * self.side) * data.local_ratings)
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
         config = AutoencoderConfig(
-            sizes=self.sizes,
+            sizes=self._sizes,
             activation=Activation[self.activation.upper()],
             link=OBSERVED_LINK if self.ranks(data) else self._link(data),
-            noise=self.noise,
-            reg=self.reg,
+            noise=chosen(self.noise),
+            reg=chosen(self.reg),
             feature_reg=self._feature_reg(),
-            batch_size=self.batch_size,
-            learning_rate=self.learning_rate,
-            epochs=self.epochs,
+            batch_size=chosen(self.batch_size),
+            learning_rate=chosen(self.learning_rate),
+            epochs=chosen(self.epochs),
             ranks=self.ranks(data),
         )
         return AutoRecLearner(data, weights, config, self.side, self.residual, self.calibrate)
@@ -209,14 +262,16 @@ class AutoRec(GradientModel):
     def _link(self, data: TrainingData) -> Link:
         return data.scale.link(Activation[self.output_activation.upper()])
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
-        codes = len(data.vocabularies[self.side]), self.sizes[-1]
-        shapes = network_shapes(data, self.side, self.sizes) | data.bias_shapes()
+    def _shapes(self, data: TrainingData) -> Shapes:
+        codes = len(data.vocabularies[self.side]), self._sizes[-1]
+        shapes = network_shapes(data, self.side, self._sizes) | data.bias_shapes()
         return shapes | {"codes": codes, "trust": ()}
 
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
-        if self.ranks(data):
-            return self._ranking_scorer(data, arrays)
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        matrices = self._ranking_matrices if self.ranks(data) else self._rating_matrices
+        return EmbeddingScorer.of(matrices(data, arrays), data, self.ranks(data))
+
+    def _rating_matrices(self, data: TrainingData, arrays: Parts) -> FactorMatrices:
         rows, columns = data.standard_biases(arrays)[:: -1 if self.side else 1]
         known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
@@ -228,22 +283,24 @@ class AutoRec(GradientModel):
         scorer = FactorMatrices.of(self._link(data), (rows, columns), *terms)
         return scorer.transposed() if self.side else scorer
 
-    def _ranking_scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+    def _ranking_matrices(self, data: TrainingData, arrays: Parts) -> FactorMatrices:
         codes = np.column_stack([arrays["codes"], np.ones(len(arrays["codes"]), np.float32)])
         decoder = np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
         factors = (decoder, codes) if self.side else (codes, decoder)
-        return FactorMatrices.averaging(Link(), factors, (data.counts(0), data.counts(1)))
+        return FactorMatrices.averaging(
+            Link(), factors, (data.counts(Side.USER), data.counts(Side.ITEM))
+        )
 
 
 class IAutoRec(AutoRec):
     """An autoencoder of each item's ratings by all users."""
 
     name = "i-autorec"
-    side = 1
+    side = Side.ITEM
 
 
 class UAutoRec(AutoRec):
     """An autoencoder of each user's ratings of all items."""
 
     name = "u-autorec"
-    side = 0
+    side = Side.USER

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.fitted import TrainingData
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import Link, Rule
 from fastrec.models.autoencoder.autoencoder import Autoencoder, AutoencoderConfig
 from fastrec.models.autoencoder.views import TrainingView
@@ -20,7 +21,7 @@ class AutoRecLearner:
         data: TrainingData,
         weights: Weights,
         config: AutoencoderConfig,
-        side: int,
+        side: Side,
         residual: bool,
         calibrate: bool,
     ) -> None:
@@ -40,7 +41,7 @@ class AutoRecLearner:
     def _view_ratings(self, data: TrainingData, residual: bool, calibrate: bool) -> None:
         weights, side = self._weights, self._side
         matrix = data.standardised().transposed() if side else data.standardised()
-        baseline = fit_biases(matrix, data.counts(1 - side))
+        baseline = fit_biases(matrix, data.counts(side.other))
         self._biases = [each.biases.astype(np.float32) for each in baseline[:: -1 if side else 1]]
         if not residual:
             self._all = self._training = TrainingView.papers(matrix, data.scale)

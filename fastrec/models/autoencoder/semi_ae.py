@@ -1,18 +1,19 @@
 """The semi-autoencoder (Zhang, Yao, Xu, Wang and Zhu 2017)."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from fastrec.fitted import SIDES, TrainingData
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatMatrix
 from fastrec.models.autoencoder.autorec import AutoRec
-from fastrec.settings import NON_NEGATIVE, Search, one_of, setting
+from fastrec.models.state import Learned
+from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, one_of, setting
 
 
-def feature_reg_setting() -> Any:
+def feature_reg_setting() -> float | None:
     return setting(None, NON_NEGATIVE, "The L2 penalty on the weights of the features.")
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class SemiAE(AutoRec):
     """AutoRec whose input is a row's ratings and features, and whose output is the ratings alone.
 
@@ -28,17 +29,21 @@ class SemiAE(AutoRec):
     }
     takes_features = True
 
-    encodes: str = setting(None, one_of(*SIDES), "Whose ratings and features are a row.")
-    feature_reg: float = feature_reg_setting()
+    encodes: str | None = setting(
+        None, one_of("user", "item"), "Whose ratings and features are a row."
+    )
+    feature_reg: float | None = feature_reg_setting()
+
+    feature_weights_ = Learned[FloatMatrix]()
 
     @property
-    def side(self) -> int:
-        return SIDES.index(self.encodes)
+    def side(self) -> Side:
+        return Side[chosen(self.encodes).upper()]
 
     def _feature_reg(self) -> float:
-        return self.feature_reg
+        return chosen(self.feature_reg)
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+    def _defaults(self, data: TrainingData) -> Settings:
         only_users = data.features[0] and not data.features[1]
         encodes = self.encodes or ("user" if only_users else "item")
         defaults = AutoRec._defaults(self.clone(encodes=encodes), data)

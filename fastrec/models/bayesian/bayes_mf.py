@@ -1,25 +1,29 @@
 """Bayesian factorisation (Salakhutdinov and Mnih 2008; Rendle, Zhang and Koren 2019)."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from fastrec.fitted import SIDES, TrainingData
-from fastrec.kernels.layout import Link, Rule, padded
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Link, Rule, padded
 from fastrec.models.bayesian.sampler import Sampler
 from fastrec.models.epoch_model import EpochModel
+from fastrec.models.state import Learned
+from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.scorer import Scorer
 from fastrec.serving.uncertainty import Uncertainty
-from fastrec.settings import COUNT, Search, setting, whole
-from fastrec.training.loop import Arrays, Learner
+from fastrec.settings import COUNT, Search, Settings, chosen, setting, whole
+from fastrec.storage.fitted import Parts, Shapes
+from fastrec.training.loop import Learner
 from fastrec.training.parameters import Weights
 
 _USUAL_SECONDS = 5.0
 _SWEEPS = 60, 200
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class BayesMF(EpochModel):
     """Bayesian factorisation by Gibbs sampling: the most accurate here, with nothing to tune.
 
@@ -39,46 +43,54 @@ class BayesMF(EpochModel):
     takes_features, takes_cluster = True, False
     search_space: ClassVar[dict[str, Search]] = {"factors": Search.among(7, 15, 31, 47, 63)}
 
-    factors: int = setting(None, whole(1, 511), "The length of each user's and item's vector.")
+    factors: int | None = setting(
+        None, whole(1, 511), "The length of each user's and item's vector."
+    )
     patience: int = setting(50, COUNT, "Epochs without a better validation error before stopping.")
+
+    user_factors_ = Learned[FloatMatrix]()
+    item_factors_ = Learned[FloatMatrix]()
+    user_noise_ = Learned[FloatVector]()
+    item_noise_ = Learned[FloatVector]()
+    user_doubt_ = Learned[FloatVector]()
+    item_doubt_ = Learned[FloatVector]()
 
     @property
     def _rank(self) -> int:
-        return 2 * (self.factors + 1)
+        return 2 * (chosen(self.factors) + 1)
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+    def _defaults(self, data: TrainingData) -> Settings:
         is_dense = data.history.entries >= 50 * sum(data.history.shape)
         factors = self.factors or (31 if is_dense else 15)
         sweeps = _USUAL_SECONDS / self.clone(factors=factors, epochs=1).seconds(data)
         return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEPS))}
 
     def seconds(self, data: TrainingData) -> float:
-        width = padded(self.factors + 1)
+        width = padded(chosen(self.factors) + 1)
         rows = 1.2e-11 * data.history.entries + 7e-10 * sum(data.history.shape)
-        return self.epochs * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
+        return chosen(self.epochs) * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
 
     def memory(self, data: TrainingData) -> float:
-        return 22 * data.local_ratings + 72 * padded(self.factors + 1) * sum(data.history.shape)
+        return 22 * data.local_ratings + 72 * padded(chosen(self.factors) + 1) * sum(
+            data.history.shape
+        )
 
     def _learner(self, data: TrainingData) -> Learner:
         weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)
-        return Sampler(data, weights, self.factors, self._rank, self.epochs)
+        return Sampler(data, weights, chosen(self.factors), self._rank, chosen(self.epochs))
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> Shapes:
         shapes: dict[str, tuple[int, ...]] = {}
-        for side, rows in zip(SIDES, data.history.shape, strict=True):
+        for side, rows in zip(Side, data.history.shape, strict=True):
             shapes[f"{side}_factors"] = rows, self._rank
             shapes[f"{side}_noise"] = shapes[f"{side}_doubt"] = (rows + 1,)
         return shapes
 
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
         factors = arrays["user_factors"] / data.scale.spread, arrays["item_factors"]
-        return FactorMatrices.averaging(
-            Link(), factors, (np.ones(len(factors[0])), np.ones(len(factors[1])))
-        )
-
-    def _uncertainty(self, arrays: Arrays) -> Uncertainty:
+        counts = np.ones(len(data.users)), np.ones(len(data.items))
+        scorer = EmbeddingScorer.of(FactorMatrices.averaging(Link(), factors, counts), data, False)
         noise, doubt = (
             (arrays[f"user_{kind}"], arrays[f"item_{kind}"]) for kind in ("noise", "doubt")
         )
-        return Uncertainty(noise, doubt)
+        return replace(scorer, uncertainty=Uncertainty(noise, doubt))

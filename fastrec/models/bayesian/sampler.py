@@ -3,9 +3,15 @@
 import numpy as np
 
 from fastrec.data.csr import Csr, positions
-from fastrec.fitted import SIDES, TrainingData
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Evidence, Pattern, padded
+from fastrec.kernels.layout import (
+    Array,
+    Evidence,
+    Pattern,
+    padded,
+)
 from fastrec.models.bayesian.low_rank_mean import LowRankMean
 from fastrec.models.bayesian.priors import Draws, NoisePrior, VectorPrior, wildness
 from fastrec.training.biases import fit_biases
@@ -22,7 +28,7 @@ _UNSETTLED = 4  # sweeps with fixed priors, in which the factors grow
 _LEAST_VARIANCE = 1e-4  # of biases, so that their prior is proper where they are all 0
 
 
-class _Side:
+class _Chain:
     """Each id's (bias, factors), and its part of the noise's precision."""
 
     def __init__(
@@ -49,7 +55,7 @@ class _Side:
         self._spare[:, 0], self._offsets[:] = roots, self.vectors[:, 0]
         return self._spare, self._offsets
 
-    def draw(self, other: "_Side", precision: float, draws: Draws, settled: bool) -> Array:
+    def draw(self, other: "_Chain", precision: float, draws: Draws, settled: bool) -> Array:
         """Returns each row's squared error, weighted by the other side's precisions."""
         weights, units = self._weights, self._units
         prior = self._prior.draw(self.vectors, draws, settled, self.centres, self._spare)
@@ -76,22 +82,21 @@ class Sampler:
     ) -> None:
         self._weights, self._scale, self._units = weights, data.scale, factors + 1
         self._burn_in = min(max(sweeps // 10, 2 * _UNSETTLED), sweeps // 2)
-        by_user = data.standardised()
-        assert isinstance(by_user, Csr)
+        by_user = data.ratings().converted(data.scale.standardise)
         matrices = by_user, by_user.transposed()
         baseline, wild = fit_biases(by_user, data.item_counts), wildness(by_user.values)
         # α is Gamma(c, c). Wild ratings hold it near 1: fitting a few far ones would raise it,
         # which would fit more of them.
         self._noise_count = 1 + 0.05 * wild * by_user.entries
         self.sides = []
-        for side in (0, 1):
-            touched, features = matrices[1 - side], data.feature_rows(side)
+        for side in Side:
+            touched, features = matrices[side.other], data.feature_rows(side)
             shares = (data.counts(side) ** -0.5).astype(np.float32)
             groups = [touched.with_values(shares[touched.indices])]
             groups += [features.transposed()] if features else []
             variance = baseline[side].variance() + _LEAST_VARIANCE
             prior = VectorPrior(len(shares), self._units, groups, weights, variance, wild)
-            self.sides.append(_Side(matrices[side], self._units, weights, prior, wild))
+            self.sides.append(_Chain(matrices[side], self._units, weights, prior, wild))
         rows = [len(side.counts) for side in self.sides]
         users, items = (
             ((side.counts / side.counts.sum()) ** 0.5).astype(np.float32) for side in self.sides
@@ -154,14 +159,14 @@ class Sampler:
         )
         variances = [
             old + share * (self._present_variances(side) - old)
-            for side, old in enumerate(self._variances)
+            for side, old in zip(Side, self._variances, strict=True)
         ]
         return factors, variances
 
-    def _present_variances(self, side: int) -> Array:
+    def _present_variances(self, side: Side) -> Array:
         """Each id's noise and doubt, and then those of an id about which nothing is known."""
-        own, other = self.sides[side], self.sides[1 - side]
-        roots = self._mean.weights[1 - side]
+        own, other = self.sides[side], self.sides[side.other]
+        roots = self._mean.weights[side.other]
         design = self._host(other.vectors) * roots[:, None]
         design[:, 0] = roots
         gram, vectors = design.T @ design, self._host(own.vectors)
@@ -176,7 +181,7 @@ class Sampler:
             factors, variances = self._merged()
         varies = np.float32(self._scale.low < self._scale.high)
         arrays = {}
-        for side, name in enumerate(SIDES):
-            arrays[f"{name}_factors"] = factors[side] * varies * np.float32(self._scale.spread**0.5)
-            arrays[f"{name}_noise"], arrays[f"{name}_doubt"] = variances[side] * varies
+        for side in Side:
+            arrays[f"{side}_factors"] = factors[side] * varies * np.float32(self._scale.spread**0.5)
+            arrays[f"{side}_noise"], arrays[f"{side}_doubt"] = variances[side] * varies
         return arrays

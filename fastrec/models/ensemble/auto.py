@@ -1,15 +1,15 @@
 """Chooses and blends models for the data at hand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from fastrec.fitted import TrainingData
-from fastrec.models.ensemble.blend import Blend, Report, entry, suits_ease
+from fastrec.data.training_data import TrainingData
+from fastrec.models.ensemble.blend import Blend, entry, suits_ease
 from fastrec.models.item_item.ease import EASE
-from fastrec.settings import POSITIVE, setting
+from fastrec.settings import POSITIVE, Settings, setting
+from fastrec.storage.fitted import ReportRow
 
-Member = dict[str, Any]
+Member = Settings  # with its name under "model"
+Report = list[ReportRow]
 
 
 def _for_ratings(data: TrainingData) -> list[list[Member]]:
@@ -37,13 +37,12 @@ def _for_ranking(data: TrainingData) -> list[list[Member]]:
         [{"model": "mf", "factors": 192}],
     ]
     if suits_ease(data):
-        usual = EASE().resolved(data).reg
+        usual = EASE().resolved(data).get_params()["reg"]
         wishes.insert(0, [{"model": "ease"}])
         wishes += [[{"model": "ease", "reg": float(f"{usual * times:.3g}")}] for times in (4, 0.25)]
     return wishes
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Blend):
     """The best blend that the time budget allows, for ratings or for ranking.
 
@@ -82,7 +81,7 @@ class Auto(Blend):
         )
         return chosen or [cheapest], left_out
 
-    def _usual_members(self, data: TrainingData) -> Sequence[Any]:
+    def _usual_members(self, data: TrainingData) -> Sequence[Member]:
         return tuple(self._choose(data)[0])
 
     def _left_out(self, data: TrainingData) -> Report:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastrec.evaluation.evaluate import HeldOut
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.metrics import list_metrics
 from fastrec.serving.codes import Ids
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.top_n import Ranker, RecommendOptions
+from fastrec.training.validation import HeldOut
 
 Error = Callable[[Array], float]  # of the blend with these weights
 
@@ -41,13 +41,12 @@ def rating_error(members: Sequence[Predictor], rows: HeldOut, device: Device) ->
 def ranking_error(members: Sequence[Predictor], rows: HeldOut, device: Device) -> Error:
     """1 - nDCG@10, where each user's list comes from the items that some member puts high."""
     data = members[0].data
-    users, pairs = rows.relevant(data.scale.liked)
-    every = len(users.codes) // _MOST_USERS + 1
-    users, kept = Ids(users.codes[::every].copy()), pairs[0] % every == 0
-    relevant = pairs[0][kept] // every, pairs[1][kept]
+    liked = rows.liked(data)
+    every = len(liked.users) // _MOST_USERS + 1
+    users, kept = Ids(rows.users.codes[liked.users[::every]]), liked.rows % every == 0
+    relevant = liked.rows[kept] // every, liked.items[kept]
     lists = [
-        Ranker(member, RecommendOptions(_SHORTLIST, 0.0)).lists(device, users)[0]
-        for member in members
+        Ranker(member, RecommendOptions(_SHORTLIST)).lists(device, users)[0] for member in members
     ]
     items = np.sort(np.hstack(lists))
     items[:, 1:][items[:, 1:] == items[:, :-1]] = -1

@@ -2,33 +2,80 @@
 
 import numpy as np
 
+from fastrec.data.ids import Side
 from fastrec.data.shards import Matrix
-from fastrec.fitted import SIDES, TrainingData
-from fastrec.kernels.layout import Array, Rule, Targets
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import (
+    Array,
+    Link,
+    Rule,
+    padded,
+)
+from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
+from fastrec.models.factorisation.unbiased import unbiased_scorer
+from fastrec.models.gradients import GradientLearner
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import Settings, chosen, setting
+from fastrec.storage.fitted import Parts
 from fastrec.training.loop import Arrays, State
-from fastrec.training.objectives import OBSERVED_LINK, UNSEEN_WEIGHT, observed_targets, surplus
+from fastrec.training.objectives import (
+    OBSERVED_LINK,
+    UNSEEN_WEIGHT,
+    objective_setting,
+    observed_targets,
+    surplus,
+)
+from fastrec.training.operands import SparseOperand, sparse_operand
 from fastrec.training.parameters import Weights
 
 _STEPS = 3  # of conjugate gradients in a half-epoch, from where the last one ended
 
 
-def _zeros(values: Array) -> Array:
-    return np.zeros(len(values), values.dtype)  # pages that are never written take no memory
+class ImplicitALS(Factorisation):
+    """`MF` under the ranking objective (Hu, Koren and Volinsky 2008). With t the preferences:
+
+    L = Σ_observed (t - p_u · q_i)² + ⅓ Σ_unobserved (p_u · q_i)² + `Factorisation`'s penalties
+    """
+
+    name = "mf"
+
+    factors: int | None = setting(None, *FACTORS)
+    vector_reg: float | None = vector_reg_setting()
+    objective: str | None = objective_setting()
+
+    def _defaults(self, data: TrainingData) -> Settings:
+        usual_count = 2 * data.history.entries / sum(data.history.shape)
+        penalties = {"reg": 0.005, "vector_reg": float(f"{0.7 * usual_count**0.5:.3g}")}
+        return {"factors": 64, "objective": "ranking", "epochs": 8, **penalties}
+
+    def seconds(self, data: TrainingData) -> float:
+        factors = chosen(self.factors)
+        work = 6e-10 * data.history.entries + 2e-10 * sum(data.history.shape) * factors
+        return chosen(self.epochs) * factors * work
+
+    def memory(self, data: TrainingData) -> float:
+        return 22 * data.local_ratings + 24 * padded(chosen(self.factors)) * sum(data.history.shape)
+
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return AlsLearner(data, weights, chosen(self.factors), *self._penalties())
+
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return unbiased_scorer(data, arrays, Link(), 1.0, ranks=True)
+
+    def _remedy(self) -> str:
+        return "raise --vector-reg"
 
 
-class _Side:
+class _HalfStep:
     def __init__(
-        self, matrix: Matrix, factors: int, penalties: Array, weights: Weights, name: str
+        self, matrix: Matrix, factors: int, penalties: Array, weights: Weights, side: Side
     ) -> None:
-        (rows, columns), self._weights = matrix.shape, weights
-        self._pattern, values = weights.hold(matrix)
+        rows, self._weights = matrix.shape[0], weights
+        self._targets = sparse_operand(matrix, weights)
+        self._no_targets, self._errors = self._targets.zeros(), self._targets.zeros()
         self.parameter, self._penalties = weights.add(rows, factors), weights.put(2 * penalties)
         weights.randomize(self.parameter.value, factors, 0.03)
-        weights.publish(f"{name}_factors", self.parameter, np.s_[:, :factors])
-        offsets = weights.zeros(rows), weights.zeros(columns)
-        self._targets = Targets(values, *offsets, OBSERVED_LINK)
-        zeros, self._errors = (weights.hold(matrix.converted(_zeros))[1] for _ in range(2))
-        self._no_targets = self._targets._replace(values=zeros)
+        weights.publish(f"{side}_factors", self.parameter, np.s_[:, :factors])
         width = self.parameter.value.shape[1]
         self._gradient, self._direction, self._image, self._spare = (
             weights.zeros(rows, width) for _ in range(4)
@@ -37,14 +84,16 @@ class _Side:
         self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
         self.losses, self._unused = (weights.device.zeros((rows,), np.float64) for _ in range(2))
 
-    def _derivative(self, point: Array, targets: Targets, others: Array, losses: Array) -> None:
+    def _derivative(
+        self, point: Array, targets: SparseOperand, others: Array, losses: Array
+    ) -> None:
         """Without targets, the gradient at `point` is the Hessian times `point`."""
         device = self._weights.device
-        device.reconstruct(self._pattern, targets, point, others, self._errors, self._image, losses)
+        targets.reconstruct(OBSERVED_LINK, point, others, self._errors, self._image, losses)
         device.matmul(point, self._weighted_gram, self._spare)
         device.add(self._image, self._spare, self._image)
 
-    def solve(self, other: "_Side") -> None:
+    def solve(self, other: "_HalfStep") -> None:
         device, vectors, others = self._weights.device, self.parameter.value, other.parameter.value
         device.matmul(others.T, others, other.gram)
         device.matmul(other.gram, self._scale, self._weighted_gram)
@@ -70,8 +119,8 @@ class AlsLearner:
         matrix = data.preferences().converted(weights.cast).converted(observed_targets)
         self._weights, self._count, self._surplus = weights, matrix.entries, surplus(matrix)
         self._users, self._items = (
-            _Side(own, factors, reg * data.counts(side) + vector_reg, weights, SIDES[side])
-            for side, own in enumerate((matrix, matrix.transposed()))
+            _HalfStep(own, factors, reg * data.counts(side) + vector_reg, weights, side)
+            for side, own in zip(Side, (matrix, matrix.transposed()), strict=True)
         )
         self._replay = weights.device.replayer()
         weights.plan(np.zeros(1))

@@ -6,25 +6,37 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError
-from fastrec.fitted import SIDES, TrainingData
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Parameter, Rule, pad, padded
+from fastrec.kernels.layout import (
+    Array,
+    FloatMatrix,
+    Link,
+    Parameter,
+    Rule,
+    pad,
+    padded,
+)
 from fastrec.lazy import cached_property
-from fastrec.models.factorisation.unbiased import LinearMF, UnbiasedLearner
-from fastrec.models.gradient import GradientLearner
-from fastrec.settings import NON_NEGATIVE, PROBABILITY, Search, setting
+from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
+from fastrec.models.factorisation.unbiased import UnbiasedLearner, mean_link, unbiased_scorer
+from fastrec.models.gradients import GradientLearner
+from fastrec.models.state import Learned
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import NON_NEGATIVE, PROBABILITY, Search, chosen, setting
+from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.parameters import Weights
 
 MOST_FEATURES = 2000
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class DCF(LinearMF):
+class DCF(Factorisation):
     """MF coupled to a marginalised denoising autoencoder of each side's features.
 
         r̂ = p_u · q_i
-        L = the loss of `LinearMF` + Σ_sides [E‖X - W X̃‖² + coupling ‖P Uᵀ - W X‖²]
+        L = the loss of `MF` + Σ_sides [E‖X - W X̃‖² + coupling ‖P Uᵀ - W X‖²]
 
     X is features by ids, U is that side's vectors, and X̃ drops each feature with probability
     `noise`. With s = 1 - noise, λ = `coupling` and C = X Xᵀ, an epoch sets
@@ -35,29 +47,41 @@ class DCF(LinearMF):
     """
 
     name = "dcf"
-    search_space: ClassVar[dict[str, Search]] = LinearMF.search_space | {
+    search_space: ClassVar[dict[str, Search]] = Factorisation.search_space | {
         "coupling": Search.around(30),
         "noise": Search.between(0, 0.8),
     }
     takes_features = True
     usual_rate, usual_visits = 0.06, 1_500_000
 
+    vector_reg: float | None = vector_reg_setting()
     coupling: float = setting(1.0, NON_NEGATIVE, "The weight of the features' pull on the vectors.")
     noise: float = setting(0.3, PROBABILITY, "The share of inputs hidden in each training step.")
+
+    user_denoiser_ = Learned[FloatMatrix]()
+    item_denoiser_ = Learned[FloatMatrix]()
+    user_projection_ = Learned[FloatMatrix]()
+    item_projection_ = Learned[FloatMatrix]()
+
+    def _link(self, data: TrainingData) -> Link:
+        return mean_link(data)
+
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return unbiased_scorer(data, arrays, mean_link(data), data.scale.spread)
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.033, "vector_reg": 3.0}
 
     def memory(self, data: TrainingData) -> float:
-        coupled = sum(data.history.shape[side] for side in (0, 1) if data.features[side])
-        return super().memory(data) + 12 * padded(self.factors) * coupled
+        coupled = sum(data.history.shape[side] for side in Side if data.features[side])
+        return super().memory(data) + 12 * padded(chosen(self.factors)) * coupled
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
         return _Learner(self, data, weights)
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
-        shapes = super()._shapes(data)
-        for side, features in zip(SIDES, data.features, strict=True):
+    def _shapes(self, data: TrainingData) -> Shapes:
+        shapes = dict(super()._shapes(data))
+        for side, features in zip(Side, data.features, strict=True):
             if features:
                 shapes[f"{side}_denoiser"] = features.width, features.width
                 shapes[f"{side}_projection"] = features.width, self.factors
@@ -114,14 +138,14 @@ class _Coupling:
     """The features of one side, and their pull on its vectors. Ids without any are left alone."""
 
     def __init__(
-        self, model: DCF, features: Csr, vectors: Parameter, weights: Weights, side: str
+        self, model: DCF, features: Csr, vectors: Parameter, weights: Weights, side: Side
     ) -> None:
         if features.columns > MOST_FEATURES:
             raise DataError(
                 f"dcf takes up to {MOST_FEATURES:,} {side} features, not {features.columns:,}; "
                 "leave out columns with many categories, or use semi-ae-mf"
             )
-        self._weights, self._vectors, self._factors = weights, vectors, model.factors
+        self._weights, self._vectors, self._factors = weights, vectors, chosen(model.factors)
         matrix, width = features.to_scipy(), features.columns
         self._terms = Denoising((matrix.T @ matrix).toarray(), model.coupling, 1 - model.noise)
         rows = np.flatnonzero(features.row_counts()).astype(np.int32)
@@ -135,9 +159,9 @@ class _Coupling:
         lanes = vectors.value.shape[1]
         self._cross, self._gram = weights.zeros(width, lanes), weights.zeros(lanes, lanes)
 
-        self._solved = weights.add(width, width), weights.add(width, model.factors)
+        self._solved = weights.add(width, width), weights.add(width, self._factors)
         self._solved[0].value[:, :width] = weights.put(np.eye(width))
-        self._parts = np.s_[:, :width], np.s_[:, : model.factors]
+        self._parts = np.s_[:, :width], np.s_[:, : self._factors]
         for name, parameter, part in zip(
             ("denoiser", "projection"), self._solved, self._parts, strict=True
         ):
@@ -196,15 +220,17 @@ class _Coupling:
 
 class _Learner(UnbiasedLearner):
     def __init__(self, model: DCF, data: TrainingData, weights: Weights) -> None:
-        super().__init__(model, data, weights)
+        super().__init__(model._config(data), data.scale.spread, data, weights)
         self._couplings = [
-            _Coupling(model, features, factors.parameter, weights, SIDES[side])
-            for side, factors in enumerate(self._factors)
+            _Coupling(model, features, factors.parameter, weights, side)
+            for side, factors in zip(Side, self._factors, strict=True)
             if (features := data.feature_rows(side))
         ]
 
     def run_epoch(self, epoch: int) -> float:
         rate = 0.0 if self._weights.rule == Rule.RECORD else self._rates[epoch]
+        if self._couplings:
+            self._grid.fetch()
         with cpu.blas.one_blas_thread:  # so that the number of threads cannot change a bit
             for coupling in self._couplings:
                 coupling.step(rate)

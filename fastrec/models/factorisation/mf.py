@@ -1,67 +1,48 @@
-"""Plain matrix factorisation, for ratings or for ranking."""
+"""Plain matrix factorisation."""
 
-from dataclasses import dataclass
-from typing import Any
-
-from fastrec.fitted import TrainingData
-from fastrec.kernels.layout import Link, padded
-from fastrec.models.factorisation.als import AlsLearner
-from fastrec.models.factorisation.unbiased import LinearMF
-from fastrec.models.gradient import GradientLearner
-from fastrec.settings import SIZE, setting
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import Link
+from fastrec.models.base import Model
+from fastrec.models.factorisation.als import ImplicitALS
+from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
+from fastrec.models.factorisation.unbiased import UnbiasedLearner, mean_link, unbiased_scorer
+from fastrec.models.gradients import GradientLearner
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import Settings, setting
+from fastrec.storage.fitted import Parts
 from fastrec.training.objectives import objective_setting
 from fastrec.training.parameters import Weights
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class MF(LinearMF):
+class MF(Factorisation):
     """The dot product of a user's and an item's vector.
 
-    For ratings it is `LinearMF`. Under the ranking objective it is implicit ALS (Hu, Koren and
-    Volinsky 2008), which needs no learning rate. With t the preferences:
+        r̂ = p_u · q_i
 
-        L = Σ_observed (t - p_u · q_i)² + ⅓ Σ_unobserved (p_u · q_i)² + `Factorisation`'s penalties
+    The loss is `Factorisation`'s. The first factor, or the first two where the mean rating is near
+    0, does the work of biases: it is pulled towards values that predict the mean, by the baseline's
+    penalties. An unknown id has the mean vector of the training ratings.
+
+    Under the ranking objective it is fitted as `ImplicitALS`, which needs no learning rate.
     """
 
     name = "mf"
 
-    factors: int = setting(None, SIZE, "The length of each user's and item's vector.")
-    objective: str = objective_setting()
+    factors: int | None = setting(None, *FACTORS)
+    vector_reg: float | None = vector_reg_setting()
+    objective: str | None = objective_setting()
 
-    def link(self, data: TrainingData) -> Link:
-        return Link() if self.ranks(data) else super().link(data)
+    def _algorithm(self, data: TrainingData) -> type[Model]:
+        return ImplicitALS if self.ranks(data) else type(self)
 
-    def unit(self, data: TrainingData) -> float:
-        return 1.0 if self.ranks(data) else super().unit(data)
-
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
-        if not self.ranks(data):
-            return super()._defaults(data) | {"factors": 20, "objective": "rating"}
-        usual_count = 2 * data.history.entries / sum(data.history.shape)
-        vector_reg = float(f"{0.7 * usual_count**0.5:.3g}")
-        return {
-            "factors": 64,
-            "objective": "ranking",
-            "epochs": 8,
-            "reg": 0.005,
-            "vector_reg": vector_reg,
-        }
-
-    def seconds(self, data: TrainingData) -> float:
-        if not self.ranks(data):
-            return super().seconds(data)
-        work = 6e-10 * data.history.entries + 2e-10 * sum(data.history.shape) * self.factors
-        return self.epochs * self.factors * work
-
-    def memory(self, data: TrainingData) -> float:
-        if not self.ranks(data):
-            return super().memory(data)
-        return 22 * data.local_ratings + 24 * padded(self.factors) * sum(data.history.shape)
+    def _defaults(self, data: TrainingData) -> Settings:
+        return super()._defaults(data) | {"factors": 20, "objective": "rating"}
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
-        if self.ranks(data):
-            return AlsLearner(data, weights, self.factors, self.reg, self.vector_reg)
-        return super()._gradient_learner(data, weights)
+        return UnbiasedLearner(self._config(data), data.scale.spread, data, weights)
 
-    def _remedy(self) -> str:
-        return super()._remedy() if self.objective == "rating" else "raise --vector-reg"
+    def _link(self, data: TrainingData) -> Link:
+        return mean_link(data)
+
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return unbiased_scorer(data, arrays, mean_link(data), data.scale.spread)

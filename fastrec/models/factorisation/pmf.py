@@ -1,34 +1,35 @@
 """Probabilistic matrix factorisation (Salakhutdinov and Mnih 2007)."""
 
-from dataclasses import dataclass
-
-from fastrec.fitted import TrainingData
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import Activation, Link
-from fastrec.models.factorisation.base import (
-    slope_at_mean,
-)
-from fastrec.models.factorisation.unbiased import Unbiased
+from fastrec.models.factorisation.base import Factorisation
+from fastrec.models.factorisation.learner import slope_at_mean
+from fastrec.models.factorisation.unbiased import UnbiasedLearner, unbiased_scorer
+from fastrec.models.gradients import GradientLearner
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import chosen
+from fastrec.storage.fitted import Parts
+from fastrec.training.parameters import Weights
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class PMF(Unbiased):
+class PMF(Factorisation):
     """Probabilistic matrix factorisation: a dot product, squashed onto the rating scale.
 
         r̂ = low + (high - low) (10 σ(p_u · q_i) - 1) / 8
         L = Σ_Ω (z - ẑ)² + reg (Σ ‖p_u‖² + Σ ‖q_i‖²)
 
     Its Gaussian priors give one penalty for each vector. The leading factors have priors of their
-    own, as in `LinearMF`. An unknown id has the mean vector of the training ratings.
+    own, as in `MF`. An unknown id has the mean vector of the training ratings.
     """
 
     name = "pmf"
     # With no penalty for each rating, a tiny start is what keeps weak factors from growing.
     usual_rate, deviation = 0.1, 0.0004
 
-    def penalties(self) -> tuple[float, float]:
-        return 0.0, self.reg
+    def _penalties(self) -> tuple[float, float]:
+        return 0.0, chosen(self.reg)
 
-    def link(self, data: TrainingData) -> Link:
+    def _link(self, data: TrainingData) -> Link:
         # The margins let a finite score reach the ends of the scale.
         link = data.scale.link(Activation.SIGMOID)
         if link == Link():
@@ -37,5 +38,11 @@ class PMF(Unbiased):
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         usual_count = 2 * data.history.entries / sum(data.history.shape)
-        reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self.link(data))
+        reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self._link(data))
         return {"reg": float(f"{reg:.3g}")}
+
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+        return UnbiasedLearner(self._config(data), 1.0, data, weights)
+
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return unbiased_scorer(data, arrays, self._link(data), 1.0)

@@ -1,26 +1,39 @@
 """Semi-Autoencoder MF (Zhang, Xue and Liu)."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from fastrec.fitted import SIDES, TrainingData
-from fastrec.kernels.layout import Activation, Array, Factors, Link, Rule, padded
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import (
+    Activation,
+    Array,
+    Factors,
+    FloatVector,
+    Link,
+    Rule,
+    padded,
+)
 from fastrec.models.autoencoder.autoencoder import Autoencoder, AutoencoderConfig, Batch
 from fastrec.models.autoencoder.autorec import (
     affordable_units,
     batch_size_for,
+    layer_sizes,
     network_memory,
     network_seconds,
     network_shapes,
 )
 from fastrec.models.autoencoder.semi_ae import feature_reg_setting
 from fastrec.models.autoencoder.views import TrainingView
-from fastrec.models.factorisation.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
-from fastrec.models.gradient import GradientLearner
-from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, setting
+from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
+from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner, biased_scorer
+from fastrec.models.gradients import GradientLearner
+from fastrec.models.state import Learned
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, Settings, chosen, setting
+from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.parameters import Weights
 
 BIAS_STRENGTH = 0.6  # of the mapping term, beside a factor's
@@ -28,8 +41,7 @@ KEPT_RATINGS = 40_000_000  # fewer than a single network keeps
 MAPPING_REG, _MAPPING_RATE = 75.0, 0.3
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SemiAEMF(BiasedSVD):
+class SemiAEMF(Factorisation):
     """Biased SVD whose vectors are pulled towards what two semi-autoencoders make of each side.
 
         r̂ = μ + b_u + b_i + p_u · q_i
@@ -45,7 +57,7 @@ class SemiAEMF(BiasedSVD):
     """
 
     name = "semi-ae-mf"
-    search_space: ClassVar[dict[str, Search]] = BiasedSVD.search_space | {
+    search_space: ClassVar[dict[str, Search]] = Factorisation.search_space | {
         "gamma": Search.around(10),
         "network_reg": Search.around(10),
         "noise": Search.between(0, 0.8),
@@ -53,16 +65,20 @@ class SemiAEMF(BiasedSVD):
     takes_features = True
     usual_rate, usual_visits, deviation = 0.085, 2_700_000, 0.045
 
-    hidden: int | tuple[int, ...] = setting(None, SIZES, "The size of each hidden layer.")
+    vector_reg: float | None = vector_reg_setting()
+    hidden: int | tuple[int, ...] | None = setting(None, SIZES, "The size of each hidden layer.")
     beta: float = setting(0.1, NON_NEGATIVE, "The weight of the autoencoders' terms.")
     gamma: float = setting(140.0, NON_NEGATIVE, "The further weight of the mapping terms.")
     noise: float = setting(0.6, PROBABILITY, "The share of inputs hidden in each training step.")
     network_reg: float = setting(1.0, NON_NEGATIVE, "Multiplies the networks' usual penalties.")
-    feature_reg: float = feature_reg_setting()
+    feature_reg: float | None = feature_reg_setting()
+
+    user_biases_ = Learned[FloatVector]()
+    item_biases_ = Learned[FloatVector]()
 
     @property
-    def sizes(self) -> tuple[int, ...]:
-        return self.hidden if isinstance(self.hidden, tuple) else (self.hidden,)
+    def _sizes(self) -> tuple[int, ...]:
+        return layer_sizes(self.hidden)
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.007, "vector_reg": 0.4}
@@ -70,40 +86,39 @@ class SemiAEMF(BiasedSVD):
     def _stiffest_penalty(self) -> float:
         return super()._stiffest_penalty() + self.beta * self.gamma
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
-        hidden = min(affordable_units(data, side, 127) for side in (0, 1))
+    def _defaults(self, data: TrainingData) -> Settings:
+        hidden = min(affordable_units(data, side, 127) for side in Side)
         return super()._defaults(data) | {"hidden": hidden, "feature_reg": 3.0}
 
     def seconds(self, data: TrainingData) -> float:
         return super().seconds(data) + sum(
-            network_seconds(data, side, self.sizes, batch_size_for(data, side), self.epochs)
-            for side in (0, 1)
+            network_seconds(
+                data, side, self._sizes, batch_size_for(data, side), chosen(self.epochs)
+            )
+            for side in Side
         )
 
     def memory(self, data: TrainingData) -> float:
-        sizes = (batch_size_for(data, side) for side in (0, 1))
         networks = sum(
-            network_memory(data, side, self.sizes, size, KEPT_RATINGS)
-            for side, size in enumerate(sizes)
+            network_memory(data, side, self._sizes, batch_size_for(data, side), KEPT_RATINGS)
+            for side in Side
         )
-        return (
-            super().memory(data)
-            + networks
-            + 12 * padded(self.factors + 2) * sum(data.history.shape)
-        )
+        return super().memory(data) + networks + 12 * self._width * sum(data.history.shape)
 
-    def config(self, data: TrainingData, side: int) -> AutoencoderConfig:
-        per_column = data.history.entries / data.history.shape[1 - side]
+    def _network(self, data: TrainingData, side: Side) -> AutoencoderConfig:
+        per_column = data.history.entries / data.history.shape[side.other]
         return AutoencoderConfig(
-            sizes=self.sizes,
+            sizes=self._sizes,
             activation=Activation.SIGMOID,
             link=Link(),
             noise=self.noise,
             reg=self.network_reg * 2.2 * per_column**0.75,
-            feature_reg=self.feature_reg,
+            feature_reg=chosen(self.feature_reg),
             batch_size=batch_size_for(data, side),
-            learning_rate=0.0043 * (127 / self.sizes[0]) ** 0.4 * math.sqrt(20 / self.epochs),
-            epochs=self.epochs,
+            learning_rate=0.0043
+            * (127 / self._sizes[0]) ** 0.4
+            * math.sqrt(20 / chosen(self.epochs)),
+            epochs=chosen(self.epochs),
             weight=self.beta,
             kept_ratings=KEPT_RATINGS,
         )
@@ -111,14 +126,17 @@ class SemiAEMF(BiasedSVD):
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
         return _Learner(self, data, weights)
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
-        shapes = super()._shapes(data)
-        for side, prefix in enumerate(SIDES):
-            own = network_shapes(data, side, self.sizes)
-            own["mapping"] = self.sizes[-1] + 1, self.factors
-            own["bias_mapping"] = (self.sizes[-1] + 1,)
-            shapes |= {f"{prefix}_{name}": shape for name, shape in own.items()}
+    def _shapes(self, data: TrainingData) -> Shapes:
+        shapes = {**super()._shapes(data), **data.bias_shapes()}
+        for side in Side:
+            own = network_shapes(data, side, self._sizes)
+            own["mapping"] = self._sizes[-1] + 1, chosen(self.factors)
+            own["bias_mapping"] = (self._sizes[-1] + 1,)
+            shapes |= {f"{side}_{name}": shape for name, shape in own.items()}
         return shapes
+
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return biased_scorer(data, arrays, arrays["user_factors"])
 
 
 class _Mapping:
@@ -128,13 +146,13 @@ class _Mapping:
         self,
         weights: Weights,
         model: SemiAEMF,
-        side: int,
+        side: Side,
         factors: Factors,
         strength: Array,
         rows: int,
     ) -> None:
         self._weights, self._vectors = weights, factors.parameter.value
-        units, width = model.sizes[-1] + 1, BIAS_COLUMNS + model.factors
+        units, width = model._sizes[-1] + 1, BIAS_COLUMNS + chosen(model.factors)
         self.matrix = weights.add(
             padded(units), width, model.beta * model.network_reg * MAPPING_REG, _MAPPING_RATE
         )
@@ -176,14 +194,14 @@ class _Learner(BiasedLearner):
 
     def __init__(self, model: SemiAEMF, data: TrainingData, weights: Weights) -> None:
         self._pull = model.beta * model.gamma
-        super().__init__(model, data, weights)
+        super().__init__(model._config(data), data, weights)
         self._parts: list[tuple[Autoencoder, _Mapping]] = []
-        for side, factors in enumerate(self._factors):
+        for side, factors in zip(Side, self._factors, strict=True):
             matrix = self._training.transposed() if side else self._training
-            sides = self._sides[side], self._sides[1 - side]
+            sides = self._sides[side], self._sides[side.other]
             view = TrainingView.residual(matrix, sides, data.history.entries / matrix.shape[0])
-            own = weights.branch(Rule.ADAM, f"{SIDES[side]}_")
-            network = Autoencoder(own, model.config(data, side), view, data.feature_rows(side))
+            own = weights.branch(Rule.ADAM, f"{side}_")
+            network = Autoencoder(own, model._network(data, side), view, data.feature_rows(side))
             mapping = _Mapping(
                 own, model, side, factors, self._further_pull(side), network.most_rows
             )
@@ -197,6 +215,7 @@ class _Learner(BiasedLearner):
         return strength
 
     def run_epoch(self, epoch: int) -> float:
+        self._grid.fetch()
         self._network_loss = sum(
             network.run_epoch(epoch, mapping.backward) for network, mapping in self._parts
         )

@@ -1,27 +1,30 @@
 """SVD++ (Koren 2008), in time linear in the number of ratings."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
-from fastrec.fitted import TrainingData
-from fastrec.kernels.layout import Array, Rule
-from fastrec.models.factorisation.biased_svd import BIAS_COLUMNS, BiasedLearner, BiasedSVD
-from fastrec.models.gradient import GradientLearner
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import Array, FloatMatrix, FloatVector, Rule
+from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
+from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner, biased_scorer
+from fastrec.models.factorisation.learner import FactorConfig
+from fastrec.models.gradients import GradientLearner
+from fastrec.models.state import Learned
+from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, setting
+from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.loop import Arrays
+from fastrec.training.operands import SparseOperand, sparse_operand
 from fastrec.training.parameters import Weights
 
 _IMPLICIT_RATE = 0.3
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SVDPlusPlus(BiasedSVD):
+class SVDPlusPlus(Factorisation):
     """Biased SVD in which the items that a user has rated also shape that user's vector.
 
         r̂ = μ + b_u + b_i + q_i · v_u        v_u = p_u + |N(u)|^-½ Σ_{j ∈ N(u)} y_j
@@ -32,11 +35,17 @@ class SVDPlusPlus(BiasedSVD):
     """
 
     name = "svd++"
-    search_space: ClassVar[dict[str, Search]] = BiasedSVD.search_space | {
+    search_space: ClassVar[dict[str, Search]] = Factorisation.search_space | {
         "implicit_reg": Search.around(10)
     }
 
+    vector_reg: float | None = vector_reg_setting()
     implicit_reg: float = setting(25.0, NON_NEGATIVE, "An L2 penalty on each implicit vector.")
+
+    user_biases_ = Learned[FloatVector]()
+    item_biases_ = Learned[FloatVector]()
+    user_vectors_ = Learned[FloatMatrix]()
+    implicit_factors_ = Learned[FloatMatrix]()
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.025, "vector_reg": 4.0}
@@ -48,15 +57,15 @@ class SVDPlusPlus(BiasedSVD):
         return 2.2 * super().memory(data) + 12 * data.local_ratings
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
-        return _Learner(self, data, weights)
+        return _Learner(self._config(data), self.implicit_reg, data, weights)
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> Shapes:
         shapes = super()._shapes(data)
         extra = {"user_vectors": shapes["user_factors"], "implicit_factors": shapes["item_factors"]}
-        return shapes | extra
+        return {**shapes, **data.bias_shapes(), **extra}
 
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
-        return super()._scorer(data, arrays | {"user_factors": arrays["user_vectors"]})
+    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+        return biased_scorer(data, arrays, arrays["user_vectors"])
 
 
 def _spread_over_rows(values: Array, part: Csr) -> Csr:
@@ -72,8 +81,10 @@ class _Learner(BiasedLearner):
     reads_ratings_again = True
     _factor_names = ("user_vectors", "item_factors")
 
-    def __init__(self, model: SVDPlusPlus, data: TrainingData, weights: Weights) -> None:
-        super().__init__(model, data, weights)
+    def __init__(
+        self, config: FactorConfig, implicit_reg: float, data: TrainingData, weights: Weights
+    ) -> None:
+        super().__init__(config, data, weights)
         self._history, self._rated = data.history, self._normalised(self._training)
         self._sums, self._gaps = (
             weights.zeros(*self._factors[0].parameter.value.shape) for _ in range(2)
@@ -82,31 +93,32 @@ class _Learner(BiasedLearner):
 
         # The gradient of y_j is Σ_u pull_u (sum_u - v_u) over the users who rated j.
         counts = self._sides[0].counts
-        user_penalties = model.reg * counts + self._vector_penalty(0)
+        user_penalties = config.reg * counts + self._vector_penalty(0)
         pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
-        self._raters = weights.hold(_valued(self._training, pulls).transposed())
+        self._raters = sparse_operand(_valued(self._training, pulls).transposed(), weights)
         items = self._training.columns
         self._gradient = weights.zeros(items, self._sums.shape[1])
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
         self._adam = weights.branch(Rule.ADAM)
         self._adam.plan(self._rates, corrected=False)
         rate_multiplier = _IMPLICIT_RATE * (np.arange(self._width) >= BIAS_COLUMNS)
-        self._implicit = self._adam.add(items, self._width, 2 * model.implicit_reg, rate_multiplier)
+        self._implicit = self._adam.add(items, self._width, 2 * implicit_reg, rate_multiplier)
         weights.publish("implicit_factors", self._implicit, self._free)
 
-    def _normalised(self, matrix: Matrix) -> tuple[Any, Any]:
+    def _normalised(self, matrix: Matrix) -> SparseOperand:
         shares = self._weights.cast(np.maximum(matrix.row_counts(), 1) ** -0.5)
-        return self._weights.hold(_valued(matrix, shares))
+        return sparse_operand(_valued(matrix, shares), self._weights)
 
     def _vector_penalty(self, number: int) -> float:
         return super()._vector_penalty(number) * (1 if number else 2)
 
     def _step(self) -> None:
         device = self._weights.device
-        device.spmm(*self._rated, self._implicit.value, self._sums)
+        self._rated.times(self._implicit.value, self._sums)
         super()._step()
+        self._grid.fetch()
         device.subtract(self._sums, self._factors[0].parameter.value, self._gaps)
-        device.spmm(*self._raters, self._gaps, self._gradient)
+        self._raters.times(self._gaps, self._gradient)
         device.update(self._gradient, 1.0, self._implicit, self._adam.optimizer)
         device.advance(self._adam.optimizer)
 
@@ -115,6 +127,6 @@ class _Learner(BiasedLearner):
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
         device = self._weights.device
-        device.spmm(*self._normalised(self._history), self._implicit.value, self._gaps)
+        self._normalised(self._history).times(self._implicit.value, self._gaps)
         values["user_factors"] = values["user_vectors"] - device.get(self._gaps)[self._free]
         return super()._arrays(values, trust)

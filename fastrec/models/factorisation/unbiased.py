@@ -1,63 +1,40 @@
 """What the factorisations without biases share."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.fitted import SIDES, TrainingData
+from fastrec.data.ids import Side
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import Array, Link, pad
-from fastrec.models.factorisation.base import (
+from fastrec.models.factorisation.learner import (
     BiasColumns,
-    Factorisation,
+    FactorConfig,
     FactorLearner,
     bias_rate_multiplier,
     slope_at_mean,
-    vector_reg_setting,
 )
-from fastrec.models.gradient import GradientLearner
+from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.scorer import Scorer
+from fastrec.storage.fitted import Parts
 from fastrec.training.biases import Biases
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Unbiased(Factorisation):
-    def unit(self, data: TrainingData) -> float:
-        """The public p · q for a score of 1."""
-        return 1.0
-
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
-        return UnbiasedLearner(self, data, weights)
-
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> FactorMatrices:
-        factors = arrays["user_factors"] / self.unit(data), arrays["item_factors"]
-        counts = data.counts(0), data.counts(1)
-        return FactorMatrices.averaging(self.link(data), factors, counts)
+def mean_link(data: TrainingData) -> Link:
+    """Makes a dot product stand for the whole rating, and not for its distance from the mean."""
+    return Link(origin=-data.scale.mean / data.scale.spread)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class LinearMF(Unbiased):
-    """The dot product of a user's and an item's vector.
-
-        r̂ = p_u · q_i
-
-    The loss is `Factorisation`'s. The first factor, or the first two where the mean rating is near
-    0, does the work of biases: it is pulled towards values that predict the mean, by the baseline's
-    penalties. An unknown id has the mean vector of the training ratings.
-    """
-
-    vector_reg: float = vector_reg_setting()
-
-    def penalties(self) -> tuple[float, float]:
-        return self.reg, self.vector_reg
-
-    def link(self, data: TrainingData) -> Link:
-        return Link(origin=-data.scale.mean / data.scale.spread)
-
-    def unit(self, data: TrainingData) -> float:
-        return data.scale.spread
+def unbiased_scorer(
+    data: TrainingData, arrays: Parts, link: Link, unit: float, ranks: bool = False
+) -> Scorer:
+    """`unit` is the public p · q for a score of 1."""
+    factors = arrays["user_factors"] / unit, arrays["item_factors"]
+    counts = data.counts(Side.USER), data.counts(Side.ITEM)
+    return EmbeddingScorer.of(FactorMatrices.averaging(link, factors, counts), data, ranks)
 
 
 def _score_for(link: Link, standard: Array) -> Array:
@@ -75,19 +52,21 @@ class UnbiasedLearner(FactorLearner):
     That needs a mean score ab well away from 0. Otherwise each side gets its own factor for it.
     """
 
-    def __init__(self, model: Unbiased, data: TrainingData, weights: Weights) -> None:
-        link, self._unit = model.link(data), model.unit(data)
+    def __init__(
+        self, config: FactorConfig, unit: float, data: TrainingData, weights: Weights
+    ) -> None:
+        link, self._unit = config.link, unit
         mean = float(_score_for(link, np.zeros(())))
         root, slope = math.sqrt(abs(mean)), slope_at_mean(link)
-        if root * slope >= 1 or model.factors < 4:
+        if root * slope >= 1 or config.factors < 4:
             self._centres = np.array([[math.copysign(root, mean)], [root]])
         else:
             self._centres = np.array([[mean * slope / 2, 1 / slope], [1 / slope, mean * slope / 2]])
-        super().__init__(model, data, weights, model.factors)
-        users, items = (pad(each[None], weights.dtype, model.factors) for each in self._centres)
+        super().__init__(config, data, weights, config.factors)
+        users, items = (pad(each[None], weights.dtype, config.factors) for each in self._centres)
         self._priors = weights.device.put(users), weights.device.put(items)
-        for side, factors in zip(SIDES, self._factors, strict=True):
-            weights.publish(f"{side}_factors", factors.parameter, np.s_[:, : model.factors])
+        for side, factors in zip(Side, self._factors, strict=True):
+            weights.publish(f"{side}_factors", factors.parameter, np.s_[:, : config.factors])
 
     def _bias_columns(self, number: int, side: Biases) -> BiasColumns:
         columns = self._centres.shape[1]
@@ -118,7 +97,7 @@ class UnbiasedLearner(FactorLearner):
         return scores
 
     def _arrays(self, values: Arrays, trust: float) -> Arrays:
-        for number, side in enumerate(SIDES):
+        for number, side in enumerate(Side):
             factors, columns = values[f"{side}_factors"], self._centres.shape[1]
             learned = factors[:, :columns] - self._leading(number, self._sides)
             factors[:, :columns] = self._leading(number, self._baseline) + trust * learned

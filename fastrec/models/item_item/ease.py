@@ -1,27 +1,41 @@
 """EASE (Steck 2019)."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.ids import Side, distinct_integers
+from fastrec.data.training_data import TrainingData
 from fastrec.devices import thread_count
 from fastrec.errors import DataError, SettingError
-from fastrec.fitted import TrainingData
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
-from fastrec.models.epoch_model import EpochModel
-from fastrec.serving.item_item import ItemItemScorer
-from fastrec.settings import POSITIVE, Search, one_of, setting
-from fastrec.training.loop import Arrays, Learner, State
-from fastrec.training.objectives import sum_of_squares
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import (
+    FloatMatrix,
+    FloatVector,
+    Link,
+    aligned_zeros,
+    catalogue_width,
+)
+from fastrec.lazy import remembered
+from fastrec.models.base import Model
+from fastrec.models.item_item.scorer import ItemItemScorer
+from fastrec.models.state import Learned
+from fastrec.serving.codes import Ids
+from fastrec.serving.query import Query
+from fastrec.serving.scorer import Lists, Scorer
+from fastrec.settings import POSITIVE, Search, Settings, chosen, setting
+from fastrec.storage.fitted import Parts, Shapes
+from fastrec.training.objectives import ranking_only, sum_of_squares
 
 MOST_ITEMS = 30_000
+_PAIRS_PER_BATCH = 4096
+_RANDOM_READ_COST = 100  # relative to a sequential read
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class EASE(EpochModel):
+class EASE(Model):
     """Each item's score is a weighted sum of the user's other items, solved in closed form.
 
         s_u = t_u B        L = ‖T - T B‖² + reg ‖B‖², with diag B = 0
@@ -32,40 +46,57 @@ class EASE(EpochModel):
     """
 
     name = "ease"
-    takes_cluster = False
     search_space: ClassVar[dict[str, Search]] = {"reg": Search.around(30)}
 
-    objective: str = setting("ranking", one_of("ranking"), "It only ranks.")
-    reg: float = setting(None, POSITIVE, "The weight of the L2 penalty.")
+    objective: str = ranking_only()
+    reg: float | None = setting(None, POSITIVE, "The weight of the L2 penalty.")
 
-    def _defaults(self, data: TrainingData) -> dict[str, Any]:
+    weights_ = Learned[FloatMatrix]()
+
+    def _defaults(self, data: TrainingData) -> Settings:
         if len(data.items) > MOST_ITEMS:
             raise DataError(
                 f"ease takes up to {MOST_ITEMS:,} items, not {len(data.items):,}; "
                 "keep the commoner ones with --core, or use mf with --objective ranking"
             )
         squares = sum_of_squares(data.preferences())
-        return {"epochs": 1, "reg": float(f"{0.55 * squares**0.5:.3g}")}
+        return {"reg": float(f"{0.55 * squares**0.5:.3g}")}
 
     def seconds(self, data: TrainingData) -> float:
-        return 5e-12 * len(data.items) ** 3 + 3e-10 * float(np.sum(data.counts(0) ** 2))
+        return 5e-12 * len(data.items) ** 3 + 3e-10 * float(np.sum(data.counts(Side.USER) ** 2))
 
     def memory(self, data: TrainingData) -> float:
         return 8 * len(data.items) ** 2 + 20 * data.local_ratings
 
-    def _learner(self, data: TrainingData) -> Learner:
-        preferences = data.preferences()
-        assert isinstance(preferences, Csr)
-        return _Learner(preferences, self.reg, thread_count(self.threads))
+    def _learn(self, data: TrainingData) -> Parts:
+        preferences = data.ratings().converted(data.scale.preferences)
+        reg, threads = chosen(self.reg), thread_count(self.threads)
+        weights = _lower_gram(preferences, threads)
+        weights[np.diag_indices_from(weights)] += reg
+        if not cpu.blas.invert(threads, weights):
+            raise SettingError(f"reg={reg:g} is too small to solve for; raise it")
+        diagonal = weights.diagonal().astype(np.float64)
+        weights /= -diagonal.astype(np.float32)
+        np.fill_diagonal(weights, 0)
+        # An item's penalised error is 1 / P_jj - reg.
+        penalty = reg * np.einsum("ij,ij->i", weights, weights).sum(dtype=np.float64)
+        error = np.sum(1 / diagonal - reg) - penalty
+        return {"weights": weights, "loss": float(error) / preferences.entries}
 
-    def _shapes(self, data: TrainingData) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, data: TrainingData) -> Shapes:
         return {"weights": (len(data.items),) * 2}
 
-    def _scorer(self, data: TrainingData, arrays: Arrays) -> ItemItemScorer:
-        return ItemItemScorer.of(arrays["weights"], data.item_counts / len(data.users), data.scale)
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        count = len(data.items)
+        weights = aligned_zeros((count + 1, catalogue_width(count)), np.float32)
+        weights[:-1, :count], weights[-1, :count] = (
+            learned["weights"],
+            data.item_counts / len(data.users),
+        )
+        return _DenseScorer(data, weights)
 
 
-def _lower_gram(matrix: Csr, threads: int) -> Array:
+def _lower_gram(matrix: Csr, threads: int) -> FloatMatrix:
     by_item, gram = matrix.transposed(), np.zeros((matrix.columns,) * 2, np.float32)
     work = 4 * int(np.sum(matrix.row_counts() ** 2))
     tasks = min(cpu.threads.tasks_for(threads, work), matrix.columns)
@@ -74,36 +105,42 @@ def _lower_gram(matrix: Csr, threads: int) -> Array:
     return gram
 
 
-@dataclass
-class _Learner:
-    preferences: Csr
-    reg: float
-    threads: int
-    weights: Array | None = None
-    error: float = 0.0
+@dataclass(frozen=True, eq=False)
+class _DenseScorer(ItemItemScorer):
+    weights: FloatMatrix
+    _on_device: dict[object, FloatMatrix] = field(default_factory=dict)
 
-    def state(self) -> State:
-        return State(None, [])
+    def _row(self, item: int) -> FloatVector:
+        return self.weights[item, :]
 
-    def run_epoch(self, epoch: int) -> float:
-        if self.weights is None:
-            self._solve()
-        return self.error
+    def _product(self, query: Query, device: Device) -> FloatMatrix:
+        weights = remembered(self._on_device, type(device), lambda: device.put(self.weights))
+        rated, out = (
+            self._preferences(query),
+            device.zeros((len(query), weights.shape[1]), np.float32),
+        )
+        device.spmm(rated.pattern.moved(device.put), device.put(rated.values), weights, out)
+        return out
 
-    def _solve(self) -> None:
-        weights = _lower_gram(self.preferences, self.threads)
-        weights[np.diag_indices_from(weights)] += self.reg
-        if not cpu.blas.invert(self.threads, weights):
-            raise SettingError(f"reg={self.reg:g} is too small to solve for; raise it")
-        diagonal = weights.diagonal().astype(np.float64)
-        weights /= -diagonal.astype(np.float32)
-        np.fill_diagonal(weights, 0)
-        # An item's penalised error is 1 / P_jj - reg.
-        penalty = self.reg * np.einsum("ij,ij->i", weights, weights).sum(dtype=np.float64)
-        error = np.sum(1 / diagonal - self.reg) - penalty
-        self.weights, self.error = weights, float(error) / len(self.preferences.values)
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        return device.get(self._product(query, device))
 
-    def learned(self) -> Arrays:
-        self.run_epoch(0)
-        assert self.weights is not None
-        return {"weights": self.weights}
+    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
+            return super().top_items(query, offsets, n, device)
+        scores, seen = self._product(query, device), query.seen.pattern.moved(device.put)
+        return device.top_items(Link(), scores, None, offsets, seen, n)
+
+    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
+        """With few pairs for each user, it reads only the weights that they need."""
+        users, width = query.users, self.weights.shape[1]
+        if len(query) * _RANDOM_READ_COST >= len(distinct_integers(users.codes)[0]) * width:
+            return super().score_pairs(query, items, device)
+        columns = items.codes.clip(-1, width - 1)  # the last column is padding
+        scores, order = np.empty(len(query), np.float32), np.argsort(columns, kind="stable")
+        for first in range(0, len(order), _PAIRS_PER_BATCH):
+            pairs = order[first : first + _PAIRS_PER_BATCH]
+            rated = self._preferences(Query(users.take(pairs), query.history))
+            weights = self.weights[rated.indices, np.repeat(columns[pairs], rated.row_counts())]
+            scores[pairs] = np.add.reduceat(weights * rated.values, rated.indptr[:-1])
+        return scores

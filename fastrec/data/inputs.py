@@ -1,0 +1,28 @@
+"""The types that public functions accept."""
+
+import os
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from fastrec.data.ids import Id
+
+if TYPE_CHECKING:
+    import dask.dataframe
+    import distributed
+    import pandas as pd
+    import pyarrow as pa
+    from scipy.sparse import sparray, spmatrix
+
+    from fastrec.data.features import Features
+    from fastrec.data.ratings import RatingSet
+
+PathLike: TypeAlias = str | os.PathLike[str]
+IdsLike: TypeAlias = Id | Iterable[Id]
+Arrays: TypeAlias = tuple[Collection[Id | float], ...]  # users, items, and any ratings and times
+RatingsLike: TypeAlias = "RatingSet | pd.DataFrame | pa.Table | sparray | spmatrix | Arrays"
+ClusterSource: TypeAlias = "RatingsLike | dask.dataframe.DataFrame | PathLike"
+FeaturesLike: TypeAlias = "Features | pd.DataFrame | sparray | spmatrix | ArrayLike | PathLike"
+FeaturesOption: TypeAlias = "FeaturesLike | Literal[False] | None"
+Client: TypeAlias = "distributed.Client"

@@ -1,0 +1,64 @@
+"""Whom a model is asked about."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastrec.data.csr import Csr
+from fastrec.data.events import Events
+from fastrec.serving.codes import UNKNOWN, Ids
+from fastrec.serving.history import EMPTY, History, Row, matrix_of, merged
+
+
+@dataclass(slots=True, eq=False)
+class Query:
+    """Some users, and what each has done. Their histories are fetched only if a scorer asks.
+
+    Attributes
+    ----------
+    users : Ids
+        Its `codes` has each user's code, which is negative for someone who is not in the model.
+    """
+
+    users: Ids
+    history: History
+    _seen: Csr | None = None
+    _events: Events | None = None
+
+    @classmethod
+    def of_new_user(cls, events: Row, history: History) -> Self:
+        """For someone with these items and ratings, oldest first."""
+        seen = merged(EMPTY, (events[0][::-1], events[1][::-1]))  # a repeated item's last rating
+        count, nobody = history.fitted.columns, Ids(np.array([UNKNOWN], np.int32))
+        is_fitted = events[0] < count
+        items, ratings = events[0][is_fitted], events[1][is_fitted]
+        listed = Events(np.array([0, len(items)]), 0 * items, items, ratings, ratings * np.nan)
+        return cls(nobody, history, matrix_of([seen], count), listed)
+
+    def __len__(self) -> int:
+        return len(self.users.codes)
+
+    @property
+    def now(self) -> float:
+        """The time of the latest rating that the model has, or -inf. It is never the clock's."""
+        return self.history.now
+
+    @property
+    def seen(self) -> Csr:
+        """A row of ratings for each user, also of the items that `update` has added."""
+        if self._seen is None:
+            self._seen = self.history.rows(self.users.codes)
+        return self._seen
+
+    def ratings(self) -> Csr:
+        """A row for each user, of their ratings of the items that `fit` saw."""
+        return self.seen.column_range(self.history.fitted.columns)
+
+    def events(self) -> Events:
+        """`ratings` in the order in which they were given. Users are numbered as in this query."""
+        if self._events is None:
+            times = np.concatenate([*map(self.history.times, self.users.codes.tolist())])
+            is_fitted = self.seen.indices < self.history.fitted.columns
+            self._events = Events.of(self.ratings(), times[is_fitted])
+        return self._events

@@ -1,0 +1,94 @@
+"""The part of a model file that holds the training data: ids, ratings, times and features."""
+
+from collections.abc import Mapping
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from fastrec.data.encoding import Column
+from fastrec.data.features import Features
+from fastrec.data.ids import Side, Vocabulary
+from fastrec.data.scale import Scale
+from fastrec.data.times import Times
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import Array
+from fastrec.storage.matrices import open_shards, pack_matrix, unpack_matrix, write_shards
+from fastrec.storage.tensors import Tensors, pack, unpack
+
+_SCALE_KEYS = ("low", "high", "mean", "spread", "floor", "ceiling")  # in the order of `Scale`
+_COLUMN_KEYS = ("name", "kind", "values", "separator")  # in the order of `Column`
+
+
+def pack_data(path: Path, data: TrainingData) -> tuple[dict[str, float], Tensors]:
+    """The scale, as JSON, and the tensors. A history in shards is written beside `path`."""
+    history, times = data.history, data.times
+    tensors = {
+        "users": pack_ids(data.users),
+        "items": pack_ids(data.items),
+        "titles": pack(dict(data.titles)),
+        "item_counts": data.item_counts,
+    } | (pack_matrix("history", history.local) if history.local else write_shards(path, history))
+    if times:
+        tensors["history.latest_time"] = np.array([times.latest])
+        tensors |= {} if times.values is None else {"history.times": times.values}
+    for side, features in zip(Side, data.features, strict=True):
+        tensors |= _pack_features(f"{side}_features", features) if features else {}
+    return dict(zip(_SCALE_KEYS, astuple(data.scale), strict=True)), tensors
+
+
+def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors) -> TrainingData:
+    users, items = unpack_ids(tensors["users"]), unpack_ids(tensors["items"])
+    shape, is_beside = (len(users), len(items)), "history.shards" in tensors
+    history = (
+        open_shards(path, tensors, shape) if is_beside else unpack_matrix(tensors, "history", shape)
+    )
+    scale, counts = (
+        Scale(*(float(stored_scale[key]) for key in _SCALE_KEYS)),
+        tensors["item_counts"],
+    )
+    latest, values = tensors.get("history.latest_time"), tensors.get("history.times")
+    if not (
+        (counts.shape, counts.dtype.name) == ((len(items),), "int64")
+        and min(counts.min(), history.row_counts().min()) > 0
+        and scale.is_possible
+        and (values is None or values.shape == (history.entries,))
+    ):
+        raise ValueError("the parts do not fit together")
+    of_users, of_items = (_unpack_features(tensors, f"{side}_features") for side in Side)
+    titles = {item: str(title) for item, title in unpack(tensors["titles"]).items()}
+    times = None if latest is None else Times(values, float(latest.item()))
+    return TrainingData(users, items, history, counts, scale, titles, (of_users, of_items), times)
+
+
+def _pack_features(name: str, features: Features) -> Tensors:
+    encoding = {
+        "columns": [
+            dict(zip(_COLUMN_KEYS, astuple(each), strict=True)) for each in features.columns
+        ],
+        "scales": None if features.scales is None else features.scales.tolist(),
+    }
+    parts = {f"{name}.ids": pack_ids(features.ids), f"{name}.encoding": pack(encoding)}
+    return parts | pack_matrix(name, features.matrix)
+
+
+def _unpack_features(tensors: Tensors, name: str) -> Features | None:
+    if f"{name}.ids" not in tensors:
+        return None
+    ids, encoding = unpack_ids(tensors[f"{name}.ids"]), unpack(tensors[f"{name}.encoding"])
+    columns = [Column(*(column[key] for key in _COLUMN_KEYS)) for column in encoding["columns"]]
+    scales = None if columns else np.array(encoding["scales"], np.float32)
+    width = sum(column.width for column in columns) if scales is None else len(scales)
+    return Features(ids, unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
+
+
+def pack_ids(ids: Vocabulary) -> Array:
+    return pack(ids.labels.tolist()) if ids.labels.dtype == object else ids.labels
+
+
+def unpack_ids(array: Array) -> Vocabulary:
+    labels = array if array.dtype == np.int64 else np.array(unpack(array), object)
+    kinds = set(map(type, labels)) if labels.dtype == object else set()
+    if labels.ndim != 1 or kinds - {str, int} or (kinds and "" in labels):
+        raise ValueError("these are not ids")
+    return Vocabulary(labels)
