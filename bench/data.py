@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import fastrec
+from fastrec.models.registry import MODELS
 
 THREADS = 2
+RATERS = [name for name in MODELS if getattr(MODELS[name], "objective", None) != "ranking"]
 FOLDER = Path(os.environ.get("FASTREC_TEST_DATA", "../shared/data")).resolve()
 
 

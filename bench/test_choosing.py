@@ -6,11 +6,11 @@ import pytest
 
 import fastrec
 from bench import memory
-from bench.data import THREADS, ratings
+from bench.data import RATERS, THREADS, ratings
 from fastrec.models.registry import MODELS
 
 RANKERS = [name for name in MODELS if "objective" in MODELS[name]().get_params()]
-CASES = [(name, {}) for name in MODELS if name != "ease"]
+CASES = [(name, {}) for name in RATERS]
 CASES += [(name, {"objective": "ranking"}) for name in RANKERS]
 
 

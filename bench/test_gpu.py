@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import fastrec
-from bench.data import ratings, reference_split, rmse
+from bench.data import RATERS, ratings, reference_split, rmse
 from fastrec.kernels.cuda.device import Cuda
 from fastrec.kernels.layout import Link, Pattern, Rule, Targets
-from fastrec.models.registry import MODELS
 from fastrec.training.parameters import Weights
 
 cupy = pytest.importorskip("cupy")
@@ -38,7 +37,7 @@ def torch():
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        *((name, "ml-1m") for name in MODELS if name != "ease"),
+        *((name, "ml-1m") for name in RATERS),
         ("semi-ae-mf", "ml-100k"),
         ("i-autorec", "10M"),
     ],

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import fastrec
-from bench.data import THREADS, reference_split
+from bench.data import RATERS, THREADS, reference_split
 from fastrec.metrics import list_metrics
 from fastrec.models.registry import MODELS
 
@@ -106,7 +106,7 @@ def test_new_users(measure, name):
     liked = model.item_ids_[::150][:20].tolist()
     measure("new-users", name, "fastrec", lambda: model.recommend_for(liked), rounds=50)
     measure.notes["nDCG@10"] = f"{fastrec.evaluate(model, test)['ndcg']:.4f}"
-    if name != "ease":
+    if name in RATERS:
         late = np.random.default_rng(0).permutation(6040)[:500]
         early, added, theirs = (
             tuple(column[np.isin(part[0], late) == wanted] for column in part)

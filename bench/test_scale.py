@@ -11,7 +11,7 @@ import pytest
 import fastrec
 from bench import large, memory
 from bench.data import THREADS, ratings
-from fastrec.models.singles import SINGLES
+from fastrec.models.registry import MODELS
 
 # One size for all shapes, so that only the data grows.
 FIXED = {"factors": 15, "hidden": 63}
@@ -95,7 +95,7 @@ def growth(name, shape):
         return None
 
 
-@pytest.mark.parametrize("name", SINGLES)
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("blend", "auto")])
 def test_growth(measure, name):
     def work():
         return {shape: memory.in_new_process(growth, name, shape) for shape in large.SHAPES}

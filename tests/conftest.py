@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import fastrec
+import tests.own_model  # noqa: F401
 from fastrec.devices import open_device
 from fastrec.models import base
 from tests.emulation import cupy as emulation

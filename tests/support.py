@@ -35,7 +35,10 @@ def rows(ratings):
 def assert_same_bits(first, second):
     assert first.fitted.arrays.keys() == second.fitted.arrays.keys()
     for name, array in first.fitted.arrays.items():
-        np.testing.assert_array_equal(array, second.fitted.arrays[name], name)
+        other = second.fitted.arrays[name]
+        if isinstance(array, fastrec.Csr):
+            array, other = vars(array), vars(other)
+        np.testing.assert_equal(array, other, name)
 
 
 def bias_rmse(train, test):

@@ -22,10 +22,10 @@ STAND_INS = {
 }
 
 
-def examples(language):
+def examples(language, pages=PAGES):
     return [
         pytest.param(code, id=f"{page.name}-{number}")
-        for page in PAGES
+        for page in pages
         for number, code in enumerate(
             re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text("utf-8"))
         )
@@ -34,8 +34,9 @@ def examples(language):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-@pytest.mark.parametrize("code", examples("python"))
+@pytest.mark.parametrize("code", examples("python", [p for p in PAGES if p.name != "extending.md"]))
 def test_python_example(code, tmp_path, monkeypatch):
+    """tests/models/test_extending.py runs that page's, in a process of its own."""
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "example"})
 

@@ -76,6 +76,16 @@ class Csr:
         grouping.sort_rows(threads, indptr, indices, order, shape[1])
         return cls(indptr, indices, grouping.take(threads, triples.pop(), order), shape[1]), order
 
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        """A float32 copy of a SciPy sparse matrix or a dense array. Repeated entries are summed."""
+        import scipy.sparse
+
+        (own := scipy.sparse.csr_array(matrix, dtype=np.float32, copy=True)).sum_duplicates()
+        return cls(
+            own.indptr.astype(np.int64), own.indices.astype(np.int32), own.data, own.shape[1]
+        )
+
     @property
     def entries(self) -> int:
         return len(self.indices)

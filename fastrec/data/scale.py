@@ -12,6 +12,7 @@ from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, Array, Link
 
+UNSEEN_WEIGHT = 1 / 3  # under ranking: of a cell without a rating, whose preference is 0
 _SAMPLE, _CHUNK = 20_000, 1 << 16
 
 

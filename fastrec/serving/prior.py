@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Activation, Array, Link
 from fastrec.lazy import cached_property
 from fastrec.serving.factor_matrices import apply_link
 from fastrec.serving.history import Row
-from fastrec.training.objectives import UNSEEN_WEIGHT
 
 _SAMPLE = 20_000  # vectors that a prior is estimated from
 _NEWTON_STEPS = 3

@@ -8,11 +8,11 @@ See Hu, Koren and Volinsky (2008).
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import Array, Link
 from fastrec.settings import one_of, setting
 
-UNSEEN_WEIGHT = 1 / 3
 _ROOT = (1 - UNSEEN_WEIGHT) ** 0.5
 OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error is the first sum
 

@@ -160,7 +160,7 @@ def test_an_update_does_not_guess_the_order_of_ratings_that_a_cluster_read(clien
 
 
 def test_lists_comparisons_and_tuning_spread(client, split, monkeypatch):
-    monkeypatch.setattr(ranking, "_BLOCK_CELLS", 3000)
+    monkeypatch.setattr(ranking, "BLOCK_CELLS", 3000)
     model = fastrec.Blend(members=["ease", "mf"], weights=[1, 1]).fit(split[0])
     pd.testing.assert_frame_equal(model.recommend(client=client), model.recommend())
     tables = [

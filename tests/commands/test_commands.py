@@ -121,7 +121,7 @@ def test_features_at_fit_and_at_predict(run, split, tmp_path):
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
 def test_recommend_streams_the_same_lists_in_every_form(run, split, form, monkeypatch):
-    monkeypatch.setattr(ranking, "_BLOCK_CELLS", 2000)
+    monkeypatch.setattr(ranking, "BLOCK_CELLS", 2000)
     model = fastrec.BiasedSVD().fit(
         split[0].with_titles({item: f"Film, {item}" for item in range(201)})
     )
@@ -158,7 +158,17 @@ def test_compare_on_a_click_log_takes_the_models_that_rank(run):
         run("compare --data train.csv --rating-column none --folds 2 --epochs 1 --json").out
     )
     names = {row["model"] for row in rows["models"]}
-    assert names == {"ease", "mf", "i-autorec", "u-autorec", "semi-ae", "popularity"}
+    assert names == {
+        "ease",
+        "item-knn",
+        "popular",
+        "together",
+        "mf",
+        "i-autorec",
+        "u-autorec",
+        "semi-ae",
+        "popularity",
+    }
 
 
 def test_info_and_models(run, split):

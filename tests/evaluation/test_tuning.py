@@ -9,9 +9,9 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
 import fastrec
 from fastrec.evaluation import tune as tuning
-from fastrec.evaluation.evaluate import hold_out
 from fastrec.evaluation.journal import Journal
 from fastrec.models.registry import MODELS
+from fastrec.training.validation import hold_out
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name].search_space])

@@ -12,6 +12,7 @@ import threadpoolctl
 import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
+from tests.models_by_kind import RATERS
 from tests.support import assert_same_bits, bias_rmse, python, triples
 
 
@@ -27,8 +28,8 @@ def model(name, split):
 
 @pytest.fixture
 def rates(name):
-    if name == "ease":
-        pytest.skip("ease only ranks")
+    if name not in RATERS:
+        pytest.skip(f"{name} only ranks")
 
 
 def with_setting(name, **choices):
@@ -107,7 +108,7 @@ def test_one_seed_gives_the_same_bits_on_any_threads(name, model, split, threads
 def test_another_seed_gives_another_model(name, model, split):
     other, pairs = fastrec.create(name, seed=1).fit(split[0]), triples(split[1])[:2]
     assert np.array_equal(model.predict(*pairs), other.predict(*pairs)) == (
-        name in ("baseline", "ease")
+        not issubclass(MODELS[name], fastrec.EpochModel | fastrec.Blend) or name == "baseline"
     )
 
 
@@ -226,14 +227,14 @@ def leaks(name, fit):
         source = fastrec.as_ratings((users, items, ratings))
         train, test = source.split(0.1)
         assert sorted(test.values) == sorted(ratings[held_out])
-        model = fit(fastrec.create(name, **{"epochs": 10} if name != "ease" else {}), source, train)
+        model = fit(fastrec.create(name, **{"epochs": 10} if name in RATERS else {}), source, train)
         fastrec.evaluate(model, test)
         predictions.append(model.predict(users, items, unknown="nan"))
     return not np.array_equal(*predictions, equal_nan=True)
 
 
 def test_a_test_rating_changes_no_prediction(name):
-    validation = None if name == "ease" else 0.2
+    validation = None if name not in RATERS else 0.2
     assert not leaks(name, lambda model, _, train: model.fit(train, validation=validation))
 
 
@@ -261,7 +262,7 @@ def test_a_saved_or_pickled_model_is_whole_in_a_new_process(name, tmp_path, pyte
         "m.settings_, m.loss_history_, m.fitted.data.history.values.tolist(),"
         "m.predict(m.user_ids_, 2).tolist()))"
     )
-    script = f"""import fastrec, pickle, sys
+    script = f"""import fastrec, pickle, sys, tests.own_model
 for m in fastrec.load(sys.argv[1]), pickle.load(open(sys.argv[2], 'rb')):
     print(ascii({describe}))"""
     lines = python("-c", script, tmp_path / "saved", tmp_path / "pickled").stdout.splitlines()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fastrec
-from fastrec.models.registry import MODELS
 from fastrec.training.calibration import estimate_trust
+from tests.models_by_kind import RATERS
 from tests.support import triples
 
 _SPLITS = 2
@@ -62,7 +62,7 @@ def mean_rmse(name, shape):
 
 
 @pytest.mark.parametrize("shape", [tiny, rare_ones, mostly_fives, one_user_has_half, no_signal])
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("baseline", "ease")])
+@pytest.mark.parametrize("name", [name for name in RATERS if name != "baseline"])
 def test_within_half_a_percent_of_the_baseline_or_better(name, shape):
     assert mean_rmse(name, shape) <= 1.005 * mean_rmse("baseline", shape)
 

@@ -90,5 +90,5 @@ def test_evaluate_measures_what_a_subclass_gives(model, split):
 
 
 def test_a_blend_does_not_fit_a_subclass_as_its_parent(split):
-    with pytest.raises(fastrec.SettingError, match="would fit Gloomy as biased-svd"):
+    with pytest.raises(fastrec.SettingError, match="would ignore Gloomy's own predict"):
         fastrec.Blend(members=[Gloomy(), "pmf"]).fit(split[0])

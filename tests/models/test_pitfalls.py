@@ -14,6 +14,7 @@ import scipy.sparse
 import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
+from tests.models_by_kind import RATERS
 from tests.support import assert_same_bits, python, tasteful
 
 
@@ -63,14 +64,14 @@ def test_every_method_gives_the_same_in_a_new_process_and_on_eight_threads(
     (tmp_path / "pickled").write_bytes(pickle.dumps(model))
     with ThreadPoolExecutor(8) as pool:  # all at once, before anything is cached
         [wanted] = set(pool.map(lambda _: repr(eval(EVERY_METHOD, {"m": model})), range(8)))
-    script = f"""import fastrec, pickle, sys
+    script = f"""import fastrec, pickle, sys, tests.own_model
 for m in fastrec.load(sys.argv[1]), pickle.load(open(sys.argv[2], 'rb')):
     print({EVERY_METHOD})"""
     lines = python("-c", script, tmp_path / "saved", tmp_path / "pickled").stdout.splitlines()
     assert lines == [wanted] * 2
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "ease"])
+@pytest.mark.parametrize("name", RATERS)
 def test_predictions_above_the_scale_are_ordered_by_their_unclipped_score(name):
     data = fastrec.synthetic_ratings(200, 100, 8000, noise=0.1).to_frame()
     data["rating"] = np.minimum(data["rating"] + 1.5, 5)

@@ -12,10 +12,12 @@ import fastrec
 from fastrec.metrics import list_metrics
 from fastrec.models.item_item import ease
 from fastrec.models.registry import MODELS
+from tests.models_by_kind import RANKERS, RATERS
 from tests.support import assert_same_bits, bias_rmse, triples
 
-RANKERS = ["ease", "mf", "u-autorec", "i-autorec", "semi-ae", "blend", "auto"]
-KINDS = [(name, {}) for name in MODELS] + [(name, {"objective": "ranking"}) for name in RANKERS[1:]]
+KINDS = [(name, {}) for name in MODELS] + [
+    (name, {"objective": "ranking"}) for name in RANKERS if name in RATERS
+]
 
 
 @pytest.fixture(scope="module", params=KINDS, ids=str)
@@ -49,8 +51,8 @@ def copied(model):
 
 
 def personal(model):
-    if model.name == "baseline":
-        pytest.skip("the baseline gives everyone the same order")
+    if model.name in ("baseline", "popular"):
+        pytest.skip("it gives everyone the same order")
     return copied(model)
 
 
@@ -162,7 +164,7 @@ def test_an_update_is_personal_merges_with_history_and_moves_nobody_else(partisa
     assert np.mean(table["item"][:10] % 2) >= 0.9
 
     model.update((list(range(0, 60, 2)), ["fresh"] * 30, [5] * 30))
-    if model.name != "ease":
+    if model.name in RATERS:
         assert (
             model.predict(range(100, 200, 2), "fresh").mean()
             > model.predict(range(101, 200, 2), "fresh").mean()
@@ -206,7 +208,8 @@ def test_a_click_log_is_ranked_by_itself(name, camps):
     assert model.settings_["objective"] == "ranking"
     assert "rmse" not in result
     assert result["ndcg"] == pytest.approx(1 - min(model.validation_history_))
-    assert result["ndcg"] > 1.3 * result["popularity_ndcg"]
+    gain = result["ndcg"] / result["popularity_ndcg"]
+    assert gain == 1 if name == "popular" else gain > 1.3
     assert model.predict(0, range(100)).std() > 0
     assert_same_bits(model, fastrec.create(name, threads=5).fit(train, validation=test))
 

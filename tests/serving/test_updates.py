@@ -8,9 +8,7 @@ import pytest
 
 import fastrec
 from fastrec.commands import main
-from fastrec.models.registry import MODELS
-
-RATERS = [name for name in MODELS if name != "ease"]
+from tests.models_by_kind import RATERS
 
 
 def fed(model, rows, calls):

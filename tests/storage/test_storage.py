@@ -25,7 +25,7 @@ def path(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::fastrec.FastrecWarning")
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "together"])
 def test_files_of_format_1_still_open(name):
     """These files are never rewritten: they stand for the ones that users have."""
     folder = ROOT / "tests" / "format-1"
@@ -77,8 +77,8 @@ def test_parts_that_do_not_fit_together_are_refused_despite_a_good_checksum(mode
     fitted, replace = model.fitted, dataclasses.replace
     history = replace(fitted.data.history, indices=fitted.data.history.indices + 5)
     for forged in (
-        replace(fitted, arrays=fitted.arrays | {"decoder": np.zeros((1, 2), np.float32)}),
-        replace(fitted, arrays=fitted.arrays | {"codes": fitted.arrays["codes"] * np.nan}),
+        replace(fitted, learned=fitted.learned | {"decoder": np.zeros((1, 2), np.float32)}),
+        replace(fitted, learned=fitted.learned | {"codes": fitted.arrays["codes"] * np.nan}),
         replace(fitted, settings=fitted.settings | {"hidden": 10**9}),
         replace(fitted, settings=fitted.settings | {"hidden": None}),
         replace(fitted, data=replace(fitted.data, history=history)),

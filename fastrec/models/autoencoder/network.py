@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.kernels.layout import Activation, Array, Parameter, Rule, padded
 from fastrec.training.batches import SparseBatch
-from fastrec.training.objectives import UNSEEN_WEIGHT
 from fastrec.training.parameters import Weights
 
 FIRST_RATE, DENSE_RATE = 1.4, 0.25  # the encoder's rates, as multiples of the learning rate

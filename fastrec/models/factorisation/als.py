@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastrec.data.ids import Side
+from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.data.shards import Matrix
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import (
@@ -20,7 +21,6 @@ from fastrec.storage.fitted import Parts
 from fastrec.training.loop import Arrays, State
 from fastrec.training.objectives import (
     OBSERVED_LINK,
-    UNSEEN_WEIGHT,
     objective_setting,
     observed_targets,
     surplus,
