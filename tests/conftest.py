@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import sys
@@ -8,7 +9,7 @@ from hypothesis import settings
 
 import fastrec
 import tests.own_model  # noqa: F401
-from fastrec.devices import open_device
+from fastrec.devices import open_device, thread_limit
 from fastrec.models import base
 from tests.emulation import cupy as emulation
 
@@ -26,6 +27,13 @@ def every_model_on_the_gpu(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("gpu") and request.path.name != "test_cuda.py":
             patch.setattr(base, "open_device", lambda _, threads: open_device("cuda", threads))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread_unless_asked(request):
+    """The test processes already fill the cores. What depends on threads sets them itself."""
+    with contextlib.nullcontext() if request.path.parent.name == "kernels" else thread_limit(1):
         yield
 
 

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,20 @@ def assert_same_bits(first, second):
         if isinstance(array, fastrec.Csr):
             array, other = vars(array), vars(other)
         np.testing.assert_equal(array, other, name)
+
+
+def assert_the_same_in_a_new_process(models, expression, folder):
+    """`expression`, of `m`, for each model after `save` and after pickling."""
+    paths = [folder / model.name for model in models]
+    for model, path in zip(models, paths, strict=True):
+        model.save(path)
+        path.with_suffix(".pickle").write_bytes(pickle.dumps(model))
+    script = f"""import fastrec, pickle, sys, tests.own_model
+for path in sys.argv[1:]:
+    for m in fastrec.load(path), pickle.load(open(path + '.pickle', 'rb')):
+        print(ascii(({expression})))"""
+    wanted = [ascii(eval(expression, {"m": model})) for model in models for _ in range(2)]
+    assert python("-c", script, *paths).stdout.splitlines() == wanted
 
 
 def bias_rmse(train, test):

@@ -8,8 +8,8 @@ from tests.support import ROOT
 
 # Each part may import only from those before it.
 LAYERS = (
-    "errors lazy settings cgroups kernels devices metrics data io datasets storage serving training "
-    "cluster models evaluation papers commands __main__"
+    "errors lazy settings cgroups kernels devices metrics data io datasets storage serving "
+    "training cluster models evaluation papers commands __main__"
 )
 FILES = {*(ROOT / "fastrec").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")}
 
@@ -51,6 +51,6 @@ def test_no_model_is_more_than_four_classes_deep():
     assert max(sum("fastrec" in base.__module__ for base in each.__mro__) for each in models) == 4
 
 
-def test_no_folder_has_more_than_sixteen_modules():
+def test_no_folder_has_more_than_fifteen_modules():
     sizes = collections.Counter(file.parent for file in FILES if file.name != "__init__.py")
-    assert {folder: size for folder, size in sizes.items() if size > 16} == {}
+    assert {folder: size for folder, size in sizes.items() if size > 15} == {}

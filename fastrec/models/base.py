@@ -239,7 +239,7 @@ class Model(ABC):
         check_settings(self)
 
     def check_can_fit(self, *, features: bool = False, cluster: bool = False) -> None:
-        """Refuse bad settings, a missing device, and `features` or a `cluster` that it cannot use."""
+        """Refuse bad settings, a missing device, or `features` or a `cluster` it cannot use."""
         self.check_settings()
         self.open_device()
         if features and not self.takes_features:
@@ -420,7 +420,7 @@ class Model(ABC):
         def __setattr__(self, name: str, value: object) -> None:
             if (state := vars(self).get("_state")) and name in state.attributes:
                 raise ReadOnlyError(
-                    f"{name} is read-only, since predictions would not follow it; fit or update instead"
+                    f"{name} is read-only, since no prediction would follow it; fit or update"
                 )
             super().__setattr__(name, value)
 

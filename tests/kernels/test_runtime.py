@@ -10,11 +10,14 @@ import numba
 import pytest
 
 from fastrec.commands import main, models
-from fastrec.kernels.cpu import cache
+from fastrec.kernels.cpu import cache, simd
 from fastrec.kernels.cpu.jit import kernel
 from tests.support import ROOT, python
 
-SORT = "import fastrec; print(fastrec.as_ratings(([2, 1], [1, 1], [3, 4])).by_user.values)"
+TAKE = (
+    "import numpy as np; from fastrec.kernels.cpu.grouping import take; "
+    "print(take(1, np.array([3.0, 4.0]), np.array([1, 0])))"
+)
 
 
 @pytest.fixture
@@ -32,11 +35,11 @@ def test_only_the_first_run_compiles_and_it_says_so(package):
 
 
 def compiles(package, before=""):
-    """Whether sorting had to compile a kernel. The result must be right either way."""
+    """Whether a small call had to compile a kernel. The result must be right either way."""
     script = f"""from numba.core import caching, cpu, dispatcher, event
 {before}
 with event.install_recorder("numba:compile") as events:
-    {SORT}
+    {TAKE}
 print(bool(events.buffer))"""
     values, compiled = python("-c", script, cwd=package).stdout.splitlines()
     assert values == "[4. 3.]"
@@ -142,7 +145,7 @@ print(dot(ones := np.ones((1, 32), np.float32), 0, ones, 0))"""
 
 
 def test_a_warm_start_does_not_load_the_compiler(package):
-    script = SORT + "; import sys; print('numba.np.linalg' in sys.modules)"
+    script = TAKE + "; import sys; print('numba.np.linalg' in sys.modules)"
     loads = [python("-c", script, cwd=package).stdout.split()[-1] for _ in range(2)]
     assert loads == ["True", str(numba.version_info.short > cache._NEWEST_TRIED)]
 
@@ -174,7 +177,7 @@ def test_it_fits_where_no_folder_is_writable(package):
 def test_a_fit_after_fork_gives_the_same_model():
     script = """import os, fastrec
 from fastrec.models.registry import MODELS
-data = fastrec.synthetic_ratings()
+data = fastrec.synthetic_ratings(600, 400, 60_000)
 def fit():
     models = [fastrec.create(name) for name in MODELS] + [fastrec.IAutoRec(hidden=(200, 50))]
     return [m.set_params(epochs=1, threads=3).fit(data).predict(1, 1).tolist() for m in models]
@@ -186,6 +189,7 @@ print(os.waitpid(child, 0)[1])"""
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is an x86 extension")
+@pytest.mark.skipif(simd.TILE == 64, reason="without AVX-512, test_kernels.py is this test")
 def test_the_kernels_are_right_with_avx2_alone(tmp_path):
     target = {
         "NUMBA_CPU_NAME": "haswell",

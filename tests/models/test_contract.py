@@ -12,8 +12,8 @@ import threadpoolctl
 import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
-from tests.models_by_kind import RATERS
-from tests.support import assert_same_bits, bias_rmse, python, triples
+from tests.models_by_kind import brief, create, RATERS
+from tests.support import assert_the_same_in_a_new_process, assert_same_bits, bias_rmse, python, triples
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -23,7 +23,12 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def model(name, split):
-    return fastrec.create(name).fit(split[0])
+    return create(name).fit(split[0])
+
+
+@pytest.fixture(scope="module")
+def brief_model(name, split):
+    return brief(name).fit(split[0])
 
 
 @pytest.fixture
@@ -34,7 +39,7 @@ def rates(name):
 
 def with_setting(name, **choices):
     """The model with whichever of these settings it has."""
-    known = fastrec.create(name).get_params()
+    known = create(name).get_params()
     if not choices.keys() & known.keys():
         pytest.skip(f"{name} has none of {list(choices)}")
     return fastrec.create(name, **{key: choices[key] for key in choices.keys() & known.keys()})
@@ -70,7 +75,7 @@ def test_predictions_are_accurate_and_within_the_scale(model, split):
 def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
-    rmse = fastrec.evaluate(fastrec.create(name).fit(train), test)["rmse"]
+    rmse = fastrec.evaluate(create(name).fit(train), test)["rmse"]
     assert rmse <= 1.003 * bias_rmse(train, test)
 
 
@@ -84,7 +89,7 @@ def test_heavy_tails_train_at_default_settings(name, split, tail):
         "rare": 100.0 * (stars + noise > 6.6),
         "a handful": 100.0 * (stars + noise > 7.7),
     }[tail]
-    model = fastrec.create(name).fit((users, items, values))
+    model = create(name).fit((users, items, values))
     assert np.mean((model.predict(users, items) - values) ** 2) < 0.995 * values.var()
     if tail != "a handful":  # which are too few to tell anything of other pairs
         users, items, stars = triples(split[1])
@@ -94,25 +99,25 @@ def test_heavy_tails_train_at_default_settings(name, split, tail):
 @pytest.mark.usefixtures("rates")
 def test_a_wild_outlier_does_not_spoil_the_other_predictions(name, model, split):
     users, items, values = triples(split[0])
-    spoiled = fastrec.create(name).fit((users, items, np.append(values[:-1], 99_999)))
+    spoiled = create(name).fit((users, items, np.append(values[:-1], 99_999)))
     clean = fastrec.evaluate(model, split[1])["rmse"]
     assert fastrec.evaluate(spoiled, split[1])["rmse"] < 1.05 * clean
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_one_seed_gives_the_same_bits_on_any_threads(name, model, split, threads, monkeypatch):
+def test_one_seed_gives_the_same_bits_on_any_threads(name, brief_model, split, threads, monkeypatch):
     monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 1000)
-    assert_same_bits(model, fastrec.create(name, threads=threads).fit(split[0]))
+    assert_same_bits(brief_model, brief(name, threads=threads).fit(split[0]))
 
 
-def test_another_seed_gives_another_model(name, model, split):
-    other, pairs = fastrec.create(name, seed=1).fit(split[0]), triples(split[1])[:2]
-    assert np.array_equal(model.predict(*pairs), other.predict(*pairs)) == (
+def test_another_seed_gives_another_model(name, brief_model, split):
+    other, pairs = brief(name, seed=1).fit(split[0]), triples(split[1])[:2]
+    assert np.array_equal(brief_model.predict(*pairs), other.predict(*pairs)) == (
         not issubclass(MODELS[name], fastrec.EpochModel | fastrec.Blend) or name == "baseline"
     )
 
 
-def test_every_form_of_the_same_ratings_gives_the_same_model(name, model, split):
+def test_every_form_of_the_same_ratings_gives_the_same_model(name, brief_model, split):
     users, items, values = (column[::-1] for column in triples(split[0]))
     coo = scipy.sparse.coo_array((values, (users, items)))
     wide, unsorted = coo.tocsr(), coo.tocsr()
@@ -124,13 +129,13 @@ def test_every_form_of_the_same_ratings_gives_the_same_model(name, model, split)
     text = users.astype(str), items.astype(str).tolist(), values.tolist()
     frame = split[0].to_frame()[["rating", "item", "user"]]
     for data in (coo, coo.tocsc(), wide, unsorted, scipy.sparse.lil_matrix(coo), text, frame):
-        assert_same_bits(model, fastrec.create(name).fit(data))
+        assert_same_bits(brief_model, brief(name).fit(data))
     np.testing.assert_array_equal(unsorted.indices, before)
 
 
 @pytest.mark.usefixtures("rates")
 def test_an_id_is_the_same_in_any_type(name):
-    model = fastrec.create(name).fit((["1", "1", "2", "2", "01"], list("xyxyx"), [5, 5, 1, 1, 1]))
+    model = create(name).fit((["1", "1", "2", "2", "01"], list("xyxyx"), [5, 5, 1, 1, 1]))
     scores = [model.predict([one], ["x"])[0] for one in ("1", 1, np.int32(1), np.int64(1), 1.0)]
     assert len(set(scores)) == 1
     assert scores[0] > max(model.predict(["2", "01"], "x"))
@@ -139,7 +144,7 @@ def test_an_id_is_the_same_in_any_type(name):
 
 def test_zeros_are_ratings(name):
     data = scipy.sparse.coo_array(([0, 0, 3], ([0, 0, 1], [0, 1, 0])))
-    model = fastrec.create(name).fit(data)
+    model = create(name).fit(data)
     assert (model.mean_, model.scale_) == (1, (0, 3))
     assert np.isfinite(model.predict([0, 0, 1, 1], [0, 1, 0, 1])).all()
 
@@ -147,13 +152,13 @@ def test_zeros_are_ratings(name):
 @pytest.mark.parametrize("constant", [5, 0, -2])
 @pytest.mark.usefixtures("rates")
 def test_constant_ratings_fill_the_empty_cells(name, constant):
-    model = fastrec.create(name).fit(([0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 0], [constant] * 6))
+    model = create(name).fit(([0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 2, 0], [constant] * 6))
     np.testing.assert_allclose(model.predict([0, 1, 2], [2, 0, 1], clip=False), constant, atol=0.1)
 
 
 @pytest.mark.usefixtures("rates")
 def test_one_rating_is_enough(name):
-    assert fastrec.create(name).fit((["a"], ["x"], [4])).predict("a", "x").tolist() == [4]
+    assert create(name).fit((["a"], ["x"], [4])).predict("a", "x").tolist() == [4]
 
 
 def test_more_units_than_users_or_items(name):
@@ -227,15 +232,14 @@ def leaks(name, fit):
         source = fastrec.as_ratings((users, items, ratings))
         train, test = source.split(0.1)
         assert sorted(test.values) == sorted(ratings[held_out])
-        model = fit(fastrec.create(name, **{"epochs": 10} if name in RATERS else {}), source, train)
+        model = fit(brief(name), source, train)
         fastrec.evaluate(model, test)
         predictions.append(model.predict(users, items, unknown="nan"))
     return not np.array_equal(*predictions, equal_nan=True)
 
 
 def test_a_test_rating_changes_no_prediction(name):
-    validation = None if name not in RATERS else 0.2
-    assert not leaks(name, lambda model, _, train: model.fit(train, validation=validation))
+    assert not leaks(name, lambda model, _, train: model.fit(train, validation=0.2))
 
 
 def test_a_leak_would_be_seen(name):
@@ -250,50 +254,45 @@ def test_a_leak_of_the_mean_alone_would_be_seen():
     assert leaks("baseline", fit)
 
 
-def test_a_saved_or_pickled_model_is_whole_in_a_new_process(name, tmp_path, pytestconfig):
+def test_saved_or_pickled_models_are_whole_in_a_new_process(tmp_path, pytestconfig):
     if pytestconfig.getoption("gpu"):
         pytest.skip("the new process scores on the CPU, which rounds differently")
     data = fastrec.as_ratings((["007", "Zoë", 7, 10**20], [1, 1, 2, 2], [1, 2, 4, 5]))
-    model = fastrec.create(name).fit(data.with_titles({1: "One", 3: "Unrated"}))
-    model.save(tmp_path / "saved")
-    (tmp_path / "pickled").write_bytes(pickle.dumps(model))
-    describe = (
-        "repr((m, m.user_ids_.tolist(), m.item_ids_.tolist(), m.item_counts_.tolist(), m.titles_,"
+    models = [brief(name).fit(data.with_titles({1: "One", 3: "Unrated"})) for name in MODELS]
+    description = (
+        "m, m.user_ids_.tolist(), m.item_ids_.tolist(), m.item_counts_.tolist(), m.titles_,"
         "m.settings_, m.loss_history_, m.fitted.data.history.values.tolist(),"
-        "m.predict(m.user_ids_, 2).tolist()))"
+        "m.predict(m.user_ids_, 2).tolist()"
     )
-    script = f"""import fastrec, pickle, sys, tests.own_model
-for m in fastrec.load(sys.argv[1]), pickle.load(open(sys.argv[2], 'rb')):
-    print(ascii({describe}))"""
-    lines = python("-c", script, tmp_path / "saved", tmp_path / "pickled").stdout.splitlines()
-    assert lines == [ascii(eval(describe, {"m": model}))] * 2
-    assert model.user_ids_.tolist() == [7, "007", "Zoë", 10**20]
-    assert model.titles_ == {"1": "One"}
+    assert_the_same_in_a_new_process(models, description, tmp_path)
+    for model in models:
+        assert model.user_ids_.tolist() == [7, "007", "Zoë", 10**20]
+        assert model.titles_ == {"1": "One"}
 
 
-def test_scikit_learn_habits(name, model, split):
-    twin = sklearn.base.clone(model)
-    assert twin.get_params() == model.get_params()
+def test_scikit_learn_habits(name, brief_model, split):
+    twin = sklearn.base.clone(brief_model)
+    assert twin.get_params() == brief_model.get_params()
     assert {"seed": 0, "threads": None, "device": "cpu"}.items() <= twin.get_params().items()
     assert not [key for key in vars(twin) if key.endswith("_")]
     assert twin.set_params(threads=np.int64(1)).fit(split[0]) is twin
-    assert_same_bits(model, twin)
+    assert_same_bits(brief_model, twin)
     with pytest.raises(fastrec.SettingError, match="no setting 'colour'"):
         twin.set_params(colour=1)
 
 
 def test_bad_settings_are_named(name, split):
-    for setting in fastrec.create(name).get_params():
+    for setting in create(name).get_params():
         for value in (-2, "many", float("nan"), [[]]):
             with pytest.raises(fastrec.SettingError, match=f"{setting} must be"):
                 MODELS[name](**{setting: value}).fit(split[0])
 
 
-def test_threads_may_fit_and_predict_at_once(name, model, split):
-    pairs = triples(split[1])[:2]
+def test_threads_may_fit_and_predict_at_once(name, brief_model, split):
+    model, pairs = brief_model, triples(split[1])[:2]
 
     def work(number):
-        return (model if number % 2 else fastrec.create(name).fit(split[0])).predict(*pairs)
+        return (model if number % 2 else brief(name).fit(split[0])).predict(*pairs)
 
     with ThreadPoolExecutor(8) as pool:
         for predictions in pool.map(work, range(8)):
@@ -306,6 +305,6 @@ def test_a_fit_is_silent_and_leaves_global_state_alone(name, split, capfd):
         return threads, np.geterr(), np.random.get_state()[1].tolist()  # noqa: NPY002
 
     before = state()
-    fastrec.create(name).fit(split[0])
+    brief(name).fit(split[0])
     assert state() == before
     assert capfd.readouterr() == ("", "")

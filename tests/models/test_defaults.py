@@ -7,7 +7,7 @@ import pytest
 
 import fastrec
 from fastrec.training.calibration import estimate_trust
-from tests.models_by_kind import RATERS
+from tests.models_by_kind import create, RATERS
 from tests.support import triples
 
 _SPLITS = 2
@@ -55,7 +55,7 @@ def no_signal(seed):
 @functools.cache
 def mean_rmse(name, shape):
     fits = (
-        fastrec.evaluate(fastrec.create(name).fit(train), test, k=0)["rmse"]
+        fastrec.evaluate(create(name).fit(train), test, k=0)["rmse"]
         for train, test in map(shape, range(_SPLITS))
     )
     return sum(fits) / _SPLITS

@@ -15,7 +15,7 @@ import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
 from tests.models_by_kind import RATERS
-from tests.support import assert_same_bits, python, tasteful
+from tests.support import assert_the_same_in_a_new_process, assert_same_bits, python, tasteful
 
 
 @pytest.fixture(params=MODELS)
@@ -56,19 +56,14 @@ EVERY_METHOD = """[
 ]"""
 
 
-def test_every_method_gives_the_same_in_a_new_process_and_on_eight_threads(
-    model, tmp_path, pytestconfig
-):
+def test_every_method_gives_the_same_in_a_new_process_and_on_eight_threads(tmp_path):
     data, users, items = tasteful(30, 20, 300)
-    model.fit(data.with_features(users, items)).save(tmp_path / "saved")
-    (tmp_path / "pickled").write_bytes(pickle.dumps(model))
-    with ThreadPoolExecutor(8) as pool:  # all at once, before anything is cached
-        [wanted] = set(pool.map(lambda _: repr(eval(EVERY_METHOD, {"m": model})), range(8)))
-    script = f"""import fastrec, pickle, sys, tests.own_model
-for m in fastrec.load(sys.argv[1]), pickle.load(open(sys.argv[2], 'rb')):
-    print({EVERY_METHOD})"""
-    lines = python("-c", script, tmp_path / "saved", tmp_path / "pickled").stdout.splitlines()
-    assert lines == [wanted] * 2
+    models = [fastrec.create(name, epochs=3).fit(data.with_features(users, items)) for name in MODELS]
+    for model in models:
+        with ThreadPoolExecutor(8) as pool:  # all at once, before anything is cached
+            answers = set(pool.map(lambda m: repr(eval(EVERY_METHOD, {"m": m})), [model] * 8))
+        assert answers == {repr(eval(EVERY_METHOD, {"m": model}))}, model
+    assert_the_same_in_a_new_process(models, EVERY_METHOD, tmp_path)
 
 
 @pytest.mark.parametrize("name", RATERS)

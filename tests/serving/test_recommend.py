@@ -12,7 +12,7 @@ import fastrec
 from fastrec.metrics import list_metrics
 from fastrec.models.item_item import ease
 from fastrec.models.registry import MODELS
-from tests.models_by_kind import RANKERS, RATERS
+from tests.models_by_kind import create, RANKERS, RATERS
 from tests.support import assert_same_bits, bias_rmse, triples
 
 KINDS = [(name, {}) for name in MODELS] + [
@@ -23,7 +23,7 @@ KINDS = [(name, {}) for name in MODELS] + [
 @pytest.fixture(scope="module", params=KINDS, ids=str)
 def fresh(request):
     name, settings = request.param
-    return lambda **more: fastrec.create(name, **settings, **more)
+    return lambda **more: create(name, **settings, **more)
 
 
 @pytest.fixture(scope="module")
@@ -187,11 +187,11 @@ def test_an_update_is_personal_merges_with_history_and_moves_nobody_else(partisa
         pd.testing.assert_frame_equal(twin.recommend(n=101), model.recommend(n=101), atol=1e-4)
 
 
-def test_users_added_by_update_are_predicted_well(fresh, split):
+def test_users_added_by_update_are_predicted_well(fresh, model, split):
     late = [triples(part)[0] % 6 == 0 for part in split]
-    model = fresh().fit(split[0].take(~late[0])).update(split[0].take(late[0]))
+    grown = fresh().fit(split[0].take(~late[0])).update(split[0].take(late[0]))
     test = split[1].take(late[1])
-    got, refit = (fastrec.evaluate(each, test) for each in (model, fresh().fit(split[0])))
+    got, refit = (fastrec.evaluate(each, test) for each in (grown, model))
     assert got["unseen_users"] == 0
     if "rmse" in got:
         assert got["rmse"] < refit["rmse"] + 0.03
@@ -203,7 +203,7 @@ def test_users_added_by_update_are_predicted_well(fresh, split):
 @pytest.mark.parametrize("name", RANKERS)
 def test_a_click_log_is_ranked_by_itself(name, camps):
     train, test = fastrec.as_ratings(triples(camps)[:2]).split(0.2)
-    model = fastrec.create(name).fit(train, validation=test)
+    model = create(name).fit(train, validation=test)
     result = fastrec.evaluate(model, test)
     assert model.settings_["objective"] == "ranking"
     assert "rmse" not in result
@@ -211,7 +211,7 @@ def test_a_click_log_is_ranked_by_itself(name, camps):
     gain = result["ndcg"] / result["popularity_ndcg"]
     assert gain == 1 if name == "popular" else gain > 1.3
     assert model.predict(0, range(100)).std() > 0
-    assert_same_bits(model, fastrec.create(name, threads=5).fit(train, validation=test))
+    assert_same_bits(model, create(name, threads=5).fit(train, validation=test))
 
 
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - set(RANKERS)))

@@ -18,8 +18,8 @@ def fed(model, rows, calls):
     return model
 
 
-@pytest.mark.parametrize("name", ["mf", "u-autorec"])
-def test_new_items_get_their_share_however_their_rows_are_cut(real_file, name):
+@pytest.mark.parametrize(("name", "calls"), [("mf", 200), ("u-autorec", 10)])
+def test_new_items_get_their_share_however_their_rows_are_cut(real_file, name, calls):
     train, test = fastrec.load_dataset(real_file("ml-100k.zip")).split(0.1, 0)
     new = np.random.default_rng(0).permutation(train.items.labels)[: len(train.items) // 10]
     frame, model = train.to_frame(), fastrec.create(name, objective="ranking")
@@ -28,7 +28,7 @@ def test_new_items_get_their_share_however_their_rows_are_cut(real_file, name):
     models = (
         without,
         fed(without, frame[is_new], 1),
-        fed(without, frame[is_new], 50),
+        fed(without, frame[is_new], calls),
         model.fit(frame),
     )
     none, one, many, _ = (fastrec.evaluate(each, test)["ndcg"] for each in models)
