@@ -16,4 +16,6 @@ def create(name, **settings):
 
 def brief(name, **settings):
     """For a check that does not depend on accuracy. `auto` still fits all of its members."""
-    return fastrec.create(name, epochs=10 if name in ("bayes-mf", "blend", "auto") else 2, **settings)
+    return fastrec.create(
+        name, epochs=10 if name in ("bayes-mf", "blend", "auto") else 2, **settings
+    )

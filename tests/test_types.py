@@ -53,7 +53,9 @@ def test_the_manuals_examples_pass_a_type_checker_and_mistakes_do_not(tmp_path):
 
 def documented():
     """Each public class and function, and each method that the manual names."""
-    manual = "".join(page.read_text("utf-8") for page in [*ROOT.glob("docs/*.md"), ROOT / "README.md"])
+    manual = "".join(
+        page.read_text("utf-8") for page in [*ROOT.glob("docs/*.md"), ROOT / "README.md"]
+    )
     for name in fastrec.__all__:
         yield (value := getattr(fastrec, name))
         for key, method in vars(value).items() if isinstance(value, type) else ():
@@ -62,7 +64,9 @@ def documented():
 
 
 PUBLIC = pytest.mark.parametrize(
-    "value", [each for each in dict.fromkeys(documented()) if getattr(each, "__qualname__", "")], ids=lambda each: each.__qualname__
+    "value",
+    [each for each in dict.fromkeys(documented()) if getattr(each, "__qualname__", "")],
+    ids=lambda each: each.__qualname__,
 )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,9 +13,15 @@ from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.io.roles import role_named
-from fastrec.kernels.layout import Array, Indices
+from fastrec.kernels.layout import (
+    Indices,
+    Integers,
+)
 from fastrec.lazy import is_instance
 from fastrec.serving.history import Row
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNKNOWN = -1
 
@@ -31,7 +37,7 @@ class Ids:
     def of(
         cls,
         ids: Vocabulary,
-        codes: Array,
+        codes: Integers,
         data: TrainingData,
         side: Side,
         given: Features | None = None,
@@ -49,19 +55,20 @@ class Ids:
             found.take(codes), Csr.stacked(parts) if found.min(initial=0) < UNKNOWN else None
         )
 
-    def take(self, rows: Array | slice) -> Self:
+    def take(self, rows: Integers | slice) -> Self:
         return type(self)(self.codes[rows], self.features)
 
     @classmethod
-    def given(cls, ids: Any, data: TrainingData, side: Side, features: Any) -> Self:
+    def given(
+        cls, ids: IdsLike, data: TrainingData, side: Side, features: "FeaturesLike | None"
+    ) -> Self:
         """From a column of the user's own ids, and any features that came with them."""
-        if features is not None:
-            if not data.features[side]:
-                raise DataError(f"the model was fitted without {side} features")
-            features = as_features(features, str(side), data.features[side])
+        if features is not None and not data.features[side]:
+            raise DataError(f"the model was fitted without {side} features")
+        given = None if features is None else as_features(features, str(side), data.features[side])
         if (codes := data.vocabularies[side].codes_if_known(ids)) is not None:
             return cls(codes)
-        return cls.of(*Vocabulary.encode(ids), data, side, features)
+        return cls.of(*Vocabulary.encode(ids), data, side, given)
 
 
 def paired(users: Ids, items: Ids) -> tuple[Ids, Ids]:
@@ -94,13 +101,13 @@ def users_to_list(
     return labels, ids
 
 
-def _from_series(series: Any) -> Any:
+def _from_series(series: "pd.Series") -> IdsLike:
     """Its values may be items or their ratings; only its name, or text, can tell which."""
     role = role_named(str(series.name))
     if role == "rating":
-        return series.to_dict()
+        return dict(series.to_dict())
     if role == "item" or series.dtype.kind not in "iuf":
-        return series.tolist()
+        return list(series.tolist())
     raise DataError("pass this Series as .to_dict() if it holds ratings, or .tolist() if items")
 
 

@@ -7,7 +7,11 @@ from typing import Self
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import (
+    FloatMatrix,
+    FloatVector,
+    Offsets,
+)
 
 _PRIOR_ROWS = 25  # the penalty, in rows of average weight
 _ITERATIONS = 40
@@ -21,11 +25,13 @@ class ColdStart:
     nothing but the features is known.
     """
 
-    slopes: Array
-    intercept: Array
+    slopes: FloatMatrix
+    intercept: FloatVector
 
     @classmethod
-    def of(cls, features: Csr, vectors: Array, counts: Array, fallback: Array) -> Self:
+    def of(
+        cls, features: Csr, vectors: FloatMatrix, counts: Offsets, fallback: FloatVector
+    ) -> Self:
         """Rows with more ratings weigh more. Average features get the `fallback` row."""
         matrix = features.to_scipy()
         weights = np.sqrt(counts)
@@ -35,20 +41,22 @@ class ColdStart:
         gram = weighted @ matrix
         moments = weighted @ vectors - np.outer(mean, np.einsum("i,ij", weights, vectors))
 
-        def product(slopes: Array) -> Array:
+        def product(slopes: FloatMatrix) -> FloatMatrix:
             centring = len(weights) * np.outer(mean, np.einsum("i,ij", mean, slopes))
-            result: Array = gram @ slopes - centring + _PRIOR_ROWS * slopes
+            result: FloatMatrix = gram @ slopes - centring + _PRIOR_ROWS * slopes
             return result
 
         slopes = _solve(product, moments, gram.diagonal()[:, None] + _PRIOR_ROWS)
         return cls(slopes, fallback - np.einsum("i,ij", mean, slopes))
 
-    def vectors(self, features: Csr) -> Array:
-        vectors: Array = features.to_scipy() @ self.slopes + self.intercept
+    def vectors(self, features: Csr) -> FloatMatrix:
+        vectors: FloatMatrix = features.to_scipy() @ self.slopes + self.intercept
         return vectors
 
 
-def _solve(product: Callable[[Array], Array], targets: Array, diagonal: Array) -> Array:
+def _solve(
+    product: Callable[[FloatMatrix], FloatMatrix], targets: FloatMatrix, diagonal: FloatMatrix
+) -> FloatMatrix:
     """Conjugate gradients for all columns at once, which SciPy's solvers do not offer."""
     solution, residual = np.zeros_like(targets), targets.copy()
     direction = residual / diagonal

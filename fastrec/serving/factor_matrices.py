@@ -11,11 +11,12 @@ from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     LANES,
     Activation,
-    Array,
     FloatMatrix,
     FloatVector,
+    Indices,
     Integers,
     Link,
+    Offsets,
     aligned_zeros,
     pad,
     padded,
@@ -32,13 +33,18 @@ class FactorMatrices:
     Each matrix has one more row than there are ids. It stands for an unknown id, whose code is -1.
     """
 
-    users: Array
-    items: Array
+    users: FloatMatrix
+    items: FloatMatrix
     link: Link
-    _resident: dict[type, tuple[Array, Array]] = field(default_factory=dict)
+    _on_device: dict[type, tuple[FloatMatrix, FloatMatrix]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, link: Link, biases: tuple[Array, Array], *terms: tuple[Array, Array]) -> Self:
+    def of(
+        cls,
+        link: Link,
+        biases: tuple[FloatVector, FloatVector],
+        *terms: tuple[FloatMatrix, FloatMatrix],
+    ) -> Self:
         """The score b_u + b_i + Σ p_u·q_i, from biases and pairs of matrices, users first."""
         width = padded(2 + sum(users.shape[1] for users, _ in terms))
         sides = [aligned_zeros((len(side) + 1, width), np.float32) for side in biases]
@@ -53,26 +59,24 @@ class FactorMatrices:
 
     @classmethod
     def averaging(
-        cls, link: Link, factors: tuple[Array, Array], counts: tuple[Array, Array]
+        cls,
+        link: Link,
+        factors: tuple[FloatMatrix, FloatMatrix],
+        counts: tuple[Offsets | FloatVector, Offsets | FloatVector],
     ) -> Self:
         """The score p_u·q_i, where an unknown id has the mean vector of the training ratings."""
-        users, items = (
-            pad(
-                np.vstack(
-                    [matrix, np.einsum("i,ij", count / count.sum(), matrix)], dtype=np.float32
-                ),
-                np.float32,
-            )
-            for matrix, count in zip(factors, counts, strict=True)
-        )
-        return cls(users, items, link)
+        sides = []
+        for matrix, count in zip(factors, counts, strict=True):
+            mean = np.einsum("i,ij", count / count.sum(), matrix)
+            sides.append(pad(np.vstack([matrix, mean], dtype=np.float32), np.float32))
+        return cls(sides[0], sides[1], link)
 
     @classmethod
     def joined(cls, parts: Sequence[tuple["FactorMatrices", float]]) -> Self:
-        """The weighted sum of scorers whose links only add a constant."""
-        users = np.hstack([scorer.users * np.float32(weight) for scorer, weight in parts])
-        items = np.hstack([scorer.items for scorer, _ in parts])
-        origin = sum(scorer.link.origin * weight for scorer, weight in parts)
+        """The weighted sum of scores whose links only add a constant."""
+        users = np.hstack([each.users * np.float32(weight) for each, weight in parts])
+        items = np.hstack([each.items for each, _ in parts])
+        origin = sum(each.link.origin * weight for each, weight in parts)
         return cls(pad(users, np.float32), pad(items, np.float32), Link(origin=float(origin)))
 
     @property
@@ -98,10 +102,10 @@ class FactorMatrices:
     def transposed(self) -> Self:
         return type(self)(self.items, self.users, self.link)
 
-    def score(self, device: Device, user_codes: Array, item_codes: Array) -> Array:
-        if type(device) not in self._resident:
-            self._resident[type(device)] = device.put(self.users), device.put(self.items)
-        users, items = self._resident[type(device)]
+    def score(self, device: Device, user_codes: Indices, item_codes: Indices) -> FloatVector:
+        if type(device) not in self._on_device:
+            self._on_device[type(device)] = device.put(self.users), device.put(self.items)
+        users, items = self._on_device[type(device)]
         scores = device.zeros(user_codes.shape, np.float32)
         for start in range(0, len(scores), _CHUNK):
             part = slice(start, start + _CHUNK)
@@ -111,7 +115,7 @@ class FactorMatrices:
         return device.get(scores)
 
 
-def apply_link(device: Device, link: Link, scores: Array) -> Array:
+def apply_link(device: Device, link: Link, scores: FloatVector) -> FloatVector:
     """link(scores), by the same function as predictions."""
     if link == Link():
         return scores
@@ -125,7 +129,7 @@ def apply_link(device: Device, link: Link, scores: Array) -> Array:
     return device.get(layer).ravel()[: len(scores)] * link.gain + link.origin
 
 
-def _rows(codes: Array, unknown: int) -> Array:
+def _rows(codes: Indices, unknown: int) -> Indices:
     """Read as unsigned, -1 is above every row."""
-    rows: Array = np.minimum(codes.view(np.uint32), np.uint32(unknown))
-    return rows.view(np.int32)
+    rows: Indices = np.minimum(codes.view(np.uint32), np.uint32(unknown)).view(np.int32)
+    return rows

@@ -6,7 +6,11 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import (
+    Integers,
+    Mask,
+    Offsets,
+)
 from fastrec.lazy import cached_property
 
 Value = TypeVar("Value")
@@ -45,16 +49,16 @@ class Overlay(Mapping[int, Value], Generic[Value]):
         return type(self)(self._pages | copies) if copies else self
 
     @cached_property
-    def _codes(self) -> Array:
+    def _codes(self) -> Offsets:
         return np.fromiter(self, np.int64)
 
-    def has(self, codes: Array) -> Array:
+    def has(self, codes: Integers) -> Mask:
         """`code in self` for each."""
         if len(codes) < _PAGE:  # listing every changed code would take longer
             return np.array([code in self for code in codes.tolist()], bool)
         return np.isin(codes, self._codes)
 
-    def among(self, codes: Array) -> tuple[Array, list[Value], Array] | None:
+    def among(self, codes: Integers) -> tuple[Integers, list[Value], Integers] | None:
         """The positions in `codes` that have a value here, those values, and which each has."""
         if not self or not len(places := np.flatnonzero(self.has(codes))):
             return None

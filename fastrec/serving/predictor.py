@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.data.ids import Id, Side, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
@@ -11,7 +12,7 @@ from fastrec.data.training_data import TrainingData
 from fastrec.devices import side_by_side
 from fastrec.errors import SettingError, UnknownIdError, counted, warn
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, FloatArray, FloatMatrix, FloatVector
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector
 from fastrec.serving.codes import UNKNOWN, Ids, paired
 from fastrec.serving.history import History, Row
 from fastrec.serving.neighbours import nearest, similarities
@@ -20,7 +21,7 @@ from fastrec.serving.query import Query
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import COUNT, one_of
 
-Columns = dict[str, Array]  # of a table, by name
+Columns = dict[str, NDArray[np.generic]]  # of a table, by name
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,14 @@ import numpy as np
 
 from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Activation, Array, Link
+from fastrec.kernels.layout import (
+    Activation,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Link,
+    Offsets,
+)
 from fastrec.lazy import cached_property
 from fastrec.serving.factor_matrices import apply_link
 from fastrec.serving.history import Row
@@ -30,14 +37,14 @@ class Prior:
     scores with, so it serves every model, also one that encodes the other side.
     """
 
-    mean: Array
-    root: Array
+    mean: FloatVector
+    root: FloatMatrix
     link: Link
     noise: float = _RATING_NOISE
     weight: float = 1.0  # of an observed cell beyond an unobserved one
 
     @classmethod
-    def of(cls, vectors: Array, counts: Array, link: Link) -> Self:
+    def of(cls, vectors: FloatMatrix, counts: Offsets, link: Link) -> Self:
         """Vectors with few ratings are the most shrunk, so they weigh less."""
         every = len(vectors) // _SAMPLE + 1
         sample, weights = vectors[::every].astype(np.float64), np.sqrt(counts[::every])
@@ -50,7 +57,7 @@ class Prior:
         kept = variances > 1e-9 * max(variances[-1], 1e-9)
         return cls(mean, axes[:, kept] * np.sqrt(variances[kept]), link)
 
-    def with_room_for_a_bias(self, count: int, others: Array) -> Self:
+    def with_room_for_a_bias(self, count: int, others: FloatMatrix) -> Self:
         """That `count` ids have much the same mean rating is no proof that the next one will."""
         sample = others[:: len(others) // _SAMPLE + 1]
         with cpu.blas.one_blas_thread:
@@ -62,7 +69,7 @@ class Prior:
             step = _ridge(sample / sizes, np.ones(len(sample)), 1e-3) / sizes
         return replace(self, root=np.column_stack([self.root, step * np.sqrt(lacking)]))
 
-    def given_nothing_seen(self, others: Array) -> Self:
+    def given_nothing_seen(self, others: FloatMatrix) -> Self:
         """For the ranking objective, under which every unobserved cell is a weak 0."""
         with cpu.blas.one_blas_thread:
             gram = UNSEEN_WEIGHT / _RANKING_NOISE * (others.T @ others).astype(np.float64)
@@ -73,27 +80,27 @@ class Prior:
             mean = self.mean - root @ (root.T @ (gram @ self.mean))
         return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - UNSEEN_WEIGHT)
 
-    def left_by_zeros(self, others: Array) -> Array:
+    def left_by_zeros(self, others: FloatMatrix) -> FloatVector:
         """For each new vector of the other side, the share of its scores that a refit would leave.
 
         A refit would also fit this side to the new vector's unobserved cells, which are 0s. By the
         leave-one-out formula, that multiplies their scores by 1 - leverage.
         """
         spreads = np.sum((others @ self._narrow_root) ** 2, axis=1)
-        shares: Array = 1 / (1 + _LEVERAGE * UNSEEN_WEIGHT / self.noise * spreads)
+        shares: FloatVector = 1 / (1 + _LEVERAGE * UNSEEN_WEIGHT / self.noise * spreads)
         return shares
 
     @cached_property
-    def _narrow_root(self) -> Array:
+    def _narrow_root(self) -> FloatMatrix:
         return self.root.astype(np.float32)
 
-    def vectors(self, positions: Array, starts: Array | None = None) -> Array:
-        vectors: Array = (self.mean if starts is None else starts) + positions @ self.root.T
+    def vectors(self, positions: FloatMatrix, starts: FloatMatrix | None = None) -> FloatMatrix:
+        vectors: FloatMatrix = (self.mean if starts is None else starts) + positions @ self.root.T
         return vectors.astype(np.float32)
 
     def positions(
-        self, others_at: Callable[[Array], Array], rows: Sequence[Row], weight: float
-    ) -> Array:
+        self, others_at: Callable[[Indices], FloatMatrix], rows: Sequence[Row], weight: float
+    ) -> FloatMatrix:
         """For each row of targets, the x that best explains them as scores against the other side.
 
         `others_at` gives that side's vectors by code. Each target counts `weight` times.
@@ -112,11 +119,13 @@ class Prior:
                 )
         return found
 
-    def _position(self, features: Array, base: Array, targets: Array, noise: float) -> Array:
+    def _position(
+        self, features: FloatMatrix, base: FloatVector, targets: FloatVector, noise: float
+    ) -> FloatVector:
         if self.link.kind == Activation.IDENTITY:
             gaps = targets / self.weight - self.link.origin - base
             return _ridge(features, gaps, noise / self.weight)
-        position = np.zeros(features.shape[1])
+        position: FloatVector = np.zeros(features.shape[1])
         for _ in range(_NEWTON_STEPS):
             scores = base + features @ position
             nearby = apply_link(
@@ -128,12 +137,12 @@ class Prior:
         return position
 
 
-def _ridge(features: Array, targets: Array, penalty: float) -> Array:
+def _ridge(features: FloatMatrix, targets: FloatVector, penalty: float) -> FloatVector:
     """By whichever of the two equivalent systems is smaller."""
     is_dual = features.shape[0] < features.shape[1]
     system = features @ features.T if is_dual else features.T @ features
     system.ravel()[:: len(system) + 1] += penalty
     if is_dual:
-        solution: Array = np.linalg.solve(system, targets) @ features
+        solution: FloatVector = np.linalg.solve(system, targets) @ features
         return solution
     return np.linalg.solve(system, targets @ features)

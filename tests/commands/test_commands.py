@@ -40,7 +40,9 @@ def run(capsys, tmp_path, monkeypatch, split):
 def test_fit_evaluate_and_predict_agree_with_python(run, split, name):
     model = fastrec.create(name, seed=3, epochs=3).fit(split[0])
     measures = fastrec.evaluate(model, split[1])
-    fitted = run(f"fit --model {name} --data train.csv --test test.csv --seed 3 --epochs 3 --out m --json")
+    fitted = run(
+        f"fit --model {name} --data train.csv --test test.csv --seed 3 --epochs 3 --out m --json"
+    )
     assert json.loads(fitted.out).items() >= measures.items()
     assert json.loads(run("evaluate m test.csv --json").out) == measures
 

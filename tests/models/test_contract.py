@@ -1,6 +1,5 @@
 """What every model promises."""
 
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,8 +11,8 @@ import threadpoolctl
 import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
-from tests.models_by_kind import brief, create, RATERS
-from tests.support import assert_the_same_in_a_new_process, assert_same_bits, bias_rmse, python, triples
+from tests.models_by_kind import RATERS, brief, create
+from tests.support import assert_same_bits, assert_the_same_in_a_new_process, bias_rmse, triples
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -105,7 +104,9 @@ def test_a_wild_outlier_does_not_spoil_the_other_predictions(name, model, split)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_one_seed_gives_the_same_bits_on_any_threads(name, brief_model, split, threads, monkeypatch):
+def test_one_seed_gives_the_same_bits_on_any_threads(
+    name, brief_model, split, threads, monkeypatch
+):
     monkeypatch.setattr(sharing, "LEAST_TASK_WORK", 1000)
     assert_same_bits(brief_model, brief(name, threads=threads).fit(split[0]))
 

@@ -7,7 +7,7 @@ import pytest
 
 import fastrec
 from fastrec.training.calibration import estimate_trust
-from tests.models_by_kind import create, RATERS
+from tests.models_by_kind import RATERS, create
 from tests.support import triples
 
 _SPLITS = 2

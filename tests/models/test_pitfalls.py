@@ -3,7 +3,6 @@
 The contract, recommending and feature suites hold the others.
 """
 
-import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +14,7 @@ import fastrec
 from fastrec.kernels.cpu import threads as sharing
 from fastrec.models.registry import MODELS
 from tests.models_by_kind import RATERS
-from tests.support import assert_the_same_in_a_new_process, assert_same_bits, python, tasteful
+from tests.support import assert_same_bits, assert_the_same_in_a_new_process, tasteful
 
 
 @pytest.fixture(params=MODELS)
@@ -58,7 +57,9 @@ EVERY_METHOD = """[
 
 def test_every_method_gives_the_same_in_a_new_process_and_on_eight_threads(tmp_path):
     data, users, items = tasteful(30, 20, 300)
-    models = [fastrec.create(name, epochs=3).fit(data.with_features(users, items)) for name in MODELS]
+    models = [
+        fastrec.create(name, epochs=3).fit(data.with_features(users, items)) for name in MODELS
+    ]
     for model in models:
         with ThreadPoolExecutor(8) as pool:  # all at once, before anything is cached
             answers = set(pool.map(lambda m: repr(eval(EVERY_METHOD, {"m": m})), [model] * 8))

@@ -12,7 +12,7 @@ import fastrec
 from fastrec.metrics import list_metrics
 from fastrec.models.item_item import ease
 from fastrec.models.registry import MODELS
-from tests.models_by_kind import create, RANKERS, RATERS
+from tests.models_by_kind import RANKERS, RATERS, create
 from tests.support import assert_same_bits, bias_rmse, triples
 
 KINDS = [(name, {}) for name in MODELS] + [
