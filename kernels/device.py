@@ -1,40 +1,53 @@
-"""The operations that a device provides, against which every model is written once."""
+"""The operations that a device provides, against which every model is written once.
+
+`CoreDevice` is what all models use. Each family of models adds a protocol, and `Device` has them
+all.
+
+Operands are the device's own arrays: NumPy's on the CPU and CuPy's on a GPU, both typed as NumPy's.
+Dense ones are C-ordered with padded rows. Beyond these operations, a model may only slice an array
+and assign to a slice. Results go into arrays that the caller owns, and depend on the operands
+alone. S stands for the sparse matrix made of `pattern` and `values`.
+"""
 
 from typing import Any, Protocol
 
-from numpy.typing import DTypeLike
+import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.kernels.layout import (
     Activation,
-    Array,
+    Counters,
     Evidence,
     Factors,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Integers,
     Link,
+    Offsets,
     Optimizer,
     Parameter,
     Pattern,
     Replay,
+    Scalar,
     SparseRows,
     Targets,
 )
 
 
-class Device(Protocol):
-    """Operands are the device's own arrays. Dense ones are C-ordered with padded rows.
+class CoreDevice(Protocol):
+    """Memory, products, element-wise arithmetic and the optimiser's step."""
 
-    Beyond these operations, a model may only slice an array and assign to a slice.
-
-    Results go into arrays that the caller owns, and depend on the operands alone.
-    S stands for the sparse matrix made of `pattern` and `values`.
-    """
-
-    def put(self, array: Array) -> Array:
+    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """A host array on the device. The two may share memory."""
 
-    def get(self, array: Array) -> Array:
+    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """A device array on the host. The two may share memory."""
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+    def zeros(
+        self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
+    ) -> NDArray[Scalar]: ...
 
     def replayer(self) -> Replay:
         """Runs steps, and makes it cheap to repeat the step with a given number.
@@ -42,18 +55,97 @@ class Device(Protocol):
         A step may only call operations, and always on the same operands.
         """
 
-    def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+    def spmm(
+        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+    ) -> None:
         """out = S @ dense"""
+
+    def score_pairs(
+        self,
+        link: Link,
+        left: FloatMatrix,
+        rows: Indices,
+        right: FloatMatrix,
+        columns: Indices,
+        out: FloatVector,
+    ) -> None:
+        """out[k] = link(left[rows[k]] @ right[columns[k]])"""
+
+    def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
+        """out = left @ right, where either may be a transposed view"""
+
+    def column_sums(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
+        """out[0] = matrix.sum(axis=0)"""
+
+    def add(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
+        """out = left + right"""
+
+    def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
+        """out = left - right"""
+
+    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
+        """out = values[positions]"""
+
+    def randomize(
+        self, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
+    ) -> None:
+        """matrix[:, :units] = uniform draws between -bound and bound"""
+
+    def update(
+        self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
+        """Apply the optimiser's rule to `gradient` plus `share` of the L2 term."""
+
+    def spmm_update(
+        self,
+        pattern: Pattern,
+        values: FloatVector,
+        dense: FloatMatrix,
+        rows: Indices,
+        shares: FloatVector,
+        parameter: Parameter,
+        optimizer: Optimizer,
+    ) -> None:
+        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
+
+    def advance(self, optimizer: Optimizer) -> None:
+        """Count one step."""
+
+
+class AutoencoderDevice(CoreDevice, Protocol):
+    """The forward and backward passes of an autoencoder."""
+
+    def mask(
+        self,
+        values: FloatVector,
+        noise: float,
+        seed: int,
+        step: Counters,
+        first: int,
+        out: FloatVector,
+    ) -> None:
+        """out = values / (1 - noise), with each entry zeroed with probability `noise`.
+
+        The entries are numbered from `first`, so that parts draw what the whole would.
+        """
+
+    def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
+        """layer = g(layer + bias). Past `units` come a 1, to carry the next bias, and zeros."""
+
+    def activate_backward(
+        self, kind: Activation, layer: FloatMatrix, gradient: FloatMatrix, units: int
+    ) -> None:
+        """Turn the gradient for the output of `activate` into the gradient for its input."""
 
     def reconstruct(
         self,
         pattern: Pattern,
         targets: Targets,
-        codes: Array,
-        weights: Array,
-        errors: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        weights: FloatMatrix,
+        errors: FloatVector,
+        gradient: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         """The squared error of link(offsets + codes @ weights.T) on the pattern, and back again.
 
@@ -61,54 +153,15 @@ class Device(Protocol):
         `gradient` its derivative by `codes`.
         """
 
-    def score_pairs(
-        self, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
-    ) -> None:
-        """out[k] = link(left[rows[k]] @ right[columns[k]])"""
-
-    def matmul(self, left: Array, right: Array, out: Array) -> None:
-        """out = left @ right, where either may be a transposed view"""
-
-    def column_sums(self, matrix: Array, out: Array) -> None:
-        """out[0] = matrix.sum(axis=0)"""
-
-    def add(self, left: Array, right: Array, out: Array) -> None:
-        """out = left + right"""
-
-    def subtract(self, left: Array, right: Array, out: Array) -> None:
-        """out = left - right"""
-
-    def take(self, values: Array, positions: Array, out: Array) -> None:
-        """out = values[positions]"""
-
-    def mask(
-        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
-    ) -> None:
-        """out = values / (1 - noise), with each entry zeroed with probability `noise`.
-
-        The entries are numbered from `first`, so that parts draw what the whole would.
-        """
-
-    def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
-        """layer = g(layer + bias). Past `units` come a 1, to carry the next bias, and zeros."""
-
-    def activate_backward(
-        self, kind: Activation, layer: Array, gradient: Array, units: int
-    ) -> None:
-        """Turn the gradient for the output of `activate` into the gradient for its input."""
-
-    def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
-        """matrix[:, :units] = uniform draws between -bound and bound"""
-
     def coupling_loss(
         self,
-        rows: Array,
-        vectors: Array,
-        strength: Array,
-        nearness: Array,
-        mapped: Array,
-        priors: Array,
-        losses: Array,
+        rows: Indices,
+        vectors: FloatMatrix,
+        strength: FloatMatrix,
+        nearness: FloatMatrix,
+        mapped: FloatMatrix,
+        priors: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         """The term Σ strength (mapped - vectors[rows])², and back again.
 
@@ -116,40 +169,34 @@ class Device(Protocol):
         becomes the term's gradient.
         """
 
-    def update(
-        self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
-    ) -> None:
-        """Apply the optimiser's rule to `gradient` plus `share` of the L2 term."""
 
-    def spmm_update(
-        self,
-        pattern: Pattern,
-        values: Array,
-        dense: Array,
-        rows: Array,
-        shares: Array,
-        parameter: Parameter,
-        optimizer: Optimizer,
-    ) -> None:
-        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
+class ArrangedRatings(Protocol):
+    """Ratings in the order in which one device steps through them."""
 
-    def arrange(self, ratings: SparseRows, column_counts: Array) -> Any:
+    @property
+    def parts(self) -> int:
+        """The length that `losses` must have in `step_ratings`."""
+
+
+class FactorisationDevice(CoreDevice, Protocol):
+    """Stochastic gradient descent and alternating least squares for a matrix factorisation."""
+
+    def arrange(self, ratings: SparseRows, column_counts: Offsets) -> ArrangedRatings:
         """Host ratings in the device's own order for `step_ratings`, which the data decides.
 
-        It may reorder the arrays of `ratings`. The result has `parts`,
-        the length that `losses` must have.
+        It may reorder the arrays of `ratings`.
         """
 
     def step_ratings(
         self,
-        ratings: Any,
+        ratings: Any,  # from this device's `arrange`; each device has its own type
         users: Factors,
         items: Factors,
-        priors: tuple[Array, Array] | None,
+        priors: tuple[FloatMatrix, FloatMatrix] | None,
         link: Link,
         optimizer: Optimizer,
         seed: int,
-        losses: Array,
+        losses: FloatVector,
     ) -> None:
         """Step p and q once for each rating r, by the gradient of (link(p @ q) - r)² plus L2.
 
@@ -159,11 +206,11 @@ class Device(Protocol):
 
     def cg_step(
         self,
-        penalties: Array,
-        vectors: Array,
-        gradient: Array,
-        direction: Array,
-        image: Array,
+        penalties: FloatVector,
+        vectors: FloatMatrix,
+        gradient: FloatMatrix,
+        direction: FloatMatrix,
+        image: FloatMatrix,
         first: bool,
     ) -> None:
         """A step of conjugate gradients for each row's own quadratic plus its L2 term.
@@ -172,19 +219,23 @@ class Device(Protocol):
         and its Hessian times `direction` for the later ones.
         """
 
-    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+
+class GibbsDevice(CoreDevice, Protocol):
+    """The conditional draws of a Gibbs sampler."""
+
+    def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         """matrix[:, :units] = standard normal draws, and the rest zeros"""
 
     def draw_vectors(
         self,
         evidence: Evidence,
-        precision: Array,
+        precision: FloatMatrix,
         units: int,
         overrelaxation: float,
-        noise: Array,
-        centres: Array,
-        draws: Array,
-        losses: Array,
+        noise: FloatMatrix,
+        centres: FloatMatrix,
+        draws: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         """Draw each row from N(A⁻¹b, A⁻¹), for A = precision + w Σ x xᵀ and b = centres + w Σ t x.
 
@@ -196,11 +247,11 @@ class Device(Protocol):
     def draw_slopes(
         self,
         pattern: Pattern,
-        values: Array,
-        penalties: Array,
-        noise: Array,
-        slopes: Array,
-        residuals: Array,
+        values: FloatVector,
+        penalties: FloatMatrix,
+        noise: FloatMatrix,
+        slopes: FloatMatrix,
+        residuals: FloatMatrix,
     ) -> None:
         """One Gibbs pass over the rows of `slopes`, in order, for residuals = y - S.T @ slopes.
 
@@ -208,23 +259,28 @@ class Device(Protocol):
         standard normal. The residuals are kept true.
         """
 
-    def catalogue(self, items: Array) -> Array:
+
+class ListDevice(CoreDevice, Protocol):
+    """Top-N lists."""
+
+    def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         """The rows of a host matrix, `catalogue_width` of them, arranged for `top_items`."""
 
     def top_items(
         self,
         link: Link,
-        left: Array,
-        catalogue: Array | None,
-        offsets: Array,
+        left: FloatMatrix,
+        catalogue: FloatMatrix | None,
+        offsets: FloatMatrix,
         seen: Pattern,
         n: int,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Indices, FloatMatrix]:
         """On the host: each row's best `n` items and scores, by link(left @ items.T) + offsets.
 
         Without a catalogue, `left` holds the products already, and may be overwritten. Items that
         are `seen`, or have an offset of -inf, are left out. Ties go to the lower item.
         """
 
-    def advance(self, optimizer: Optimizer) -> None:
-        """Count one step."""
+
+class Device(AutoencoderDevice, FactorisationDevice, GibbsDevice, ListDevice, Protocol):
+    """Every operation. `Cpu` and `Cuda` implement it."""

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 Array = NDArray[Any]
 FloatVector = NDArray[np.floating]  # one dimension, in float32 or float64
@@ -15,7 +15,9 @@ FloatArray = NDArray[np.floating]  # any dimensions
 Indices = NDArray[np.int32]  # the numbers of rows or columns, such as the codes of ids
 Offsets = NDArray[np.int64]  # counts of entries, or where each row starts among them
 Integers = NDArray[np.signedinteger]  # either of those
+Counters = NDArray[np.int64]  # counts that a kernel reads or advances in place
 Mask = NDArray[np.bool_]
+Scalar = TypeVar("Scalar", bound=np.generic)
 Replay = Callable[[int, Callable[[], None]], None]
 
 LANES = 16  # dense rows are padded with zeros to a multiple of this
@@ -51,14 +53,20 @@ class Link(NamedTuple):
     stretch: float = 1.0
 
 
+class Put(Protocol):
+    """A device's `put`, which keeps an array's type."""
+
+    def __call__(self, array: NDArray[Scalar], /) -> NDArray[Scalar]: ...
+
+
 class Pattern(NamedTuple):
     """Where the entries of a CSR matrix are. Their values travel beside it."""
 
-    indptr: Array  # int64 (rows + 1,)
-    indices: Array  # int32 (entries,)
+    indptr: Offsets  # (rows + 1,)
+    indices: Indices  # (entries,)
 
-    def moved(self, put: Callable[[Array], Array]) -> "Pattern":
-        """On the device whose `put` this is."""
+    def moved(self, put: Put) -> "Pattern":
+        """The same pattern on a device, given that device's `put`."""
         return Pattern(put(self.indptr), put(self.indices))
 
 
@@ -69,40 +77,40 @@ class SparseRows(Protocol):
     def pattern(self) -> Pattern: ...
 
     @property
-    def values(self) -> Array: ...
+    def values(self) -> FloatVector: ...
 
-    def entry_rows(self) -> Array: ...
+    def entry_rows(self) -> Indices: ...
 
     def grouped(
-        self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]
+        self, rows: Indices, columns: Indices, values: FloatVector, shape: tuple[int, int]
     ) -> "SparseRows": ...
 
 
 class Targets(NamedTuple):
     """Sparse ratings to reproduce, and the fixed part of each one's score."""
 
-    values: Array  # (entries,)
-    row_offsets: Array
-    column_offsets: Array
+    values: FloatVector  # (entries,)
+    row_offsets: FloatVector
+    column_offsets: FloatVector
     link: Link
 
 
 class Parameter(NamedTuple):
     """A learned matrix, with all that an update needs."""
 
-    value: Array  # (rows, width)
-    mean: Array  # Adam's first moment; no rows under SGD
-    variance: Array  # Adam's second moment; no rows under SGD
-    penalty: Array  # (1, width): the gradient of the L2 term is penalty * value
-    rate_multiplier: Array  # (1, width): multiplies the optimiser's rate
+    value: FloatMatrix  # (rows, width)
+    mean: FloatMatrix  # Adam's first moment; no rows under SGD
+    variance: FloatMatrix  # Adam's second moment; no rows under SGD
+    penalty: FloatMatrix  # (1, width): the gradient of the L2 term is penalty * value
+    rate_multiplier: FloatMatrix  # (1, width): multiplies the optimiser's rate
 
 
 class Factors(NamedTuple):
     """One side of a factorisation. Columns past the first `LANES - 1` are all treated alike."""
 
     parameter: Parameter
-    shares: Array  # (rows,): the part of `parameter.penalty` that falls to each of a row's ratings
-    each: Any  # a further penalty for every rating, in the parameter's precision
+    shares: FloatVector  # (rows,): each rating's share of its row's `parameter.penalty`
+    each: np.floating  # a further penalty for every rating, in the parameter's precision
 
 
 class Evidence(NamedTuple):
@@ -113,19 +121,19 @@ class Evidence(NamedTuple):
     """
 
     pattern: Pattern
-    values: Array
-    design: Array
-    offsets: Array
-    weights: Array
+    values: FloatVector
+    design: FloatMatrix
+    offsets: FloatVector
+    weights: FloatVector
 
 
 class Grid(NamedTuple):
     """Ratings sorted into blocks by user range and item range."""
 
-    starts: Array  # int64 (size, size + 1): block (a, b) is starts[a, b]:starts[a, b + 1]
-    users: Array
-    items: Array
-    values: Array
+    starts: Offsets  # (size, size + 1): block (a, b) is starts[a, b]:starts[a, b + 1]
+    users: Indices
+    items: Indices
+    values: FloatVector
     parts: int  # size²
 
 
@@ -133,8 +141,8 @@ class Optimizer(NamedTuple):
     """An update rule and its schedule, held in arrays so that a device can replay a step."""
 
     rule: int
-    rates: Array  # (steps, 2): each step's rate and epsilon, with Adam's bias corrections
-    step: Array  # int64 (1,): the number of steps taken
+    rates: FloatMatrix  # (steps, 2): each step's rate and epsilon, with Adam's bias corrections
+    step: Counters  # (1,): the number of steps taken
 
 
 def padded(width: int) -> int:
@@ -146,7 +154,9 @@ def catalogue_width(items: int) -> int:
     return (items // 64 + 1) * 64
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def aligned_zeros(
+    shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
+) -> NDArray[Scalar]:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + _CACHE_LINE, np.uint8)
@@ -154,7 +164,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def pad(matrix: Array, dtype: DTypeLike, width: int | None = None) -> Array:
+def pad(
+    matrix: NDArray[np.number],
+    dtype: type[np.floating] | np.dtype[np.floating],
+    width: int | None = None,
+) -> FloatMatrix:
     """An aligned copy of `matrix` with padded rows."""
     rows, columns = matrix.shape
     result = aligned_zeros((rows, padded(width or columns)), dtype)
@@ -162,7 +176,7 @@ def pad(matrix: Array, dtype: DTypeLike, width: int | None = None) -> Array:
     return result
 
 
-def balanced_ranges(counts: Array, size: int) -> Array:
+def balanced_ranges(counts: Integers, size: int) -> Indices:
     """Each id's range, of `size` with equal shares of the ratings, to suit long-tailed data."""
-    ranges: Array = np.minimum((np.cumsum(counts) - counts) * size // counts.sum(), size - 1)
+    ranges: Integers = np.minimum((np.cumsum(counts) - counts) * size // counts.sum(), size - 1)
     return ranges.astype(np.int32)

@@ -5,10 +5,9 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import NDArray
 
 from fastrec.errors import SettingError
 from fastrec.kernels.cpu import blas, dense, factors, gibbs, grouping, ranking, sparse
@@ -18,16 +17,23 @@ from fastrec.kernels.cpu.threads import drained, queue_of, run, run_tasks, tasks
 from fastrec.kernels.layout import (
     LANES,
     Activation,
-    Array,
+    Counters,
     Evidence,
     Factors,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
     Grid,
+    Indices,
+    Integers,
     Link,
+    Offsets,
     Optimizer,
     Parameter,
     Pattern,
     Replay,
     Rule,
+    Scalar,
     SparseRows,
     Targets,
     aligned_zeros,
@@ -52,90 +58,108 @@ class Cpu:
         if self.threads < 1:  # no task would run, and results would be uninitialised memory
             raise SettingError(f"Cpu needs 1 or more threads, not {self.threads!r}")
 
-    def _run(self, work: int, kernel: Callable[..., None], *args: Any) -> None:
+    def _run(self, work: int, kernel: Callable[..., None], *args: object) -> None:
         run_tasks(self.threads, tasks_for(self.threads, work), kernel, *args, work=work)
 
-    def put(self, array: Array) -> Array:
+    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         return array
 
-    def get(self, array: Array) -> Array:
+    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         return array
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def zeros(
+        self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
+    ) -> NDArray[Scalar]:
         return aligned_zeros(shape, dtype)
 
     def replayer(self) -> Replay:
         return lambda _, step: step()
 
-    def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+    def spmm(
+        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+    ) -> None:
         self._run(len(values) * dense.shape[1], sparse.spmm, pattern, values, dense, out)
 
     def reconstruct(
         self,
         pattern: Pattern,
         targets: Targets,
-        codes: Array,
-        weights: Array,
-        errors: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        weights: FloatMatrix,
+        errors: FloatVector,
+        gradient: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         operands = pattern, targets, codes, weights, errors, gradient, losses
         self._run(2 * len(errors) * codes.shape[1], sparse.reconstruct, *operands)
 
     def score_pairs(
-        self, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+        self,
+        link: Link,
+        left: FloatMatrix,
+        rows: Indices,
+        right: FloatMatrix,
+        columns: Indices,
+        out: FloatVector,
     ) -> None:
         operands = link, left, rows, right, columns, out
         self._run(len(out) * left.shape[1], sparse.score_pairs, *operands)
 
-    def matmul(self, left: Array, right: Array, out: Array) -> None:
+    def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
         blas.matmul(self.threads, left, right, out)
 
-    def column_sums(self, matrix: Array, out: Array) -> None:
+    def column_sums(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
         dense.column_sums(matrix, out)
 
-    def add(self, left: Array, right: Array, out: Array) -> None:
+    def add(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         np.add(left, right, out=out)
 
-    def subtract(self, left: Array, right: Array, out: Array) -> None:
+    def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         np.subtract(left, right, out=out)
 
-    def take(self, values: Array, positions: Array, out: Array) -> None:
+    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
         grouping.take(1, values, positions, out)
 
     def mask(
-        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
+        self,
+        values: FloatVector,
+        noise: float,
+        seed: int,
+        step: Counters,
+        first: int,
+        out: FloatVector,
     ) -> None:
         dense.mask(values, float(noise), seed, step, first, out)
 
-    def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
+    def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         self._run(layer.size * _ELEMENT_WORK, dense.activate, int(kind), layer, bias, units)
 
     def activate_backward(
-        self, kind: Activation, layer: Array, gradient: Array, units: int
+        self, kind: Activation, layer: FloatMatrix, gradient: FloatMatrix, units: int
     ) -> None:
         self._run(layer.size, dense.activate_backward, int(kind), layer, gradient, units)
 
-    def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
+    def randomize(
+        self, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
+    ) -> None:
         operands = matrix, units, float(bound), seed, stream
         self._run(matrix.size * _ELEMENT_WORK, dense.randomize, *operands)
 
     def coupling_loss(
         self,
-        rows: Array,
-        vectors: Array,
-        strength: Array,
-        nearness: Array,
-        mapped: Array,
-        priors: Array,
-        losses: Array,
+        rows: Indices,
+        vectors: FloatMatrix,
+        strength: FloatMatrix,
+        nearness: FloatMatrix,
+        mapped: FloatMatrix,
+        priors: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         operands = rows, vectors, strength, nearness, mapped, priors, losses
         self._run(mapped.size * _ELEMENT_WORK, dense.coupling_loss, *operands)
 
     def update(
-        self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+        self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
     ) -> None:
         work = gradient.size * _ELEMENT_WORK
         self._run(work, dense.update, gradient, float(share), parameter, optimizer)
@@ -143,10 +167,10 @@ class Cpu:
     def spmm_update(
         self,
         pattern: Pattern,
-        values: Array,
-        dense: Array,
-        rows: Array,
-        shares: Array,
+        values: FloatVector,
+        dense: FloatMatrix,
+        rows: Indices,
+        shares: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:
@@ -154,7 +178,7 @@ class Cpu:
         operands = pattern, values, dense, rows, shares, parameter, optimizer
         self._run(work, sparse.spmm_update, *operands)
 
-    def arrange(self, ratings: SparseRows, column_counts: Array) -> Grid:
+    def arrange(self, ratings: SparseRows, column_counts: Offsets) -> Grid:
         pattern, values = ratings.pattern, ratings.values
         size = min(_power_of_two_up_to(math.sqrt(len(values) / _BLOCK_RATINGS)), _FINEST_GRID)
         user_ranges = balanced_ranges(np.diff(pattern.indptr), size)
@@ -179,11 +203,11 @@ class Cpu:
         ratings: Grid,
         users: Factors,
         items: Factors,
-        priors: tuple[Array, Array] | None,
+        priors: tuple[FloatMatrix, FloatMatrix] | None,
         link: Link,
         optimizer: Optimizer,
         seed: int,
-        losses: Array,
+        losses: FloatVector,
     ) -> None:
         work = len(ratings.values) * users.parameter.value.shape[1]
         threads = max(1, min(self.threads, work // sharing.LEAST_TASK_WORK))
@@ -212,29 +236,29 @@ class Cpu:
 
     def cg_step(
         self,
-        penalties: Array,
-        vectors: Array,
-        gradient: Array,
-        direction: Array,
-        image: Array,
+        penalties: FloatVector,
+        vectors: FloatMatrix,
+        gradient: FloatMatrix,
+        direction: FloatMatrix,
+        image: FloatMatrix,
         first: bool,
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, first
         self._run(vectors.size * _ELEMENT_WORK, dense.cg_step, *operands)
 
-    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+    def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         self._run(matrix.size * 4 * _ELEMENT_WORK, gibbs.gaussian, matrix, units, seed, stream)
 
     def draw_vectors(
         self,
         evidence: Evidence,
-        precision: Array,
+        precision: FloatMatrix,
         units: int,
         overrelaxation: float,
-        noise: Array,
-        centres: Array,
-        draws: Array,
-        losses: Array,
+        noise: FloatMatrix,
+        centres: FloatMatrix,
+        draws: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         rows, width = draws.shape
         work = (len(evidence.values) + rows * width) * width**2 // 4
@@ -247,11 +271,11 @@ class Cpu:
     def draw_slopes(
         self,
         pattern: Pattern,
-        values: Array,
-        penalties: Array,
-        noise: Array,
-        slopes: Array,
-        residuals: Array,
+        values: FloatVector,
+        penalties: FloatMatrix,
+        noise: FloatMatrix,
+        slopes: FloatMatrix,
+        residuals: FloatMatrix,
     ) -> None:
         step = sharing.MOST_CALL_WORK // (4 * slopes.shape[1])
         firsts = np.searchsorted(pattern.indptr, np.arange(0, len(values), step)[1:]).tolist()
@@ -261,7 +285,7 @@ class Cpu:
             operands = part, values, penalties, noise[first:stop], slopes[first:stop], residuals
             self._run(work, gibbs.draw_slopes, *operands)
 
-    def catalogue(self, items: Array) -> Array:
+    def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         return pad(
             items.reshape(-1, PANEL, items.shape[1]).swapaxes(1, 2).reshape(-1, PANEL), np.float32
         )
@@ -269,12 +293,12 @@ class Cpu:
     def top_items(
         self,
         link: Link,
-        left: Array,
-        catalogue: Array | None,
-        offsets: Array,
+        left: FloatMatrix,
+        catalogue: FloatMatrix | None,
+        offsets: FloatMatrix,
         seen: Pattern,
         n: int,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Indices, FloatMatrix]:
         rows = len(left)
         work = rows * (offsets.size if catalogue is None else catalogue.size)
         tasks = max(

@@ -1,7 +1,6 @@
 """`Device` on an NVIDIA GPU: each operation is one or more launches, and their shapes."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,16 @@ from fastrec.kernels.cuda.sources import MOST_THREADS, PICKERS, TEAM
 from fastrec.kernels.layout import (
     LANES,
     Activation,
-    Array,
+    Counters,
     Evidence,
     Factors,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Integers,
     Link,
+    Offsets,
     Optimizer,
     Parameter,
     Pattern,
@@ -38,17 +43,19 @@ def _blocks(threads: int, size: int = _BLOCK) -> int:
 class Turns:
     """Ratings by turn and user, and by turn and item: row r in turn t is row t * rows + r."""
 
-    sides: list[tuple[Pattern, Array]]
+    sides: list[tuple[Pattern, FloatVector]]
     parts: int
-    earlier_items: Array | None = None
+    earlier_items: FloatMatrix | None = None
 
 
 class Cuda(Runtime):
-    def _each(self, name: str, like: Array, count: int, *operands: Any) -> None:
+    def _each(self, name: str, like: FloatArray, count: int, *operands: object) -> None:
         """A thread for each of `count` elements."""
         self._launch(f"dense.{name}", like, (_blocks(count),), (_BLOCK,), count, *operands)
 
-    def _gather(self, name: str, pattern: Pattern, values: Array, dense: Array, *rest: Any) -> None:
+    def _gather(
+        self, name: str, pattern: Pattern, values: FloatVector, dense: FloatMatrix, *rest: object
+    ) -> None:
         rows, width = len(pattern.indptr) - 1, dense.shape[1]
         across = min(width // 4, _WARP)
         wanted = len(values) // (max(rows, 1) * _ENTRIES_PER_THREAD)
@@ -56,16 +63,18 @@ class Cuda(Runtime):
         shape = (rows, _blocks(width // 4, across)), (across, down)
         self._launch(f"sparse.{name}", dense, *shape, pattern, values, dense, width, *rest)
 
-    def spmm(self, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
+    def spmm(
+        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+    ) -> None:
         self._gather("spmm", pattern, values, dense, out)
 
     def spmm_update(
         self,
         pattern: Pattern,
-        values: Array,
-        dense: Array,
-        rows: Array,
-        shares: Array,
+        values: FloatVector,
+        dense: FloatMatrix,
+        rows: Indices,
+        shares: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:
@@ -75,11 +84,11 @@ class Cuda(Runtime):
         self,
         pattern: Pattern,
         targets: Targets,
-        codes: Array,
-        weights: Array,
-        errors: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        weights: FloatMatrix,
+        errors: FloatVector,
+        gradient: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         rows, width = codes.shape
         teams = (_blocks(len(errors) * TEAM),), (_BLOCK,)
@@ -92,93 +101,107 @@ class Cuda(Runtime):
         self.spmm(pattern, errors, weights, gradient)
 
     def score_pairs(
-        self, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+        self,
+        link: Link,
+        left: FloatMatrix,
+        rows: Indices,
+        right: FloatMatrix,
+        columns: Indices,
+        out: FloatVector,
     ) -> None:
         operands = link, left, rows, right, columns, left.shape[1], len(out), out
         self._launch("sparse.score_pairs", left, (_blocks(len(out) * TEAM),), (_BLOCK,), *operands)
 
-    def matmul(self, left: Array, right: Array, out: Array) -> None:
+    def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
         strided = [
             (each, *(step // each.itemsize for step in each.strides)) for each in (left, right)
         ]
         shape = (_blocks(len(out), LANES) * (out.shape[1] // LANES),), (LANES, LANES)
         self._launch("dense.matmul", out, *shape, *strided, left.shape, out.shape[1], out)
 
-    def column_sums(self, matrix: Array, out: Array) -> None:
+    def column_sums(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
         shape = (matrix.shape[1] // LANES,), (LANES, LANES)
         self._launch("dense.column_sums", out, *shape, matrix, matrix.shape, out)
 
-    def add(self, left: Array, right: Array, out: Array) -> None:
+    def add(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         self._each("add_scaled", out, out.size, left, 1.0, right, out)
 
-    def subtract(self, left: Array, right: Array, out: Array) -> None:
+    def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         self._each("add_scaled", out, out.size, left, -1.0, right, out)
 
-    def take(self, values: Array, positions: Array, out: Array) -> None:
+    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
         self._each("take", out, out.size, values, positions, out)
 
     def mask(
-        self, values: Array, noise: float, seed: int, step: Array, first: int, out: Array
+        self,
+        values: FloatVector,
+        noise: float,
+        seed: int,
+        step: Counters,
+        first: int,
+        out: FloatVector,
     ) -> None:
         self._each("mask", out, out.size, values, float(noise), seed, step, first, out)
 
-    def activate(self, kind: Activation, layer: Array, bias: Array, units: int) -> None:
+    def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         self._each("activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)
 
     def activate_backward(
-        self, kind: Activation, layer: Array, gradient: Array, units: int
+        self, kind: Activation, layer: FloatMatrix, gradient: FloatMatrix, units: int
     ) -> None:
         operands = kind, layer, gradient, layer.shape[1], units
         self._each("activate_backward", layer, layer.size, *operands)
 
-    def randomize(self, matrix: Array, units: int, bound: float, seed: int, stream: int) -> None:
+    def randomize(
+        self, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
+    ) -> None:
         operands = matrix, matrix.shape[1], units, float(bound), seed, stream
         self._each("randomize", matrix, len(matrix) * units, *operands)
 
     def coupling_loss(
         self,
-        rows: Array,
-        vectors: Array,
-        strength: Array,
-        nearness: Array,
-        mapped: Array,
-        priors: Array,
-        losses: Array,
+        rows: Indices,
+        vectors: FloatMatrix,
+        strength: FloatMatrix,
+        nearness: FloatMatrix,
+        mapped: FloatMatrix,
+        priors: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         operands = rows, vectors, strength, nearness, mapped, priors, losses, mapped.shape[1]
         self._launch("dense.coupling_loss", mapped, (len(rows),), (_WARP,), *operands)
 
     def update(
-        self, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+        self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
     ) -> None:
         operands = gradient, gradient.shape[1], float(share), parameter, optimizer
         self._each("update", gradient, gradient.size, *operands)
 
     def cg_step(
         self,
-        penalties: Array,
-        vectors: Array,
-        gradient: Array,
-        direction: Array,
-        image: Array,
+        penalties: FloatVector,
+        vectors: FloatMatrix,
+        gradient: FloatMatrix,
+        direction: FloatMatrix,
+        image: FloatMatrix,
         first: bool,
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
         self._launch("dense.cg_step", vectors, (len(vectors),), (_WARP,), *operands)
 
-    def gaussian(self, matrix: Array, units: int, seed: int, stream: int) -> None:
+    def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
 
     def draw_vectors(
         self,
         evidence: Evidence,
-        precision: Array,
+        precision: FloatMatrix,
         units: int,
         overrelaxation: float,
-        noise: Array,
-        centres: Array,
-        draws: Array,
-        losses: Array,
+        noise: FloatMatrix,
+        centres: FloatMatrix,
+        draws: FloatMatrix,
+        losses: FloatVector,
     ) -> None:
         rows, width = draws.shape
         blocks = min(rows, _MOST_SYSTEM_CELLS // width**2 + 1)
@@ -198,28 +221,27 @@ class Cuda(Runtime):
     def draw_slopes(
         self,
         pattern: Pattern,
-        values: Array,
-        penalties: Array,
-        noise: Array,
-        slopes: Array,
-        residuals: Array,
+        values: FloatVector,
+        penalties: FloatMatrix,
+        noise: FloatMatrix,
+        slopes: FloatMatrix,
+        residuals: FloatMatrix,
     ) -> None:
         operands = pattern, values, penalties, noise, slopes, residuals, slopes.shape
         self._launch("gibbs.draw_slopes", slopes, (slopes.shape[1],), (_WARP,), *operands)
 
-    def catalogue(self, items: Array) -> Array:
-        catalogue: Array = self.put(items.T)
-        return catalogue
+    def catalogue(self, items: FloatMatrix) -> FloatMatrix:
+        return self.put(items.T)
 
     def top_items(
         self,
         link: Link,
-        left: Array,
-        catalogue: Array | None,
-        offsets: Array,
+        left: FloatMatrix,
+        catalogue: FloatMatrix | None,
+        offsets: FloatMatrix,
         seen: Pattern,
         n: int,
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Indices, FloatMatrix]:
         rows, width = len(left), offsets.shape[1]
         items, scores = self.zeros((rows, n), np.int32), self.zeros((rows, n), np.float32)
         size = min(rows, _MOST_SCORES // width + 1)
@@ -245,7 +267,7 @@ class Cuda(Runtime):
     def advance(self, optimizer: Optimizer) -> None:
         self._each("advance", optimizer.rates, 1, optimizer.step)
 
-    def arrange(self, ratings: SparseRows, column_counts: Array) -> Turns:
+    def arrange(self, ratings: SparseRows, column_counts: Offsets) -> Turns:
         counts = np.diff(ratings.pattern.indptr), column_counts
         ids = ratings.entry_rows(), ratings.pattern.indices
         turns = (
@@ -266,18 +288,18 @@ class Cuda(Runtime):
         ratings: Turns,
         users: Factors,
         items: Factors,
-        priors: tuple[Array, Array] | None,
+        priors: tuple[FloatMatrix, FloatMatrix] | None,
         link: Link,
         optimizer: Optimizer,
         seed: int,
-        losses: Array,
+        losses: FloatVector,
     ) -> None:
         live = items.parameter.value
         if ratings.earlier_items is None:
             ratings.earlier_items = self.zeros(live.shape, live.dtype)
         earlier = ratings.earlier_items
 
-        def step(side: int, own: Factors, others: Array, turn: int) -> None:
+        def step(side: int, own: Factors, others: FloatMatrix, turn: int) -> None:
             rows, width = own.parameter.value.shape
             prior = (priors[side], len(priors[side])) if priors else (others, 0)
             operands = ratings.sides[side], rows, others, width, own, prior, link, optimizer

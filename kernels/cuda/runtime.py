@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import NDArray
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.sources import source
-from fastrec.kernels.layout import Array, Replay
+from fastrec.kernels.layout import (
+    FloatArray,
+    Replay,
+    Scalar,
+)
 
 _OR_CPU = "or use --device cpu (device='cpu')"
 
@@ -67,22 +71,27 @@ class Runtime:
     def __init__(self) -> None:
         self._cupy = _open_cupy()
 
-    def put(self, array: Array) -> Any:
+    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         with _allocating():
-            return self._cupy.asarray(np.ascontiguousarray(array))
+            moved: NDArray[Scalar] = self._cupy.asarray(np.ascontiguousarray(array))
+        return moved
 
-    def get(self, array: Array) -> Any:
+    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         with _allocating():  # a slice is first copied on the device
-            return self._cupy.asnumpy(array)
+            fetched: NDArray[Scalar] = self._cupy.asnumpy(array)
+        return fetched
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+    def zeros(
+        self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
+    ) -> NDArray[Scalar]:
         with _allocating():
-            return self._cupy.zeros(shape, dtype)
+            zeros: NDArray[Scalar] = self._cupy.zeros(shape, dtype)
+        return zeros
 
     def _launch(
         self,
         kernel: str,
-        like: Array,
+        like: FloatArray,
         blocks: tuple[int, ...],
         threads: tuple[int, ...],
         *operands: Any,
