@@ -9,9 +9,10 @@ import scipy.sparse
 
 import fastrec
 from bench.data import THREADS, reference_split
-from fastrec.kernels.cpu import simd, threads
+from fastrec.kernels.cpu import simd
 from fastrec.kernels.cpu.device import Cpu
-from fastrec.kernels.cpu.jit import inline
+from fastrec.kernels.cpu.runtime import threads
+from fastrec.kernels.cpu.runtime.jit import inline
 from fastrec.kernels.layout import Link, Rule, Targets, pad
 from fastrec.training.parameters import Weights
 

@@ -5,4 +5,3 @@ from . import grouping as grouping
 from . import numbering as numbering
 from . import products as products
 from . import sparse as sparse
-from . import threads as threads

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import kernel
+from fastrec.kernels.cpu.runtime.jit import kernel
 from fastrec.kernels.layout import Array, Pattern
 
 

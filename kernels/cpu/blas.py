@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from fastrec.kernels.cpu.blas_limit import one_blas_thread as one_blas_thread
-from fastrec.kernels.cpu.threads import drained, run
+from fastrec.kernels.cpu.runtime.blas_limit import one_blas_thread as one_blas_thread
+from fastrec.kernels.cpu.runtime.threads import drained, run
 from fastrec.kernels.layout import Array
 
 _PANEL = 256

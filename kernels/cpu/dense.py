@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import kernel
 from fastrec.kernels.cpu.rows import clear, dot, update_tile
+from fastrec.kernels.cpu.runtime.jit import kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, share_of
 from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
 from fastrec.kernels.cpu.simd import load, narrow, store, total
-from fastrec.kernels.cpu.threads import claimed, share_of
 from fastrec.kernels.layout import LANES, SETTLED, Array, Optimizer, Parameter
 
 

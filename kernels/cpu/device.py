@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fastrec.errors import SettingError
 from fastrec.kernels.cpu import blas, dense, factors, gibbs, grouping, ranking, sparse
-from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cpu.runtime import threads as sharing
+from fastrec.kernels.cpu.runtime.threads import drained, queue_of, run, run_tasks, tasks_for
 from fastrec.kernels.cpu.simd import PANEL
-from fastrec.kernels.cpu.threads import drained, queue_of, run, run_tasks, tasks_for
 from fastrec.kernels.layout import (
     LANES,
     Activation,

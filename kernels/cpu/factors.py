@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
 from fastrec.kernels.cpu.rows import apply_rule, prefetch_row
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, finish, wait_for
 from fastrec.kernels.cpu.scalar import linked, uniform
 from fastrec.kernels.cpu.simd import load, narrow, total
-from fastrec.kernels.cpu.threads import claimed, finish, wait_for
 from fastrec.kernels.layout import LANES, Array, Factors, Grid, Link, Optimizer, Rule
 
 _SGD = Rule.SGD.value

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
 from fastrec.kernels.cpu.rows import clear, dot, gather_tile, prefetch_row
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, share_of
 from fastrec.kernels.cpu.scalar import like, normal
 from fastrec.kernels.cpu.simd import TILE, load, narrow, outer, prefetch, sqrt, store, total, wide
-from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
 from fastrec.kernels.layout import LANES, LEAST_PIVOT, Array, Evidence, Pattern
 
 _LANES = np.uint64(LANES)

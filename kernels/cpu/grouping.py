@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
-from fastrec.kernels.cpu.threads import claimed, rows_of, run_tasks, share_of, tasks_for
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, share_of, tasks_for
 from fastrec.kernels.layout import Array
 
 _ENTRY_WORK = 16  # in multiply-adds

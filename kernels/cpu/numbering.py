@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.scalar import mix
 from fastrec.kernels.cpu.simd import prefetch, word_at
 from fastrec.kernels.layout import Array

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import kernel
 from fastrec.kernels.cpu.ranking import is_worse, replace_worst, sort_heap
-from fastrec.kernels.cpu.threads import claimed, rows_of, run_tasks, tasks_for
+from fastrec.kernels.cpu.runtime.jit import kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, tasks_for
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Offsets, Pattern
 
 _WORK = 8  # of a scattered multiply-add, in vectorised ones

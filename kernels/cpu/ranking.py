@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, share_of
 from fastrec.kernels.cpu.scalar import linked
 from fastrec.kernels.cpu.simd import PANEL, above, load, lowest_bit, panel, store
-from fastrec.kernels.cpu.threads import claimed, share_of
 from fastrec.kernels.layout import Array, Link, Pattern
 
 GROUP = 4  # users whose sums stay in registers together

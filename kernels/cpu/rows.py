@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline
+from fastrec.kernels.cpu.runtime.jit import inline
 from fastrec.kernels.cpu.simd import TILE, fold, load, narrow, prefetch, sqrt, store, total, wide
 from fastrec.kernels.layout import (
     ADAM_BETA1,

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from fastrec.kernels.cpu.jit import inline
+from fastrec.kernels.cpu.runtime.jit import inline
 from fastrec.kernels.layout import Activation, Link
 
 _SIGMOID, _TANH, _RELU = Activation.SIGMOID.value, Activation.TANH.value, Activation.RELU.value

@@ -13,7 +13,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from fastrec.kernels.cpu.jit import INLINED
+from fastrec.kernels.cpu.runtime.jit import INLINED
 from fastrec.kernels.layout import LANES
 
 

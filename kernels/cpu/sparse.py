@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.jit import inline, kernel
 from fastrec.kernels.cpu.rows import (
     clear,
     dot,
@@ -13,10 +12,21 @@ from fastrec.kernels.cpu.rows import (
     update_tile,
     wide_tiles,
 )
+from fastrec.kernels.cpu.runtime.jit import inline, kernel
+from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, share_of, tasks_for
 from fastrec.kernels.cpu.scalar import linked
 from fastrec.kernels.cpu.simd import TILE, narrow, prefetch, wide
-from fastrec.kernels.cpu.threads import claimed, rows_of, share_of
-from fastrec.kernels.layout import LANES, Array, Link, Optimizer, Parameter, Pattern, Targets
+from fastrec.kernels.layout import (
+    LANES,
+    Array,
+    FloatMatrix,
+    FloatVector,
+    Link,
+    Optimizer,
+    Parameter,
+    Pattern,
+    Targets,
+)
 
 _GROUP = 16  # rows that fit in the nearest cache together
 _NEAR_CELLS = 1 << 19  # of a dense matrix that stay in cache
@@ -140,3 +150,17 @@ def lower_gram(
                     if index > column:
                         break
                     sums[index] += value * values[np.uint64(other)]
+
+
+def add_lower_gram(
+    threads: int,
+    work: int,
+    rows: Pattern,
+    values: FloatVector,
+    columns: Pattern,
+    column_values: FloatVector,
+    out: FloatMatrix,
+) -> None:
+    """Run `lower_gram`, which costs `work` multiply-adds, on several threads."""
+    tasks = min(tasks_for(threads, work), len(out))
+    run_tasks(threads, tasks, lower_gram, rows, values, columns, column_values, out, work=work)

@@ -16,7 +16,7 @@ from fastrec.data.csr import Csr, offsets, positions
 from fastrec.io import files
 from fastrec.io.readers import read_pairs
 from fastrec.kernels import cpu
-from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.layout import Pattern, balanced_ranges
 from tests.support import rows
 

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from fastrec.kernels.cpu import blas, blas_limit
+from fastrec.kernels.cpu import blas
 from fastrec.kernels.cpu.blas import one_blas_thread
+from fastrec.kernels.cpu.runtime import blas_limit
 from tests.support import python
 
 

@@ -13,7 +13,7 @@ import fastrec
 from fastrec.data.csr import Csr
 from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
 from fastrec.kernels.cpu import device as cpu
-from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.cuda import device as cuda
 from fastrec.kernels.layout import Activation, Evidence, Factors, Link, Pattern, Rule, Targets, pad
 from fastrec.training.parameters import Weights, decay

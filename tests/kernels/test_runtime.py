@@ -10,8 +10,8 @@ import numba
 import pytest
 
 from fastrec.commands import main, models
-from fastrec.kernels.cpu import cache, simd
-from fastrec.kernels.cpu.jit import kernel
+from fastrec.kernels.cpu.runtime import cache, simd
+from fastrec.kernels.cpu.runtime.jit import kernel
 from tests.support import ROOT, python
 
 TAKE = (
@@ -53,7 +53,7 @@ def change(package, file):
 
 def test_a_change_to_any_kernel_file_empties_the_cache(package):
     assert [compiles(package), compiles(package)] == [True, False]
-    for file in ("cpu/simd.py", "layout.py"):
+    for file in ("cpu/simd.py", "cpu/runtime/threads.py", "layout.py"):
         change(package, file)
         assert compiles(package)
 
@@ -61,7 +61,7 @@ def test_a_change_to_any_kernel_file_empties_the_cache(package):
 def test_the_caches_key_has_all_that_the_kernels_import():
     imported = {
         name
-        for file in (ROOT / "kernels/cpu").glob("*.py")
+        for file in (ROOT / "kernels/cpu").rglob("*.py")
         for name in re.findall(r"(?:from|import) (fastrec[\w.]*)", file.read_text("utf-8"))
         if not name.startswith("fastrec.kernels.cpu")
     }

@@ -5,7 +5,7 @@ import pytest
 
 import fastrec
 from fastrec.kernels.cpu import device
-from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cpu.runtime import threads as sharing
 from tests.support import assert_same_bits, bias_rmse, triples
 
 NAMES = ["mf", "biased-svd", "pmf", "svd++"]

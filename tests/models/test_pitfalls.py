@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import fastrec
-from fastrec.kernels.cpu import threads as sharing
+from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.models.registry import MODELS
 from tests.models_by_kind import RATERS
 from tests.support import assert_same_bits, assert_the_same_in_a_new_process, tasteful

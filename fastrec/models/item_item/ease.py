@@ -99,9 +99,8 @@ class EASE(Model):
 def _lower_gram(matrix: Csr, threads: int) -> FloatMatrix:
     by_item, gram = matrix.transposed(), np.zeros((matrix.columns,) * 2, np.float32)
     work = 4 * int(np.sum(matrix.row_counts() ** 2))
-    tasks = min(cpu.threads.tasks_for(threads, work), matrix.columns)
     operands = matrix.pattern, matrix.values, by_item.pattern, by_item.values, gram
-    cpu.threads.run_tasks(threads, tasks, cpu.sparse.lower_gram, *operands, work=work)
+    cpu.sparse.add_lower_gram(threads, work, *operands)
     return gram
 
 

@@ -37,7 +37,7 @@ def kernel(function: Function) -> Function:
     compiled = _compile(function)
     # With no writable folder, or a Numba whose cache is built otherwise, each process compiles.
     with contextlib.suppress(Exception):
-        from fastrec.kernels.cpu.cache import KernelCache
+        from fastrec.kernels.cpu.runtime.cache import KernelCache
 
         if isinstance(compiled._cache, numba.core.caching.NullCache):  # it is still that slot
             compiled._cache = KernelCache(cast(FunctionType, function), "_nrt" not in _LEAN)

@@ -14,8 +14,8 @@ from numba.core.caching import FunctionCache
 # Loading without the compiler would abort the process if compiled code came to need a part of it.
 _NEWEST_TRIED = (0, 68)
 
-_HERE = Path(__file__).parent
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "layout.py"]
+_CPU = Path(__file__).parents[1]
+_SOURCES = [*sorted(_CPU.rglob("*.py")), _CPU.parent / "layout.py"]
 _DIGEST = hashlib.sha256(b"".join([numba.__version__.encode(), *map(Path.read_bytes, _SOURCES)]))
 _STAMP = _DIGEST.hexdigest()[:12]
 

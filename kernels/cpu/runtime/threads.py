@@ -21,7 +21,7 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from fastrec.kernels.cpu.jit import inline
+from fastrec.kernels.cpu.runtime.jit import inline
 from fastrec.kernels.layout import Array
 
 Task = TypeVar("Task")
