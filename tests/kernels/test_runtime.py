@@ -10,7 +10,8 @@ import numba
 import pytest
 
 from fastrec.commands import main, models
-from fastrec.kernels.cpu.runtime import cache, simd
+from fastrec.kernels.cpu import simd
+from fastrec.kernels.cpu.runtime import cache
 from fastrec.kernels.cpu.runtime.jit import kernel
 from tests.support import ROOT, python
 
