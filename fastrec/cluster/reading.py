@@ -36,6 +36,13 @@ _FAN_IN = 8
 class ClusterRatings(RatingSet):
     by_user: ClusterShards
 
+    def split(
+        self, test: float = 0.1, seed: int = 0, *, by: str = "random"
+    ) -> tuple[Self, Ratings]:
+        if by != "random":
+            raise SettingError("a cluster holds out random rows only; give --test a file")
+        return self.hold_out(test, seed)
+
     def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
         """The held-out rows come here. Every user and item keeps a rating for training."""
         matrix, size = self.by_user, int(share * len(self))

@@ -1,1 +1,1 @@
-"""Ratings, their ids, and the ways to read them."""
+"""Containers: ratings and events, ids, sparse matrices, splits and features."""

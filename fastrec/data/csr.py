@@ -2,25 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, FloatVector, Indices, Pattern
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets, Pattern
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray, spmatrix
 
 _CHUNK = 1 << 20
 Result = TypeVar("Result")
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
-def positions(count: int) -> Array:
+def positions(count: int) -> Integers:
     """0, 1, ... in the narrowest index type that the kernels take."""
     return np.arange(count, dtype=cpu.grouping.position_type(count))
 
 
-def deleted(array: Array, entries: Array) -> Array:
-    """`np.delete` for rising entries, a part at a time, to save memory and to let Ctrl-C in."""
+def deleted(array: NDArray[Scalar], entries: Integers) -> NDArray[Scalar]:
+    """`np.delete` for sorted positions, in chunks, to save memory and to let Ctrl-C in."""
     result = np.empty(len(array) - len(entries), array.dtype)
     for first in range(0, len(array), _CHUNK):
         before, through = np.searchsorted(entries, [first, first + _CHUNK])
@@ -35,14 +40,14 @@ class Place(NamedTuple):
     rows: slice
     entries: slice
 
-    def own(self, entries: Array) -> Array:
-        """Those of the whole's rising `entries` that are in the part, by its own numbers."""
+    def own(self, entries: Integers) -> Integers:
+        """Those of the sorted positions `entries` that lie in this part, counted from its start."""
         first, stop = np.searchsorted(entries, [self.entries.start, self.entries.stop])
-        own: Array = entries[first:stop] - self.entries.start
-        return own
+        return entries[first:stop] - int(self.entries.start)
 
 
-def offsets(counts: Array) -> Array:
+def offsets(counts: Integers) -> Offsets:
+    """The `indptr` of rows with these numbers of entries."""
     indptr = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=indptr[1:])
     return indptr
@@ -50,13 +55,37 @@ def offsets(counts: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Csr:
-    indptr: Array  # int64
-    indices: Array  # int32
-    values: Array
+    """A sparse matrix in compressed rows. Unlike SciPy's, it keeps zeros and repeated entries.
+
+    Parameters
+    ----------
+    indptr : array of int64
+        The entries of row r are at `indptr[r]:indptr[r + 1]`.
+    indices : array of int32
+        The column of each entry.
+    values : array of float32
+        The value of each entry.
+    columns : int
+        The number of columns.
+
+    Examples
+    --------
+    >>> matrix = fastrec.Csr.from_scipy([[0, 2, 0], [1, 0, 3]])
+    >>> matrix.shape, matrix.entries
+    ((2, 3), 3)
+    >>> matrix.row(1)
+    (array([0, 2], dtype=int32), array([1., 3.], dtype=float32))
+    """
+
+    indptr: Offsets
+    indices: Indices
+    values: FloatVector
     columns: int
 
     @classmethod
-    def grouped(cls, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Self:
+    def grouped(
+        cls, rows: Indices, columns: Indices, values: FloatVector, shape: tuple[int, int]
+    ) -> Self:
         """Triples grouped by row, in their given order within each row."""
         indptr, order = cpu.grouping.group(threads := usable_cores(), rows, shape[0])
         indices = cpu.grouping.take(threads, columns, order)
@@ -64,8 +93,8 @@ class Csr:
 
     @classmethod
     def sorted(
-        cls, triples: list[Array], shape: tuple[int, int], threads: int | None = None
-    ) -> tuple[Self, Array]:
+        cls, triples: list[NDArray[Any]], shape: tuple[int, int], threads: int | None = None
+    ) -> tuple[Self, Integers]:
         """Rows, columns and values sorted by row and then column, and where each entry came from.
 
         Repeats stay in their given order. `triples` is emptied as it is used, to save memory.
@@ -77,40 +106,65 @@ class Csr:
         return cls(indptr, indices, grouping.take(threads, triples.pop(), order), shape[1]), order
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> Self:
-        """A float32 copy of a SciPy sparse matrix or a dense array. Repeated entries are summed."""
+    def from_scipy(cls, matrix: "sparray | spmatrix | ArrayLike") -> Self:
+        """Copy a matrix, in float32. Repeated entries are summed.
+
+        Parameters
+        ----------
+        matrix : SciPy sparse matrix or 2-D array
+
+        Returns
+        -------
+        Csr
+        """
         import scipy.sparse
 
-        (own := scipy.sparse.csr_array(matrix, dtype=np.float32, copy=True)).sum_duplicates()
-        return cls(
-            own.indptr.astype(np.int64), own.indices.astype(np.int32), own.data, own.shape[1]
-        )
+        own = scipy.sparse.csr_array(matrix, dtype=np.float32, copy=True)
+        own.sum_duplicates()
+        indptr, indices = own.indptr.astype(np.int64), own.indices.astype(np.int32)
+        return cls(indptr, indices, own.data, own.shape[1])
 
     @property
     def entries(self) -> int:
+        """The number of stored entries."""
         return len(self.indices)
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return len(self.indptr) - 1, self.columns
 
     @property
     def pattern(self) -> Pattern:
+        """`indptr` and `indices`, as kernels take them."""
         return Pattern(self.indptr, self.indices)
 
     @property
     def local(self) -> Self:
-        """The matrix, if it is in this process. `Shards` is not."""
+        """This matrix. `Shards`, whose entries are not in this process, gives None."""
         return self
 
     def row(self, row: int) -> tuple[Indices, FloatVector]:
+        """The entries of one row.
+
+        Parameters
+        ----------
+        row : int
+
+        Returns
+        -------
+        indices, values : array
+            Views of the row's columns and values.
+        """
         part = slice(self.indptr[row], self.indptr[row + 1])
         return self.indices[part], self.values[part]
 
-    def row_counts(self) -> Array:
+    def row_counts(self) -> Offsets:
+        """The number of entries in each row."""
         return np.diff(self.indptr)
 
-    def column_counts(self) -> Array:
+    def column_counts(self) -> Offsets:
+        """The number of entries in each column."""
         return cpu.grouping.counts(usable_cores(), self.indices, self.columns)
 
     def column_range(self, stop: int) -> Self:
@@ -119,87 +173,97 @@ class Csr:
         part = self.without(beyond) if len(beyond) else self
         return type(self)(part.indptr, part.indices, part.values, stop)
 
-    def entry_rows(self) -> Array:
+    def entry_rows(self) -> Indices:
+        """The row of each entry."""
         rows = np.empty_like(self.indices)
         cpu.grouping.fill_rows(self.indptr, np.arange(self.shape[0]), 0, rows)
         return rows
 
     def transposed(self) -> Self:
+        """A copy with a row for each column."""
         shape = self.columns, self.shape[0]
         return self.grouped(self.indices, self.entry_rows(), self.values, shape)
 
-    def with_values(self, values: Array) -> Self:
+    def with_values(self, values: FloatVector) -> Self:
+        """The same entries with other `values`."""
         return type(self)(self.indptr, self.indices, values, self.columns)
 
-    def converted(self, convert: Callable[[Array], Array]) -> Self:
+    def converted(self, convert: Callable[[FloatVector], FloatVector]) -> Self:
+        """The same entries with `convert(values)` as their values."""
         return self.with_values(convert(self.values))
 
     def copy(self) -> Self:
+        """A copy whose `indices` and `values` may be changed in place."""
         return type(self)(self.indptr, self.indices.copy(), self.values.copy(), self.columns)
 
     def collect(self, job_at: Callable[[Place], Callable[["Csr"], Result]]) -> list[Result]:
-        """The result of a job on each part. This matrix is one part; `Shards` has several."""
+        """Run `job_at(place)(part)` on each part: this matrix is one, and `Shards` has several."""
         return [job_at(Place(slice(0, self.shape[0]), slice(0, self.entries)))(self)]
 
     def mapped(self, job_at: Callable[[Place], Callable[["Csr"], "Csr"]]) -> "Csr":
         """`collect` for jobs that give the entries new values."""
         return self.collect(job_at)[0]
 
-    def at(self, entries: Array) -> tuple[Array, Array]:
+    def at(self, entries: Integers) -> tuple[Indices, FloatVector]:
+        """The columns and the values of the entries at these positions."""
         return self.indices[entries], self.values[entries]
 
-    def rows_or_empty(self, rows: Array) -> Self:
+    def rows_or_empty(self, rows: Integers) -> Self:
         """The given rows, where a negative number stands for an empty one."""
         present, rows = rows >= 0, np.maximum(rows, 0)
         indptr = offsets((self.indptr[rows + 1] - self.indptr[rows]) * present)
-        entries: Array = np.empty(indptr[-1], cpu.grouping.position_type(self.entries))
+        entries: Integers = np.empty(indptr[-1], cpu.grouping.position_type(self.entries))
         cpu.grouping.fill_rows(indptr, self.indptr[rows], 1, entries)
-        indices, values = (
-            cpu.grouping.take(1, each, entries) for each in (self.indices, self.values)
-        )
+        indices = cpu.grouping.take(1, self.indices, entries)
+        values = cpu.grouping.take(1, self.values, entries)
         return type(self)(indptr, indices, values, self.columns)
 
     def row_range(self, first: int, stop: int) -> Self:
+        """Rows `first` to `stop - 1`, which share this matrix's memory."""
         indptr = self.indptr[first : stop + 1]
         part = slice(indptr[0], indptr[-1])
         return type(self)(indptr - indptr[0], self.indices[part], self.values[part], self.columns)
 
     @classmethod
     def stacked(cls, parts: Sequence["Csr"]) -> Self:
-        counts, indices, values = zip(
-            *((p.row_counts(), p.indices, p.values) for p in parts), strict=True
-        )
-        indptr = offsets(np.concatenate(counts))
-        return cls(indptr, np.concatenate(indices), np.concatenate(values), parts[0].columns)
+        """The rows of each part, one part below the other."""
+        indptr = offsets(np.concatenate([part.row_counts() for part in parts]))
+        indices = np.concatenate([part.indices for part in parts])
+        values = np.concatenate([part.values for part in parts])
+        return cls(indptr, indices, values, parts[0].columns)
 
     def beside(self, other: "Csr") -> Self:
-        """Each row's entries, and then the other's."""
+        """In each row, this matrix's entries followed by those of `other`."""
         ends = np.repeat(self.indptr[1:], other.row_counts())
-        indices, values = (
-            np.insert(self.indices, ends, other.indices),
-            np.insert(self.values, ends, other.values),
-        )
+        indices = np.insert(self.indices, ends, other.indices)
+        values = np.insert(self.values, ends, other.values)
         return type(self)(self.indptr + other.indptr, indices, values, self.columns)
 
-    def to_scipy(self) -> Any:
-        """In float64."""
+    def to_scipy(self) -> "csr_array":
+        """Convert to SciPy's type.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            With a copy of the values in float64.
+        """
         import scipy.sparse
 
         parts = self.values.astype(np.float64), self.indices, self.indptr
         return scipy.sparse.csr_array(parts, self.shape)
 
-    def only(self, entries: Array) -> Self:
-        """The matrix with just the entries at these distinct, rising positions."""
+    def only(self, entries: Integers) -> Self:
+        """The matrix with just the entries at these distinct, sorted positions."""
         return type(self)(np.searchsorted(entries, self.indptr), *self.at(entries), self.columns)
 
-    def without(self, entries: Array) -> Self:
-        """The matrix less the entries at these distinct, rising positions."""
+    def without(self, entries: Integers) -> Self:
+        """The matrix less the entries at these distinct, sorted positions."""
         indptr = self.indptr - np.searchsorted(entries, self.indptr)
         indices, values = deleted(self.indices, entries), deleted(self.values, entries)
         return type(self)(indptr, indices, values, self.columns)
 
-    def repeats(self) -> Array:
-        """The positions of the entries whose row and column the next entry has too."""
+    def repeats(self) -> Integers:
+        """The positions of the entries that have the same row and column as the next entry."""
         same = self.indices[:-1] == self.indices[1:]
         ends = self.indptr[1:-1]
         same[ends[(ends > 0) & (ends < len(self.indices))] - 1] = False

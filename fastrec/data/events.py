@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.data.csr import Csr
 from fastrec.kernels.layout import FloatVector, Indices, Offsets
@@ -18,7 +19,7 @@ class Events:
     indptr : array of int64
         The events of user u are at `indptr[u]:indptr[u + 1]`.
     users, items : array of int32
-        Each event's codes.
+        Each event's user and item, as positions in `TrainingData.users` and `.items`.
     weights : array of float32
         The rating, or 1 in data without ratings.
     times : array of float64
@@ -32,9 +33,9 @@ class Events:
     times: FloatVector
 
     @classmethod
-    def of(cls, matrix: Csr, times: FloatVector | None) -> Self:
+    def of(cls, matrix: Csr, times: NDArray[np.number] | None) -> Self:
         """An event for each entry. Those with equal times, or none, keep their order."""
         users = matrix.entry_rows()
-        times = np.full(len(users), np.nan) if times is None else times.astype(np.float64)
-        order = np.lexsort((times, users))
-        return cls(matrix.indptr, users, *matrix.at(order), times[order])
+        dated = np.full(len(users), np.nan) if times is None else times.astype(np.float64)
+        order = np.lexsort((dated, users))
+        return cls(matrix.indptr, users, *matrix.at(order), dated[order])

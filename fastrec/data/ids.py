@@ -5,24 +5,26 @@ An id is text or a whole number, and is identified by its spelling: 7 is "7", bu
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastrec.data.numbering import Numbering, is_text, order_of
+from fastrec.data.numbering import ArrowColumn, Numbering, is_text, order_of
+from fastrec.devices import usable_cores
 from fastrec.errors import DataError
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Indices, Integers
 from fastrec.lazy import cached_property
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
-_SLICE, _HANDFUL = 32768, 200
-_PLAIN = {str, int, np.str_, np.int32, np.int64}
+_SLICE = 32768  # ids handed to Arrow at once
+_HANDFUL = 200  # so few ids are quicker to look up one by one
+_PLAIN_TYPES = {str, int, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
@@ -56,23 +58,23 @@ class BadIdError(DataError):
 class Vocabulary:
     """Distinct ids. An id's position is its code."""
 
-    def __init__(self, labels: Array) -> None:
-        self.labels = labels  # int64, or objects that are str or int
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[Labels]]:
         return type(self), (self.labels,)  # without the index, which an update may be extending
 
     @classmethod
-    def encode(cls, ids: Any) -> tuple[Self, Array]:
+    def encode(cls, ids: Collection[Id]) -> tuple[Self, Indices]:
         """The distinct `ids` in an order that does not depend on theirs, and each id's code."""
         labels, codes = _distinct(ids)
         return cls(labels), codes
 
     @classmethod
-    def ordered(cls, distinct: Any) -> tuple[Self, Array]:
+    def ordered(cls, distinct: pa.Array) -> tuple[Self, Indices]:
         """`encode` for an Arrow array without repeats."""
         labels, codes = _ordered(distinct)
         return cls(labels), codes
@@ -81,7 +83,7 @@ class Vocabulary:
     def _codes(self) -> dict[str, int]:
         return {str(label): code for code, label in enumerate(self.labels.tolist())}
 
-    def lookup(self, ids: Any) -> Array:
+    def lookup(self, ids: Collection[Id]) -> Indices:
         """The code of each id, or -1."""
         if (codes := self.codes_if_known(ids)) is not None:
             return codes
@@ -91,36 +93,39 @@ class Vocabulary:
                 own, asked = pa.array(self.labels), pa.array(labels)
                 if own.type == asked.type:
                     return np.asarray(pc.index_in(asked, own).fill_null(-1)).take(codes)
-        known = self._codes
-        found = [known.get(str(label), -1) for label in labels.tolist()]
-        places = np.array(found, np.int32)
+        index = self._codes
+        places = np.array([index.get(str(label), -1) for label in labels.tolist()], np.int32)
         places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
         return places.take(codes)
 
-    def codes_if_known(self, ids: Any) -> Array | None:
-        """A shortcut for a few plain ids that are all here."""
+    def codes_if_known(self, ids: Collection[Id]) -> Indices | None:
+        """A quick `lookup` of a few plain ids; None if there are many, or one is unknown."""
         if not isinstance(ids, list | np.ndarray) or len(ids) > _HANDFUL or np.ndim(ids[:0]) != 1:
             return None
-        codes = [self.code_of(each) if type(each) in _PLAIN else -1 for each in ids]
+        codes = [self.code_of(each) if type(each) in _PLAIN_TYPES else -1 for each in ids]
         return None if -1 in codes else np.array(codes, np.int32)
 
-    def code_of(self, label: str | int | np.integer[Any]) -> int:
+    def code_of(self, label: Id) -> int:
         """`lookup` for one id."""
         code = self._codes.get(str(label), -1)
         return code if code < len(self.labels) else -1
 
-    def extended(self, ids: Any) -> Self:
+    def extended(self, ids: Collection[Id]) -> Self:
         """With any new ids added at the end, so that existing codes still hold."""
         labels, _ = _distinct(ids)
         if not len(new := labels[self.lookup(labels) < 0]):
             return self
         grown = type(self)(np.concatenate([self.labels, new]))
         if len(self._codes) == len(self):  # the index is shared, so that growing does not copy it
-            self._codes.update(
-                {str(label): len(self) + at for at, label in enumerate(new.tolist())}
-            )
+            self._codes.update({str(label): at for at, label in enumerate(new.tolist(), len(self))})
             grown._codes = self._codes
         return grown
+
+    def pruned(self, codes: Indices) -> Self:
+        """With only the ids that `codes` use. `codes` are renumbered in place."""
+        is_used = cpu.grouping.counts(usable_cores(), codes, len(self)) > 0
+        cpu.grouping.take(usable_cores(), np.cumsum(is_used, dtype=np.int32) - 1, codes, codes)
+        return type(self)(self.labels[is_used])
 
     def as_integers(self, suffix: str = "") -> Self | None:
         """For ids read as text: whole numbers, if every id is spelled as one and then `suffix`."""
@@ -133,28 +138,32 @@ class Vocabulary:
         return type(self)(np.array(digits.cast(pa.int64())))
 
 
-def as_id_column(ids: Any) -> Any:
+def as_id_column(ids: Id | Iterable[Id]) -> Collection[Id]:
     """Any iterable of ids, or a single id, as something with a length and an order."""
     if isinstance(ids, np.ndarray):
         return np.atleast_1d(ids)
     if isinstance(ids, Mapping):
         raise DataError("ids must be a list, not a mapping; for its keys, pass list(mapping)")
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        return [ids]
+        return [cast("Id", ids)]  # `lookup` refuses what is not an id
     is_column = isinstance(ids, list | pa.Array | pa.ChunkedArray) or hasattr(ids, "ndim")
-    return ids if is_column else list(ids)
+    return cast("Collection[Id]", ids) if is_column else list(ids)
 
 
-def _distinct(ids: Any) -> tuple[Array, Array]:
-    if not isinstance(ids, pa.Array | pa.ChunkedArray):
-        if getattr(ids, "ndim", 1) != 1:
-            raise DataError(f"ids must have one dimension, not {ids.ndim}")
-        if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
-            return distinct_integers(ids)
-        try:
-            ids = _in_arrow(ids)
-        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-            return _distinct_objects(ids)
+def _distinct(ids: Collection[Id]) -> tuple[Labels, Indices]:
+    """The distinct ids, sorted, and the position of each of `ids` among them."""
+    if (ndim := getattr(ids, "ndim", 1)) != 1:
+        raise DataError(f"ids must have one dimension, not {ndim}")
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "i":
+        return distinct_integers(ids)
+    try:
+        column = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else _in_arrow(ids)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return _distinct_objects(ids)
+    return _distinct_in_arrow(column)
+
+
+def _distinct_in_arrow(ids: ArrowColumn) -> tuple[Labels, Indices]:
     if ids.null_count:
         raise BadIdError(pc.index(ids.is_null(), True).as_py(), "is missing")
     if pa.types.is_dictionary(ids.type):
@@ -171,7 +180,7 @@ def _distinct(ids: Any) -> tuple[Array, Array]:
     return _distinct_objects(ids.to_pylist())
 
 
-def _in_arrow(ids: Any) -> Any:
+def _in_arrow(ids: Collection[Id]) -> ArrowColumn:
     if not isinstance(ids, list) or len(ids) <= _SLICE:
         return pa.array(ids, from_pandas=True)
     # Slicing fetches many scattered objects into the cache at once; Arrow would wait for each.
@@ -179,48 +188,49 @@ def _in_arrow(ids: Any) -> Any:
     return pa.chunked_array([pa.array(part, from_pandas=True) for part in slices])
 
 
-def _exact_integers(numbers: Any) -> Array:
+def _exact_integers(numbers: ArrowColumn) -> Integers:
     whole = np.asarray(numbers.cast(pa.int64()))
     if pa.types.is_floating(numbers.type) and np.any(np.spacing(abs(np.asarray(numbers))) > 1):
         raise pa.ArrowInvalid("floats this large may have been rounded")
     return whole
 
 
-def distinct_integers(ids: Array) -> tuple[Array, Array]:
-    """The distinct numbers in rising order, and the position of each of `ids` among them."""
+def distinct_integers(ids: Integers) -> tuple[NDArray[np.int64], Indices]:
+    """The distinct numbers in ascending order, and the position of each of `ids` among them."""
     if not len(ids):
         return np.empty(0, np.int64), np.empty(0, np.int32)
     low, high = int(ids.min()), int(ids.max())
     if low < 0 or high > 4 * len(ids) + 65536:
-        return _by_hashing(pa.array(ids, pa.int64()))
+        labels, codes = _by_hashing(pa.array(ids, pa.int64()))
+        return np.asarray(labels, np.int64), codes
     # Small numbers index a table, which is several times faster than hashing.
     seen = np.zeros(high + 1, bool)
     seen[ids] = True
     return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(ids)
 
 
-def _by_hashing(ids: Any) -> tuple[Array, Array]:
+def _by_hashing(ids: ArrowColumn) -> tuple[Labels, Indices]:
     numbering = Numbering()
     codes = numbering.add(ids)
     labels, ranks = _ordered(numbering.distinct())
     return labels, cpu.grouping.take(1, ranks, codes, codes)
 
 
-def _distinct_text(ids: Any) -> tuple[Array, Array]:
+def _distinct_text(ids: ArrowColumn) -> tuple[Labels, Indices]:
     labels, codes = _by_hashing(ids)
     if len(labels) and not labels[0]:
         raise BadIdError(int(np.argmin(codes)), "is missing")
     return labels, codes
 
 
-def _distinct_objects(ids: Iterable[Any]) -> tuple[Array, Array]:
+def _distinct_objects(ids: Iterable[object]) -> tuple[Labels, Indices]:
     """Text mixed with numbers, and numbers beyond 64 bits. The first spelling of an id is kept."""
     labels = np.array([_label(value, row) for row, value in enumerate(ids)], object)
     _, codes = _distinct_text(pa.array(map(str, labels), pa.large_string()))
     return labels[np.unique(codes, return_index=True)[1]], codes
 
 
-def _label(value: Any, row: int) -> str | int:
+def _label(value: object, row: int) -> str | int:
     if isinstance(value, str) and not _SURROGATE.search(value):
         return str(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -229,13 +239,13 @@ def _label(value: Any, row: int) -> str | int:
         if float(value).is_integer() and np.spacing(np.abs(value)) <= 1:
             return int(value)
         if np.isnan(value):
-            raise BadIdError(row, "is missing")
+            value = None
     if value is None:
         raise BadIdError(row, "is missing")
     raise BadIdError(row, f"is {value!r}; ids must be text or exact whole numbers")
 
 
-def _ordered(distinct: Any) -> tuple[Array, Array]:
+def _ordered(distinct: pa.Array) -> tuple[Labels, Indices]:
     order = order_of(distinct)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order), dtype=np.int32)

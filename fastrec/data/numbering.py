@@ -1,30 +1,34 @@
 """Numbers the distinct values of a column of text or whole numbers, which may come in pieces."""
 
 import os
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fastrec.data.csr import Scalar
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Indices, Integers, Offsets
 
-_FEW = 2000
-_STEP = 1 << 16  # rows for which room is made at once
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+
+_FEW = 2000  # ids; fewer than this are sorted by Arrow alone
+_STEP = 1 << 16  # cells for which the hash table is grown at once
 _NO_OFFSETS, _NO_DATA = np.empty(0, np.int64), np.frombuffer(b"", np.uint8)
 
 
-def is_text(kind: Any) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def _with_room(array: Array, size: int) -> Array:
+def _reserved(array: NDArray[Scalar], size: int) -> NDArray[Scalar]:
     return array if size <= len(array) else np.pad(array, (0, size))
 
 
-def _keyed(text: Any) -> tuple[Array, Array, Array]:
-    """The offsets and the bytes of an Arrow array, and each cell's key."""
+def _keyed(text: pa.Array) -> tuple[Offsets, NDArray[np.uint8], NDArray[np.int64]]:
+    """The offsets and the bytes of an Arrow array, and each cell's key for the hash table."""
     _, starts, content = text.buffers()
     offsets = np.frombuffer(starts, np.int32 if text.type == pa.string() else np.int64)
     offsets = offsets[text.offset : text.offset + len(text) + 1].astype(np.int64)
@@ -34,13 +38,13 @@ def _keyed(text: Any) -> tuple[Array, Array, Array]:
     return offsets, data, keys
 
 
-def _by_arrow(text: Any) -> Array:
+def _by_arrow(text: pa.Array) -> Integers:
     table = pa.table({"length": pc.binary_length(text), "text": text})
     return np.asarray(pc.sort_indices(table, [("length", "ascending"), ("text", "ascending")]))
 
 
-def order_of(distinct: Any) -> Array:
-    """Short text comes before long, so that numbers spelled as text sort as the numbers do."""
+def order_of(distinct: pa.Array) -> Integers:
+    """`argsort`, with short text before long, so that numbers spelled as text sort as numbers."""
     if not is_text(distinct.type):
         return np.argsort(np.asarray(distinct))
     if len(distinct) < _FEW:
@@ -58,14 +62,14 @@ def order_of(distinct: Any) -> Array:
 
 
 class Numbering:
-    """Unlike Arrow's dictionaries it outlives a piece, and it is several times faster."""
+    """Numbers values by first appearance. Unlike Arrow's dictionaries, it lasts across pieces."""
 
     def __init__(self) -> None:
         self.count, self._is_text = 0, True
         self._slots = np.zeros((1, 2), np.int64)
         self._ends, self._pool = np.zeros(1, np.int64), np.empty(0, np.uint8)
 
-    def add(self, column: Any) -> Array:
+    def add(self, column: ArrowColumn) -> Indices:
         """The number of each cell of an Arrow column that has no nulls."""
         codes, first = np.empty(len(column), np.int32), 0
         self._is_text = is_text(column.type)
@@ -76,25 +80,23 @@ class Numbering:
                 first += len(cells)
         return codes
 
-    def _add(self, cells: Any, codes: Array) -> None:
+    def _add(self, cells: pa.Array, codes: Indices) -> None:
         offsets, data, most = _NO_OFFSETS, _NO_DATA, self.count + len(cells)
         if self._is_text:
             offsets, data, keys = _keyed(cells)
-            self._pool = _with_room(self._pool, self._ends[self.count] + offsets[-1] - offsets[0])
+            self._pool = _reserved(self._pool, self._ends[self.count] + offsets[-1] - offsets[0])
         else:
             keys = np.array(cells, np.int64)
-        self._ends = _with_room(self._ends, most + 1)
+        self._ends = _reserved(self._ends, most + 1)
         if len(self._slots) < 1.5 * most:
-            old, self._slots = (
-                self._slots,
-                np.zeros((1 << (3 * most // 2).bit_length(), 2), np.int64),
-            )
-            cpu.numbering.rehash(old, self._slots)
+            slots = np.zeros((1 << (3 * most // 2).bit_length(), 2), np.int64)
+            cpu.numbering.rehash(self._slots, slots)
+            self._slots = slots
         table = self._slots, self.count, self._ends, self._pool
         self.count = cpu.numbering.number(keys, offsets, data, *table, codes)
 
-    def distinct(self) -> Any:
-        """As an Arrow array, in the order of their numbers."""
+    def distinct(self) -> pa.Array:
+        """The values so far, in the order of their numbers."""
         if not self._is_text:
             return pa.array(self._ends[1 : self.count + 1])
         buffers = map(pa.py_buffer, (self._ends, self._pool))

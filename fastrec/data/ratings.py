@@ -7,28 +7,32 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.data import splits
-from fastrec.data.csr import Csr, deleted, positions
+from fastrec.data.csr import Csr, Scalar, deleted, positions
 from fastrec.data.features import Features, as_features
-from fastrec.data.ids import Vocabulary
+from fastrec.data.ids import Id, Side, Vocabulary
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
 from fastrec.lazy import cached_property
 from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fastrec.data.inputs import FeaturesOption
+
 _CHUNK = 1 << 20
 SPLIT_KINDS = ("random", "user", "time")
+ItemId = TypeVar("ItemId", bound=Id)
 
 
 def _generator(seed: int, by: str) -> np.random.Generator:
@@ -37,14 +41,14 @@ def _generator(seed: int, by: str) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def superseded(by_user: Csr, order: Array, timestamps: Array | None) -> Array:
+def superseded(by_user: Csr, order: Integers, timestamps: FloatVector | None) -> Integers:
     """The entries whose pair has a later rating; among equals in time, the last is the latest."""
     repeats = by_user.repeats()
     if timestamps is None or not len(repeats):
         return repeats
     entries = np.union1d(repeats, repeats + 1)
     is_earlier = np.isin(entries, repeats)
-    pairs: Array = np.cumsum(~is_earlier) - ~is_earlier
+    pairs: Integers = np.cumsum(~is_earlier) - ~is_earlier
     times = np.nan_to_num(timestamps[order[entries]], nan=-np.inf)
     return np.sort(entries[np.lexsort((times, pairs))][is_earlier])
 
@@ -64,11 +68,11 @@ class RatingSet(ABC):
     titles: Mapping[str, str] = field(default_factory=dict)  # by the item id's spelling
     user_features: Features | None = None
     item_features: Features | None = None
-    name: str = ""  # of the named set that these come from
+    name: str = ""  # of the named data set, if these come from one
     rated: bool = True  # whether the source had a rating column
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
-    kept_times: Times | None = None  # for ratings that have let their timestamps go
+    kept_times: Times | None = None  # in place of timestamps, once `compacted` or on a cluster
 
     def __len__(self) -> int:
         return self.by_user.entries
@@ -82,6 +86,7 @@ class RatingSet(ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
         return len(self.users), len(self.items)
 
     def entry_times(self) -> Times | None:
@@ -93,29 +98,55 @@ class RatingSet(ABC):
         return self
 
     @abstractmethod
+    def split(
+        self, test: float = 0.1, seed: int = 0, *, by: str = "random"
+    ) -> tuple[Self, Ratings]:
+        """Training and test ratings. The test ratings are always in this process."""
+
+    @abstractmethod
     def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
         """A random split that does not depend on the order of the source's rows."""
 
     def digest(self) -> str:
-        """Tells other ratings or features from these, whatever the order of the rows."""
+        """A checksum of the ratings and features, which the order of the rows does not change."""
         tables = (each.matrix for each in (self.user_features, self.item_features) if each)
         return "".join([*self.by_user.collect(lambda _: _checksums), *map(_checksums, tables)])
 
-    def amended(self, **changes: Any) -> Self:
-        """With other titles, features or name."""
+    def amended(self, **changes: object) -> Self:
+        """A copy with other values in these fields, which keeps the cached columns."""
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
 
-    def with_titles(self, titles: Mapping[Any, str]) -> Self:
-        """With a title for some or all item ids. A model keeps them."""
+    def with_titles(self, titles: Mapping[ItemId, str]) -> Self:
+        """Add titles, which a model keeps and shows beside item ids.
+
+        Parameters
+        ----------
+        titles : mapping
+            A title for some or all item ids.
+
+        Returns
+        -------
+        Ratings
+        """
         return self.amended(titles={str(item): str(title) for item, title in titles.items()})
 
-    def with_features(self, users: Any = None, items: Any = None) -> Self:
-        """With features for the models that take them. None keeps a side's; False removes them."""
+    def with_features(self, users: FeaturesOption = None, items: FeaturesOption = None) -> Self:
+        """Add side information, for the models that take features.
+
+        Parameters
+        ----------
+        users, items : path, DataFrame, matrix or False, optional
+            Whatever `as_features` takes. None keeps that side's features, and False removes them.
+
+        Returns
+        -------
+        Ratings
+        """
         changes = {
-            f"{role}_features": None if data is False else as_features(data, role)
-            for role, data in (("user", users), ("item", items))
+            f"{side}_features": None if data is False else as_features(data, str(side))
+            for side, data in zip(Side, (users, items), strict=True)
             if data is not None
         }
         return self.amended(**changes)
@@ -125,32 +156,54 @@ class RatingSet(ABC):
 class Ratings(RatingSet):
     """Ratings in their source's order, at most one for each user and item.
 
-    Get one from `read_ratings`, `load_dataset` or `as_ratings`. They are held sorted, in 12 bytes
-    each, and the columns in the source's order are made on first use.
+    Get one from `read_ratings`, `load_dataset` or `as_ratings`. No method changes it. The rows are
+    held sorted, in 12 bytes each, and the columns in the source's order are made on first use.
+
+    Attributes
+    ----------
+    users, items : Vocabulary
+        The distinct ids; `len` counts them and `labels` lists them.
+    user_codes, item_codes : array of int32
+        Each row's positions in `users.labels` and `items.labels`.
+    values : array of float32
+        Each row's rating, or 1 in data without ratings.
+    timestamps : array of float64, or None
+        Each row's time, or NaN. Dates are seconds since 1970.
+    missing, duplicates : int
+        How many rows were left out for having no rating, and for a later row with the same pair.
+
+    Examples
+    --------
+    >>> data = fastrec.as_ratings((["ann", "ann", "bob"], [7, 9, 7], [4, 5, 3]))
+    >>> data
+    <Ratings: 3 ratings by 2 users of 2 items>
+    >>> data.items.labels[data.item_codes]
+    array([7, 9, 7])
     """
 
     by_user: Csr
-    order: Array  # the source's row of each entry of `by_user`
-    timestamps: Array | None = None  # float64, in the source's order; dates are seconds since 1970
+    order: Integers  # the source's row of each entry of `by_user`
+    timestamps: FloatVector | None = None
     time_problem: str | None = None  # why the source's times could not be read
 
-    def _in_source_order(self, entries: Array) -> Array:
+    def _in_source_order(self, entries: NDArray[Scalar]) -> NDArray[Scalar]:
         column = np.empty_like(entries)
         column[self.order] = entries
         return column
 
     @cached_property
-    def user_codes(self) -> Array:
-        """int32 positions in `users`."""
+    def user_codes(self) -> Indices:
+        """Each row's position in `users.labels`."""
         return self._in_source_order(self.by_user.entry_rows())
 
     @cached_property
-    def item_codes(self) -> Array:
+    def item_codes(self) -> Indices:
+        """Each row's position in `items.labels`."""
         return self._in_source_order(self.by_user.indices)
 
     @cached_property
-    def values(self) -> Array:
-        """float32."""
+    def values(self) -> FloatVector:
+        """Each row's rating."""
         return self._in_source_order(self.by_user.values)
 
     @property
@@ -164,104 +217,157 @@ class Ratings(RatingSet):
     def compacted(self) -> Self:
         return replace(self, kept_times=self.entry_times(), timestamps=None)
 
-    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Array, Array]:
+    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Indices, Indices]:
         """Each row's user and item in the codes of other vocabularies, or -1."""
         user_codes = users.lookup(self.users.labels)[self.user_codes]
         return user_codes, items.lookup(self.items.labels)[self.item_codes]
 
-    def take(self, rows: Array) -> Self:
-        """The rows with these distinct numbers, or under this mask, and only the ids they use."""
+    def take(self, rows: Integers | Mask) -> Self:
+        """Select rows.
+
+        Parameters
+        ----------
+        rows : array of int or of bool
+            Distinct row numbers, or a mask.
+
+        Returns
+        -------
+        Ratings
+            Those rows in that order, with only the ids that they use.
+
+        Examples
+        --------
+        >>> data = fastrec.synthetic_ratings(50, 40, 1000)
+        >>> len(data.take(np.arange(10)))
+        10
+        """
         try:
-            rows = positions(len(self))[rows]
+            taken = positions(len(self))[rows]
         except IndexError as error:
             raise DataError(f"these are not rows of {self}: {error}") from None
-        places = np.full(len(self), -1, rows.dtype)
-        places[rows] = positions(len(rows))
+        places = np.full(len(self), -1, taken.dtype)
+        places[taken] = positions(len(taken))
         order = cpu.grouping.take(usable_cores(), places, self.order)
         kept = np.flatnonzero(order >= 0)
-        if len(kept) != len(rows):
+        if len(kept) != len(taken):
             raise DataError("a row can be taken only once")
         part = self.by_user.only(kept)
-        times = None if self.timestamps is None else self.timestamps[rows]
+        times = None if self.timestamps is None else self.timestamps[taken]
         kept_times = self.kept_times and self.kept_times.only(kept)
         return self._reduced(part, order[kept], times).amended(kept_times=kept_times)
 
-    def without(self, entries: Array) -> Self:
-        """Less these rising entries of `by_user`. It needs less memory than `take`."""
+    def without(self, entries: Integers) -> Self:
+        """Without the entries of `by_user` at these sorted positions. Leaner than `take`."""
         rows, order = np.sort(self.order[entries]), deleted(self.order, entries)
         for part in np.array_split(order, len(order) // _CHUNK + 1):
             part -= np.searchsorted(rows, part)
         times = None if self.timestamps is None else deleted(self.timestamps, rows)
         return self._reduced(self.by_user.without(entries), order, times)
 
-    def _reduced(self, part: Csr, order: Array, timestamps: Array | None) -> Self:
-        """With only the ids that `part`, whose arrays are its own, still uses."""
-        has_user, has_item = part.row_counts() > 0, part.column_counts() > 0
-        codes = np.cumsum(has_item, dtype=np.int32) - 1
-        cpu.grouping.take(usable_cores(), codes, part.indices, part.indices)
-        users, items = (
-            Vocabulary(self.users.labels[has_user]),
-            Vocabulary(self.items.labels[has_item]),
-        )
+    def _reduced(self, part: Csr, order: Integers, timestamps: FloatVector | None) -> Self:
+        """Ratings of `part`, with only the ids in use. It renumbers `part.indices` in place."""
+        has_user = part.row_counts() > 0
+        users, items = Vocabulary(self.users.labels[has_user]), self.items.pruned(part.indices)
         by_user = Csr(part.indptr[np.append(True, has_user)], part.indices, part.values, len(items))
-        return replace(
-            self,
-            users=users,
-            items=items,
-            by_user=by_user,
-            order=order,
-            timestamps=timestamps,
-            kept_times=None,
-        )
+        reduced = replace(self, users=users, items=items, by_user=by_user, order=order)
+        return reduced.amended(timestamps=timestamps, kept_times=None)
 
     def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
         return self.compacted().amended(order=positions(len(self))).split(share, seed)
 
     def without_zeros(self) -> Self:
-        """For data in which 0 means "not rated", such as Book-Crossing."""
+        """Leave out ratings of 0, for data such as Book-Crossing where 0 means "not rated".
+
+        Returns
+        -------
+        Ratings
+        """
         if not self.by_user.values.any():
             raise DataError("every rating is 0")
         return self.without(np.flatnonzero(self.by_user.values == 0))
 
     def core(self, k: int) -> Self:
-        """The largest part in which every user and every item has at least `k` ratings."""
+        """Keep the largest part in which every user and item has at least `k` ratings.
+
+        Parameters
+        ----------
+        k : int
+
+        Returns
+        -------
+        Ratings
+        """
         COUNT.check("the least count of ratings", k)
         rows, users, items = np.arange(len(self)), self.user_codes, self.item_codes
-        while not (
-            kept := np.minimum(np.bincount(users)[users], np.bincount(items)[items]) >= k
-        ).all():
+        while True:
+            kept = np.minimum(np.bincount(users)[users], np.bincount(items)[items]) >= k
+            if kept.all():
+                break
             rows, users, items = rows[kept], users[kept], items[kept]
         if not len(rows):
             raise DataError(f"no users and items of {self} have {k} ratings among themselves")
         return self.take(rows)
 
     def split(self, test: float = 0.1, seed: int = 0, *, by: str = "random") -> tuple[Self, Self]:
-        """Training and test ratings, with the fraction `test` held out.
+        """Divide the rows into a training set and a test set.
 
-        `by` holds out "random" rows, that share of each "user"'s rows, or the latest in "time".
+        Parameters
+        ----------
+        test : float, default 0.1
+            The fraction of the rows to hold out.
+        seed : int, default 0
+        by : {"random", "user", "time"}, default "random"
+            Hold out random rows, that share of each user's rows, or the latest rows.
+
+        Returns
+        -------
+        train, test : Ratings
+
+        Examples
+        --------
+        >>> data = fastrec.synthetic_ratings(50, 40, 1000)
+        >>> train, test = data.split(test=0.2)
+        >>> len(train), len(test)
+        (800, 200)
         """
         FRACTION.check("test", test)
         rng = _generator(seed, by)
         if by == "user":
             rows = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
-            return self._divide(splits.holdout_by_user(rows, test, rng))
+            return self._divide(splits.holdout_by_user(rows, self.by_user.indptr, test, rng))
         order = self._by_time() if by == "time" else rng.permutation(len(self))
         return self._divide(splits.holdout(order, test))
 
     def folds(
         self, folds: int = 5, seed: int = 0, *, by: str = "random"
     ) -> Iterator[tuple[Self, Self]]:
-        """Training and test ratings for each fold. Every row is tested once.
+        """Divide the rows for cross-validation. No row is tested twice.
 
-        By "user", each user's rows are spread evenly. By "time", the rows are cut into one more
-        stretch than `folds`, and each but the first is tested on all that came before it.
+        Parameters
+        ----------
+        folds : int, default 5
+        seed : int, default 0
+        by : {"random", "user", "time"}, default "random"
+            By "user", each user's rows are spread evenly. By "time", the rows are cut into
+            `folds + 1` periods, and each but the first is the test for all that came before it.
+
+        Returns
+        -------
+        iterator of (Ratings, Ratings)
+            The training set and the test set of each fold.
+
+        Examples
+        --------
+        >>> data = fastrec.synthetic_ratings(50, 40, 1000)
+        >>> [len(test) for train, test in data.folds(4)]
+        [250, 250, 250, 250]
         """
         whole(2, max(len(self), 2)).check("folds", folds)
         rng = _generator(seed, by)
         if by == "time":
             return map(self._divide, splits.expanding_window(self._by_time(), folds))
         if by == "user":
-            order = splits.shuffled_by_user(self.user_codes, len(self.users), rng).values
+            order = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
         else:
             order = rng.permutation(len(self))
         return map(self._divide, splits.kfold(order, folds))
@@ -271,7 +377,7 @@ class Ratings(RatingSet):
             raise SettingError(f"this split of {self} leaves one side empty")
         return self.take(rows[0]), self.take(rows[1])
 
-    def _by_time(self) -> Array:
+    def _by_time(self) -> Integers:
         if self.timestamps is None:
             raise DataError(self.time_problem or "a split by time needs a column of times")
         if undated := int(np.isnan(self.timestamps).sum()):
@@ -281,7 +387,13 @@ class Ratings(RatingSet):
         return np.argsort(self.timestamps, kind="stable")
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns `user`, `item`, `rating`, and `timestamp` if there are times."""
+        """Convert to a table, in the source's order.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns `user`, `item`, `rating`, and `timestamp` if there are times.
+        """
         import pandas as pd
 
         columns = {

@@ -10,9 +10,9 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
-from fastrec.kernels.layout import Activation, Array, Link
+from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
 
-UNSEEN_WEIGHT = 1 / 3  # under ranking: of a cell without a rating, whose preference is 0
+UNSEEN_WEIGHT = 1 / 3  # in ranking, the weight of an unrated pair, whose target is 0
 _SAMPLE, _CHUNK = 20_000, 1 << 16
 
 
@@ -28,8 +28,10 @@ class Scale:
     @classmethod
     def of(cls, matrix: Matrix) -> Self:
         every = matrix.entries // _SAMPLE + 1
-        surveys = matrix.collect(lambda at: partial(_survey, -at.entries.start % every, every))
-        ends, sample = map(np.concatenate, zip(*surveys, strict=True))
+        samples = matrix.collect(
+            lambda at: partial(_ends_and_sample, -at.entries.start % every, every)
+        )
+        ends, sample = map(np.concatenate, zip(*samples, strict=True))
         # By way of text, so that a float32 0.1 gives 0.1 and not 0.100000001.
         low, high = float(str(ends.min())), float(str(ends.max()))
         fences = floor, ceiling = _fences(np.sort(sample), low, high)
@@ -42,12 +44,12 @@ class Scale:
 
     @property
     def is_possible(self) -> bool:
-        """For one that comes from a file."""
+        """Whether the fields agree with each other, as those of a damaged file may not."""
         is_ordered = -1e31 < self.low <= self.floor <= self.ceiling <= self.high < 1e31
         return is_ordered and self.low <= self.mean <= self.high and 0 < self.spread < 1e31
 
-    def check(self, values: Array) -> None:
-        """Ratings just off the scale may only have been missing from training; far ones are not."""
+    def check(self, values: FloatVector) -> None:
+        """Warn of ratings a little outside the scale, and refuse those that suggest another."""
         low, high = np.float32(self.low), np.float32(self.high)
         if not len(outside := values[(values < low) | (values > high)]):
             return
@@ -60,8 +62,8 @@ class Scale:
             raise DataError(f"{problem}; convert them to that scale, or fit again")
         warn(f"{problem}, and counted as its nearest end")
 
-    def standardise(self, values: Array) -> Array:
-        standard: Array = np.clip(values, self.floor, self.ceiling)
+    def standardise(self, values: FloatArray) -> FloatArray:
+        standard: FloatArray = np.clip(values, self.floor, self.ceiling)
         standard -= self.mean
         standard /= self.spread
         return standard
@@ -71,17 +73,14 @@ class Scale:
         """Where the top quarter of the scale starts: 4 of 1 to 5."""
         return self.floor + 0.75 * (self.ceiling - self.floor)
 
-    def preferences(self, values: Array) -> Array:
+    def preferences(self, values: FloatArray) -> FloatArray:
         """For ranking: from 0.2, so that any rating differs from none, to 1."""
         if self.floor == self.ceiling:
             return np.ones_like(values)
-        share = (np.clip(values, self.floor, self.ceiling) - self.floor) / (
-            self.ceiling - self.floor
-        )
-        preferences: Array = 0.2 + 0.8 * share
-        return preferences
+        span = self.ceiling - self.floor
+        return 0.2 + 0.8 * ((np.clip(values, self.floor, self.ceiling) - self.floor) / span)
 
-    def restore(self, standard: Array, clip: bool = True) -> Array:
+    def restore(self, standard: FloatArray, clip: bool = True) -> FloatArray:
         ratings = standard.astype(np.float64)
         ratings *= self.spread
         ratings += self.mean
@@ -101,12 +100,12 @@ class Scale:
         return Link(kind.value, span / 2 - below, span / 2, logit / 2, stretch / 2)
 
 
-def _survey(first: int, every: int, part: Csr) -> tuple[Array, Array]:
+def _ends_and_sample(first: int, every: int, part: Csr) -> tuple[FloatVector, FloatVector]:
     return np.array([part.values.min(), part.values.max()]), part.values[first::every]
 
 
 def _moment(fences: tuple[float, float], about: tuple[float, float] | None, part: Csr) -> float:
-    """The sum of the values within their fences, or of their squares about a mean and in a unit."""
+    """The sum of the clipped values x, or with `about` = (mean, unit), of ((x - mean) / unit)²."""
     total = 0.0
     for first in range(0, part.entries, _CHUNK):
         values = part.values[first : first + _CHUNK].clip(*fences)
@@ -116,8 +115,8 @@ def _moment(fences: tuple[float, float], about: tuple[float, float] | None, part
     return total
 
 
-def _fences(sample: Array, low: float, high: float) -> tuple[float, float]:
-    """Two spans beyond the range that holds all but the rarest 1% of the ratings at each end."""
+def _fences(sample: FloatVector, low: float, high: float) -> tuple[float, float]:
+    """The limits for outliers: the 1st to 99th percentiles, widened by twice that on each side."""
     rarest = (len(sample) + 70) // 100
     usual_low, usual_high = float(sample[rarest]), float(sample[-1 - rarest])
     if not (span := usual_high - usual_low):

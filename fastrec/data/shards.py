@@ -1,32 +1,33 @@
-"""A CSR matrix whose rows are elsewhere, in runs: on a cluster's workers, or in files."""
+"""A CSR matrix cut by rows into shards that are elsewhere: on a cluster's workers, or in files."""
 
 import itertools
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr, Place
-from fastrec.kernels.layout import Array, FloatVector, Indices
-
-Result = TypeVar("Result")
+from fastrec.data.csr import Result as Result
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets
 
 
 @dataclass(frozen=True, eq=False)
 class Shards(ABC):
-    """It has those methods of `Csr` that need no entry to come here that was not asked for."""
+    """The methods of `Csr` that can be run one shard at a time.
 
-    indptr: Array
+    Those that make a new matrix gather it in this process, unless a subclass can keep it sharded.
+    """
+
+    indptr: Offsets
     columns: int
-    firsts: Array  # each shard's first row, and then the number of rows
+    firsts: Offsets  # each shard's first row, and then the number of rows
 
     @abstractmethod
     def run(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
-        """Give each of these shards to its job."""
+        """Run each job on the shard whose number is its key."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,47 +54,42 @@ class Shards(ABC):
     def collect(self, job_at: Callable[[Place], Callable[[Csr], Result]]) -> list[Result]:
         return self.run(dict(enumerate(map(job_at, self.places))))
 
-    def row_counts(self) -> Array:
+    def row_counts(self) -> Offsets:
         return np.diff(self.indptr)
 
-    def column_counts(self) -> Array:
-        counts: Array = np.sum(self.collect(lambda _: Csr.column_counts), axis=0)
-        return counts
+    def column_counts(self) -> Offsets:
+        return np.asarray(np.sum(self.collect(lambda _: Csr.column_counts), axis=0))
 
-    def at(self, entries: Array) -> tuple[Array, Array]:
+    def at(self, entries: Integers) -> tuple[Indices, FloatVector]:
         found = self.collect(lambda place: partial(Csr.at, entries=place.own(entries)))
         indices, values = map(np.concatenate, zip(*found, strict=True))
         return indices, values
 
-    def rows_or_empty(self, rows: Array) -> Csr:
+    def rows_or_empty(self, rows: Integers) -> Csr:
         owners = np.searchsorted(self.firsts[1:-1], rows, "right")
-        parts = self.run(
-            {
-                owner: operator.methodcaller(
-                    "rows_or_empty", rows[owners == owner] - self.firsts[owner]
-                )
-                for owner in np.unique(owners).tolist()
-            }
-        )
-        return Csr.stacked(parts).rows_or_empty(np.argsort(np.argsort(owners, kind="stable")))
+        jobs: dict[int, Callable[[Csr], Csr]] = {
+            owner: partial(Csr.rows_or_empty, rows=rows[owners == owner] - self.firsts[owner])
+            for owner in np.unique(owners).tolist()
+        }
+        by_owner = Csr.stacked(self.run(jobs))
+        return by_owner.rows_or_empty(np.argsort(np.argsort(owners, kind="stable")))
 
     def row_range(self, first: int, stop: int) -> Csr:
         return self.rows_or_empty(np.arange(first, min(stop, self.shape[0])))
 
-    def mapped(self, job_at: Callable[[Place], Callable[[Csr], Csr]]) -> Self:
-        """Like the next few, it serves training, so only a cluster's shards have it."""
-        raise NotImplementedError
+    def mapped(self, job_at: Callable[[Place], Callable[[Csr], Csr]]) -> "Matrix":
+        return Csr.stacked(self.collect(job_at))
 
-    def converted(self, convert: Callable[[Array], Array]) -> Self:
-        return self.mapped(lambda _: operator.methodcaller("converted", convert))
+    def converted(self, convert: Callable[[FloatVector], FloatVector]) -> "Matrix":
+        return self.mapped(lambda _: partial(Csr.converted, convert=convert))
 
-    def without(self, entries: Array) -> Self:
-        raise NotImplementedError
+    def without(self, entries: Integers) -> "Matrix":
+        return self.mapped(lambda place: partial(Csr.without, entries=place.own(entries)))
 
-    def transposed(self) -> Self:
-        raise NotImplementedError
+    def transposed(self) -> "Matrix":
+        return self.row_range(0, self.shape[0]).transposed()
 
-    def copy(self) -> Any:
+    def copy(self) -> Self:
         return self  # nothing changes a shard
 
 
@@ -101,7 +97,7 @@ Matrix = Csr | Shards
 
 
 def row_blocks(matrix: Matrix, entries: int) -> Iterator[Csr]:
-    """All rows, in runs of about so many entries."""
+    """All rows, in blocks of about so many entries."""
     cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.entries, entries))
     cuts = np.unique(np.append(cuts, matrix.shape[0]))
     return itertools.starmap(matrix.row_range, itertools.pairwise(cuts.tolist()))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Integers
 
 _CHUNK = 1 << 20
 
@@ -14,11 +15,12 @@ _CHUNK = 1 << 20
 class Times:
     """The time of each entry of a matrix of ratings, and the latest of them."""
 
-    values: Array | None  # NaN where undated; None if only the latest is known, as on a cluster
+    # NaN where undated; None if only the latest is known, as on a cluster.
+    values: NDArray[np.uint32 | np.floating] | None
     latest: float
 
     @classmethod
-    def of(cls, timestamps: Array, order: Array) -> Self:
+    def of(cls, timestamps: FloatVector, order: Integers) -> Self:
         """`timestamps[order]`, in half the memory if all are whole seconds from 1970 to 2106."""
         latest, values = float(np.fmax.reduce(timestamps)), np.empty(len(order), np.uint32)
         for first in range(0, len(order), _CHUNK):
@@ -29,5 +31,5 @@ class Times:
                 return cls(timestamps[order], latest)
         return cls(values, latest)
 
-    def only(self, entries: Array) -> Self:
+    def only(self, entries: Integers) -> Self:
         return self if self.values is None else type(self)(self.values[entries], self.latest)

@@ -15,7 +15,7 @@ from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.errors import DataError
-from fastrec.kernels.layout import Array, FloatVector, Offsets
+from fastrec.kernels.layout import FloatArray, FloatVector, Offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,8 @@ class TrainingData:
         The number of ratings of each item.
     scale : Scale
         The ratings' `low`, `high`, `mean` and `spread`.
+    titles : mapping
+        The titles of items, by the id as text.
     features : pair of Features or None
         Of the users and of the items, for a model that `takes_features`.
     """
@@ -47,33 +49,23 @@ class TrainingData:
 
     @classmethod
     def of(cls, ratings: RatingSet, with_features: bool = False, with_times: bool = False) -> Self:
-        history, titles = ratings.by_user, ratings.titles
-        if titles:
-            spelled = map(str, ratings.items.labels.tolist())
+        """From ratings, with their features and times only if the model needs them."""
+        history, users, items = ratings.by_user, ratings.users, ratings.items
+        if titles := ratings.titles:
+            spelled = map(str, items.labels.tolist())
             titles = {item: titles[item] for item in spelled if item in titles}
-        scale = Scale.of(history)
         features = (ratings.user_features, ratings.item_features) if with_features else (None, None)
-        counts = history.column_counts()
-        data = cls(
-            ratings.users,
-            ratings.items,
-            history,
-            counts,
-            scale,
-            titles,
-            features,
-            ratings.entry_times() if with_times else None,
-        )
-        for role, table, ids in zip(Side, features, data.vocabularies, strict=True):
+        for side, table, ids in zip(Side, features, (users, items), strict=True):
             if table and table.ids.lookup(ids.labels).max() < 0:
                 raise DataError(
-                    f"no id of the {role} features is among the {role}s of the ratings; "
+                    f"no id of the {side} features is among the {side}s of the ratings; "
                     "put the ids in the first column or the index, spelled as in the ratings"
                 )
-        return data
+        scale, times = Scale.of(history), ratings.entry_times() if with_times else None
+        return cls(users, items, history, history.column_counts(), scale, titles, features, times)
 
     def with_history_of(self, ratings: RatingSet) -> Self:
-        """With those of `ratings` whose ids are known as the history, and with their times."""
+        """With `ratings` and their times as the history, less those of ids that are not here."""
         history, times, counts = ratings.by_user, ratings.entry_times(), self.item_counts
         if (whole := history.local) and whole.shape != self.history.shape:
             users = self.users.lookup(ratings.users.labels)[whole.entry_rows()]
@@ -93,40 +85,94 @@ class TrainingData:
 
     @property
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+        """`users` and `items`, to be indexed by a `Side`."""
         return self.users, self.items
 
     @property
     def implicit(self) -> bool:
+        """Whether the data only says who touched what: every value is 1."""
         return self.scale.low == self.scale.high == 1
 
     def counts(self, side: Side) -> Offsets:
+        """The number of ratings of each user, or of each item.
+
+        Parameters
+        ----------
+        side : Side or int
+            0 for users, 1 for items.
+
+        Returns
+        -------
+        array of int64
+        """
         return self.item_counts if side else self.history.row_counts()
 
     def feature_rows(self, side: Side) -> Csr | None:
-        """The features, with a row for each id of the ratings."""
+        """The features of each user or item, for a model that `takes_features`.
+
+        Parameters
+        ----------
+        side : Side or int
+            0 for users, 1 for items.
+
+        Returns
+        -------
+        Csr or None
+            A row for each code, which is empty for an id without features. None if there are none.
+        """
         features = self.features[side]
         return features.for_ids(self.vocabularies[side].labels) if features else None
 
     def ratings(self) -> Csr:
-        """`history`, for a model that is fitted on one machine."""
+        """The ratings, for a model that is fitted on one machine.
+
+        Returns
+        -------
+        Csr
+            A row for each user and a column for each item.
+
+        Raises
+        ------
+        DataError
+            If the ratings are in shards.
+        """
         if not self.history.local:
             raise DataError("these ratings are in shards")
         return self.history.local
 
     def events(self) -> Events:
-        """Each user's events in order, for a model that `needs_events`."""
+        """What each user did, in order, for a model that `needs_events`.
+
+        Returns
+        -------
+        Events
+        """
         return Events.of(self.ratings(), self.times.values if self.times else None)
 
     def standardised(self) -> Matrix:
-        """`history`, with a mean of 0 and a standard deviation of 1."""
+        """The ratings as targets for predicting.
+
+        Returns
+        -------
+        Csr, or its shards on a cluster
+            `history`, with a mean of 0 and a standard deviation of 1.
+        """
         return self.history.converted(self.scale.standardise)
 
     def preferences(self) -> Matrix:
-        """`history` as targets for ranking: 0.2 to 1 over the scale, or 1 without ratings."""
+        """The ratings as targets for ranking.
+
+        Returns
+        -------
+        Csr, or its shards on a cluster
+            `history`, with values from 0.2 to 1 over the scale, or of 1 in data without ratings.
+        """
         return self.history.converted(self.scale.preferences)
 
     def bias_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The names and shapes under which a model stores its biases."""
         return {"user_biases": (len(self.users),), "item_biases": (len(self.items),)}
 
-    def standard_biases(self, arrays: Mapping[str, Array]) -> tuple[FloatVector, FloatVector]:
+    def standard_biases(self, arrays: Mapping[str, FloatArray]) -> tuple[FloatVector, FloatVector]:
+        """A model's stored biases of users and of items, on the standardised scale."""
         return arrays["user_biases"] / self.scale.spread, arrays["item_biases"] / self.scale.spread
