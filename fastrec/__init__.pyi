@@ -1,8 +1,9 @@
 from .data.csr import Csr as Csr
 from .data.events import Events as Events
-from .data.features import as_features as as_features
 from .data.ratings import Ratings as Ratings
 from .data.training_data import TrainingData as TrainingData
+from .datasets.loading import load_dataset as load_dataset
+from .datasets.loading import read_ratings as read_ratings
 from .datasets.synthetic import synthetic_ratings as synthetic_ratings
 from .errors import ClusterError as ClusterError
 from .errors import DataError as DataError
@@ -21,8 +22,7 @@ from .evaluation.compare import cross_validate as cross_validate
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.tune import tune as tune
 from .io.convert import as_ratings as as_ratings
-from .io.readers import load_dataset as load_dataset
-from .io.readers import read_ratings as read_ratings
+from .io.features import as_features as as_features
 from .kernels.device import Device as Device
 from .models.autoencoder.autorec import IAutoRec as IAutoRec
 from .models.autoencoder.autorec import UAutoRec as UAutoRec

@@ -6,8 +6,8 @@ import click
 
 from fastrec.commands import options
 from fastrec.commands.terminal import announcing_compilation, report
+from fastrec.datasets.loading import load_dataset
 from fastrec.evaluation.evaluate import evaluate
-from fastrec.io.readers import load_dataset
 
 
 @click.command("evaluate")

@@ -11,12 +11,13 @@ import click
 from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.commands.output import FORMATS
 from fastrec.commands.terminal import note
-from fastrec.data.features import Features, as_features
+from fastrec.data.features import Features
 from fastrec.data.ids import Side
 from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
 from fastrec.datasets import named
+from fastrec.datasets.loading import load_dataset
 from fastrec.datasets.synthetic import synthetic_ratings
-from fastrec.io.readers import load_dataset
+from fastrec.io.features import as_features
 from fastrec.models.base import Model
 from fastrec.models.registry import MODELS, create, load
 from fastrec.settings import FRACTION, Kind

@@ -9,7 +9,7 @@ from fastrec.commands import options
 from fastrec.commands.output import write_table
 from fastrec.commands.terminal import announcing_compilation
 from fastrec.data.ids import Side
-from fastrec.io.readers import read_pairs
+from fastrec.io.files import read_pairs
 
 
 @click.command("predict")

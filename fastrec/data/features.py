@@ -1,24 +1,33 @@
 """Side information: a row of features for each user, or for each item."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-
-from fastrec.data.csr import Csr, positions
-from fastrec.data.encoding import Column, fit_column
+from fastrec.data.csr import Csr
 from fastrec.data.ids import Vocabulary
-from fastrec.errors import DataError, warn
-from fastrec.io.files import read_table
-from fastrec.io.roles import find_id_column, plain_name
-from fastrec.io.table import Table, check_sparse, read_ids
 from fastrec.kernels.layout import Array
-from fastrec.lazy import is_instance
 
-MOST_FEATURES = 100_000
+
+@dataclass(frozen=True)
+class Column:
+    """How one column is encoded.
+
+    "categories" has a slot for each of `values`; a cell is split at `separator`, if there is one.
+    "bands" has a slot below, between and above the edges in `values`.
+    "number" has (x - values[0]) / values[1], within ±4, and then a slot for a missing value.
+    """
+
+    name: str
+    kind: str
+    values: Sequence[Any]
+    separator: str = ""
+
+    @property
+    def width(self) -> int:
+        return {"categories": len(self.values), "bands": len(self.values) + 1, "number": 2}[
+            self.kind
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,129 +43,6 @@ class Features:
     def width(self) -> int:
         return self.matrix.columns
 
-    @classmethod
-    def encoded(cls, table: Table, role: str, id_column: int, columns: Sequence[Column]) -> Self:
-        ids, codes = read_ids(table, role, id_column)
-        if len(ids) < len(codes):
-            row = int(
-                np.setdiff1d(positions(len(codes)), np.unique(codes, return_index=True)[1])[0]
-            )
-            raise table.error(row, f"the {role} {str(ids.labels[codes[row]])!r} has a second row")
-        names = [plain_name(name) for name in _names(table)]
-        parts, width = [], 0
-        for column in columns:
-            if plain_name(column.name) not in names:
-                raise DataError(
-                    f"{table.source} lacks the column {column.name!r} that fit was given"
-                )
-            rows, slots, values = column.encode(table, names.index(plain_name(column.name)))
-            parts.append((codes[rows], (slots + width).astype(np.int32), values.astype(np.float32)))
-            width += column.width
-        rows, slots, values = map(np.concatenate, zip(*parts, strict=True))
-        return cls(ids, Csr.sorted([rows, slots, values], (len(ids), _limited(width)))[0], columns)
-
     def for_ids(self, ids: Array) -> Csr:
         """A row for each of `ids`, which is empty for one without features."""
         return self.matrix.rows_or_empty(self.ids.lookup(ids))
-
-
-def _limited(width: int) -> int:
-    if width > MOST_FEATURES:
-        raise DataError(
-            f"{width:,} features are past the limit of {MOST_FEATURES:,}; leave some out"
-        )
-    return width
-
-
-def _names(table: Table) -> list[str]:
-    return list(table.names or (f"column {number + 1}" for number in range(len(table.columns))))
-
-
-def as_features(data: Any, role: str, like: Features | None = None, **options: Any) -> Features:
-    """Features from a file, a DataFrame indexed by id, or a matrix whose row numbers are the ids.
-
-    `role` is "user" or "item". The encoding is that of `like`, or else is fitted to the data.
-    `options` are `encoding`, `separator`, `header` and `sheet`, as for `read_ratings`.
-    """
-    if isinstance(data, Features):
-        if like and (list(data.columns), data.width) != (list(like.columns), like.width):
-            raise DataError(f"these {role} features are encoded unlike those that fit was given")
-        return data
-    if isinstance(data, str | os.PathLike):
-        table = read_table(Path(data).expanduser(), {}, keyed=True, **options)
-        id_column = find_id_column(table.names or [], role) or 0
-    elif is_instance(data, "pandas", "DataFrame", "Series"):
-        table, id_column = _table_of_frame(data if data.ndim == 2 else data.to_frame(), role)
-    else:
-        return _from_matrix(data, role, like)
-    if like and not like.columns:
-        raise DataError(f"fit was given the {role} features as a matrix; give these as one too")
-    columns = like.columns if like else _fit_columns(table, id_column)
-    return Features.encoded(table, role, id_column, columns)
-
-
-def _table_of_frame(frame: Any, role: str) -> tuple[Table, int]:
-    names, source = list(map(str, frame.columns)), f"the {role} features"
-    columns = [column for _, column in frame.items()]
-    # An unnamed index beside a column named for the id only counts rows.
-    id_column = find_id_column(names, role) if frame.index.name is None else None
-    if (
-        id_column is not None
-        and frame.index.dtype.kind == "i"
-        and _could_be_ids(frame, id_column, role)
-    ):
-        return Table(columns, names, source), id_column
-    return Table([frame.index, *columns], [" ", *names], source), 0
-
-
-def _could_be_ids(frame: Any, column: int, role: str) -> bool:
-    """A repeated `artist_id` is a feature, but a repeated `item_id` is a mistake to report."""
-    is_plainly_named = plain_name(str(frame.columns[column])) in (role, f"{role}id", "id")
-    return is_plainly_named or bool(frame.iloc[:, column].is_unique)
-
-
-def _fit_columns(table: Table, id_column: int) -> list[Column]:
-    names = _names(table)
-    wanted = [index for index in range(len(names)) if index != id_column]
-    fitted = {index: fit_column(table, index, names[index]) for index in wanted}
-    columns = [column for column in fitted.values() if column]
-    if len({plain_name(column.name) for column in columns}) < len(columns):
-        raise DataError(f"{table.source}: two columns have the same name")
-    left_out = ", ".join(repr(names[index]) for index in wanted if not fitted[index])
-    if not columns:
-        raise DataError(
-            f"{table.source} has no column whose values some rows share and others do not"
-        )
-    if left_out:
-        warn(f"{table.source}: left out {left_out}, as unique to each row or alike in all")
-    return columns
-
-
-def _from_matrix(data: Any, role: str, like: Features | None) -> Features:
-    import scipy.sparse
-
-    if scipy.sparse.issparse(data):
-        check_sparse(data)
-    try:
-        matrix = scipy.sparse.csr_array(data, dtype=np.float32, copy=True)
-        rows, width = matrix.shape
-    except (TypeError, ValueError):
-        raise DataError(
-            f"{role} features must be a file, a DataFrame or a matrix of numbers"
-        ) from None
-    matrix.sum_duplicates()
-    if np.isinf(matrix.data).any():
-        raise DataError(f"the {role} features have an infinite value")
-    matrix.data[np.isnan(matrix.data)] = 0
-    matrix.eliminate_zeros()
-    if like is None:
-        sums = np.bincount(matrix.indices, np.abs(matrix.data), _limited(width))
-        counts = np.bincount(matrix.indices, minlength=width)
-        scales = np.where(counts > 0, sums / np.maximum(counts, 1), 1).astype(np.float32)
-    elif like.scales is not None and width == like.width:
-        scales = like.scales
-    else:
-        raise DataError(f"these {role} features do not have the columns that fit was given")
-    values = np.clip(matrix.data / scales[matrix.indices], -4, 4)
-    encoded = Csr(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values, width)
-    return Features(Vocabulary(np.arange(rows)), encoded, [], scales)

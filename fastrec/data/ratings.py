@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastrec.data import splits
 from fastrec.data.csr import Csr, Scalar, deleted, positions
-from fastrec.data.features import Features, as_features
+from fastrec.data.features import Features
 from fastrec.data.ids import Id, Side, Vocabulary
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
@@ -144,6 +144,8 @@ class RatingSet(ABC):
         -------
         Ratings
         """
+        from fastrec.io.features import as_features  # late, as io/ builds on these containers
+
         changes = {
             f"{side}_features": None if data is False else as_features(data, str(side))
             for side, data in zip(Side, (users, items), strict=True)

@@ -6,11 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastrec.data.encoding import Column, commonest
-from fastrec.data.features import Features
+from fastrec.data.features import Column
 from fastrec.data.ratings import Ratings
 from fastrec.datasets.movielens import AGES, Files
 from fastrec.io.convert import ratings_from
+from fastrec.io.encoding import commonest
+from fastrec.io.features import encode_features
 from fastrec.io.files import AnyPath, read_bytes, reading
 from fastrec.io.table import Table
 
@@ -50,7 +51,7 @@ def read_book_crossing(files: Files) -> Ratings:
         table = _table(
             people, user=user, age=_matching(age, "^([5-9]|[1-9][0-9])$"), country=country
         )
-        users = Features.encoded(table, "user", 0, [AGES, commonest("country", country, 3)])
+        users = encode_features(table, "user", 0, [AGES, commonest("country", country, 3)])
     if books := files.get("BX-Books.csv"):
         isbn, title, year, publisher = _columns(
             books, "ISBN", "Book-Title", "Year-Of-Publication", "Publisher"
@@ -58,6 +59,6 @@ def read_book_crossing(files: Files) -> Ratings:
         table = _table(
             books, item=isbn, year=_matching(year, "^(1[0-9]|20)[0-9]{2}$"), publisher=publisher
         )
-        items = Features.encoded(table, "item", 0, [_YEARS, commonest("publisher", publisher, 20)])
+        items = encode_features(table, "item", 0, [_YEARS, commonest("publisher", publisher, 20)])
         ratings = ratings.with_titles(dict(zip(isbn.to_pylist(), title.to_pylist(), strict=True)))
     return ratings.with_features(users, items)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from fastrec.data.encoding import Column, commonest
-from fastrec.data.features import Features
+from fastrec.data.features import Column, Features
 from fastrec.data.ratings import Ratings
 from fastrec.io.convert import ratings_from
 from fastrec.io.dialect import records
+from fastrec.io.encoding import commonest
+from fastrec.io.features import encode_features
 from fastrec.io.files import AnyPath, read_bytes, read_parts, reading
 from fastrec.io.table import Table
 
@@ -45,7 +46,7 @@ def _users(path: AnyPath, rows: list[list[str]], names: list[str]) -> Features |
         [[row[at] for row in rows] for at in range(4)], names, str(path), lambda row: row + 1
     )
     occupations = commonest("occupation", table.columns[3], 21)
-    return Features.encoded(table, "user", 0, [_GENDERS, AGES, occupations])
+    return encode_features(table, "user", 0, [_GENDERS, AGES, occupations])
 
 
 def _assemble(
@@ -68,7 +69,7 @@ def _assemble(
             commonest("genres", genres, 19, "|"),
             Column("year", "bands", [*range(1925, 2020, 5)]),
         ]
-    items = Features.encoded(table, "item", 0, columns)
+    items = encode_features(table, "item", 0, columns)
     return data.with_titles(dict(zip(ids, titles, strict=True))).with_features(users, items)
 
 

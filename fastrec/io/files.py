@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import itertools
+import os
 import re
 import sys
 import zipfile
@@ -17,8 +18,9 @@ import pyarrow as pa
 
 from fastrec.errors import DataError
 from fastrec.io import delimited, json_lines, text, workbooks
-from fastrec.io.roles import ColumnSelector, is_header
-from fastrec.io.table import Table
+from fastrec.io.roles import ColumnSelector, find_roles, is_header
+from fastrec.io.table import Table, read_ids
+from fastrec.kernels.layout import Array
 
 AnyPath = Path | zipfile.Path
 MOST_UNPACKED_BYTES = 8 << 30
@@ -136,3 +138,18 @@ def read_parts(
 
 def read_table(path: AnyPath, choices: Mapping[str, ColumnSelector], **options: Any) -> Table:
     return Table.joined(list(read_parts(path, choices, **options)))
+
+
+def read_pairs(
+    path: str | os.PathLike[str],
+    *,
+    user: ColumnSelector = None,
+    item: ColumnSelector = None,
+    **options: Any,
+) -> tuple[Array, Array]:
+    """The user and the item of every row, repeats included."""
+    choices = {"user": user, "item": item, "rating": "none", "time": "none"}
+    table = read_table(Path(path).expanduser(), choices, **options)
+    roles = find_roles(table, choices)
+    users, items = (read_ids(table, role, roles[role]) for role in ("user", "item"))
+    return users[0].labels[users[1]], items[0].labels[items[1]]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.features import Features, as_features
+from fastrec.data.features import Features
 from fastrec.data.ids import Labels, Side, Vocabulary, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, UnknownIdError, counted, warn
+from fastrec.io.features import as_features
 from fastrec.io.roles import role_named
 from fastrec.kernels.layout import (
     Indices,

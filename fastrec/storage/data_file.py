@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastrec.data.encoding import Column
-from fastrec.data.features import Features
+from fastrec.data.features import Column, Features
 from fastrec.data.ids import Side, Vocabulary
 from fastrec.data.scale import Scale
 from fastrec.data.times import Times

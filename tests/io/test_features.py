@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import fastrec
-from fastrec.data import features as features_module
+from fastrec.io import features as features_module
 
 FILE = (
     "Item ID,title,genres,shelf,year,sale\n"

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrec
-from fastrec.io.readers import read_pairs
+from fastrec.io.files import read_pairs
 from tests.support import rows
 
 IDS = ["007", "NA", "1e5", "Zoë", "12345678901234567890", "Smith, J.; Jr"]

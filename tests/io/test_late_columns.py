@@ -13,9 +13,9 @@ import pytest
 from pyarrow import parquet
 
 import fastrec
-from fastrec.data.features import as_features
 from fastrec.io import delimited, files
-from fastrec.io.readers import read_pairs
+from fastrec.io.features import as_features
+from fastrec.io.files import read_pairs
 from tests.support import rows
 
 CELLS = {

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.io import files
-from fastrec.io.readers import read_pairs
+from fastrec.io.files import read_pairs
 from tests.support import rows
 
 BODY = "007,x,4.5\n7,y,3\nZoë,NA,0\n"

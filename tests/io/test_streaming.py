@@ -14,7 +14,7 @@ import fastrec
 from fastrec.data import csr, numbering
 from fastrec.data.csr import Csr, offsets, positions
 from fastrec.io import files
-from fastrec.io.readers import read_pairs
+from fastrec.io.files import read_pairs
 from fastrec.kernels import cpu
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.layout import Pattern, balanced_ranges

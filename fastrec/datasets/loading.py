@@ -1,4 +1,4 @@
-"""The public ways to read ratings, and pairs to predict, from disk."""
+"""The public ways to get ratings: from a file, or from a named set's zip or folder."""
 
 import os
 from pathlib import Path
@@ -8,10 +8,8 @@ from fastrec.data.ratings import Ratings
 from fastrec.datasets import named
 from fastrec.errors import DataError
 from fastrec.io.convert import ratings_from
-from fastrec.io.files import read_parts, read_table
-from fastrec.io.roles import ColumnSelector, find_roles
-from fastrec.io.table import read_ids
-from fastrec.kernels.layout import Array
+from fastrec.io.files import read_parts
+from fastrec.io.roles import ColumnSelector
 
 _NAMES = ", ".join(named.SETS)
 
@@ -55,18 +53,3 @@ def load_dataset(name: str | os.PathLike[str], **options: Any) -> Ratings:
     if (key := str(name).lower()) in named.SETS:
         return read_ratings(named.download(key))
     raise DataError(f"there is no file {str(name)!r}, and the named sets are {_NAMES}")
-
-
-def read_pairs(
-    path: str | os.PathLike[str],
-    *,
-    user: ColumnSelector = None,
-    item: ColumnSelector = None,
-    **options: Any,
-) -> tuple[Array, Array]:
-    """The user and the item of every row, repeats included."""
-    choices = {"user": user, "item": item, "rating": "none", "time": "none"}
-    table = read_table(Path(path).expanduser(), choices, **options)
-    roles = find_roles(table, choices)
-    users, items = (read_ids(table, role, roles[role]) for role in ("user", "item"))
-    return users[0].labels[users[1]], items[0].labels[items[1]]

@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastrec.data.features import Column
 from fastrec.errors import warn
 from fastrec.io.cells import is_blank, is_number, read_numbers, read_times
 from fastrec.io.table import Table, as_arrow
@@ -19,47 +18,28 @@ MOST_CATEGORIES = 10_000  # for one column; the rarest beyond that are ignored
 Entries = tuple[Array, Array, Array]  # rows, columns and values
 
 
-@dataclass(frozen=True)
-class Column:
-    """How one column is encoded.
+def encode(column: Column, table: Table, index: int) -> Entries:
+    if column.kind == "categories":
+        rows, slots = _slots(column, _as_text(table.columns[index]))
+        return rows, slots, np.ones(len(rows))
+    numbers = _as_numbers(table, index)
+    missing = np.isnan(numbers)
+    if column.kind == "bands":
+        rows = np.flatnonzero(~missing)
+        return rows, np.searchsorted(column.values, numbers[rows], "right"), np.ones(len(rows))
+    scaled = np.where(missing, 1, np.clip((numbers - column.values[0]) / column.values[1], -4, 4))
+    rows = np.flatnonzero(scaled)
+    return rows, missing[rows].astype(np.int64), scaled[rows]
 
-    "categories" has a slot for each of `values`; a cell is split at `separator`, if there is one.
-    "bands" has a slot below, between and above the edges in `values`.
-    "number" has (x - values[0]) / values[1], within ±4, and then a slot for a missing value.
-    """
 
-    name: str
-    kind: str
-    values: Sequence[Any]
-    separator: str = ""
-
-    @property
-    def width(self) -> int:
-        return {"categories": len(self.values), "bands": len(self.values) + 1, "number": 2}[
-            self.kind
-        ]
-
-    def encode(self, table: Table, index: int) -> Entries:
-        if self.kind == "categories":
-            rows, slots = self._slots(_as_text(table.columns[index]))
-            return rows, slots, np.ones(len(rows))
-        numbers = _as_numbers(table, index)
-        missing = np.isnan(numbers)
-        if self.kind == "bands":
-            rows = np.flatnonzero(~missing)
-            return rows, np.searchsorted(self.values, numbers[rows], "right"), np.ones(len(rows))
-        scaled = np.where(missing, 1, np.clip((numbers - self.values[0]) / self.values[1], -4, 4))
-        rows = np.flatnonzero(scaled)
-        return rows, missing[rows].astype(np.int64), scaled[rows]
-
-    def _slots(self, text: Any) -> tuple[Array, Array]:
-        distinct, slot_of = text.unique(), {word: slot for slot, word in enumerate(self.values)}
-        slots = [
-            sorted({slot_of[word] for word in _words(cell, self.separator) if word in slot_of})
-            for cell in distinct.to_pylist()
-        ]
-        lists = pa.array(slots, pa.list_(pa.int32())).take(pc.index_in(text, distinct))
-        return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
+def _slots(column: Column, text: Any) -> tuple[Array, Array]:
+    distinct, slot_of = text.unique(), {word: slot for slot, word in enumerate(column.values)}
+    slots = [
+        sorted({slot_of[word] for word in _words(cell, column.separator) if word in slot_of})
+        for cell in distinct.to_pylist()
+    ]
+    lists = pa.array(slots, pa.list_(pa.int32())).take(pc.index_in(text, distinct))
+    return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
 
 
 def _as_text(column: Any) -> Any:
