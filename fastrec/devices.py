@@ -16,12 +16,12 @@ from fastrec.settings import THREADS, one_of
 
 DEVICES = one_of("cpu", "cuda")
 _limit = contextvars.ContextVar[int | None]("threads", default=None)
-_WORTH_A_THREAD = 200_000
+_WORTH_A_THREAD = 200_000  # rows in a job
 
 
 @contextlib.contextmanager
 def thread_limit(threads: int | None) -> Iterator[None]:
-    """For the sorting and copying deep inside a call, which is not told a model's `threads`."""
+    """Limit `usable_cores` in this block, for sorts and copies that take no `threads` argument."""
     token = _limit.set(thread_count(threads))
     try:
         yield

@@ -58,7 +58,15 @@ class CoreDevice(Protocol):
     def spmm(
         self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
     ) -> None:
-        """out = S @ dense"""
+        """out = S @ dense
+
+        Parameters
+        ----------
+        pattern, values : Pattern, array of shape (entries,)
+            The sparse matrix S.
+        dense : array of shape (columns, width)
+        out : array of shape (rows, width)
+        """
 
     def score_pairs(
         self,
@@ -69,7 +77,17 @@ class CoreDevice(Protocol):
         columns: Indices,
         out: FloatVector,
     ) -> None:
-        """out[k] = link(left[rows[k]] @ right[columns[k]])"""
+        """out[k] = link(left[rows[k]] @ right[columns[k]])
+
+        Parameters
+        ----------
+        link : Link
+            Turns a score into a prediction.
+        left, right : array of shape (any, width)
+        rows, columns : int32 array of shape (pairs,)
+            Each pair's row of `left` and of `right`.
+        out : array of shape (pairs,)
+        """
 
     def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
         """out = left @ right, where either may be a transposed view"""
@@ -94,7 +112,17 @@ class CoreDevice(Protocol):
     def update(
         self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
     ) -> None:
-        """Apply the optimiser's rule to `gradient` plus `share` of the L2 term."""
+        """Apply the optimiser's rule to `gradient` plus `share` of the L2 term.
+
+        Parameters
+        ----------
+        gradient : array of shape (rows, width)
+        share : float
+            The part of the L2 term that this step carries, such as a batch's share of the data.
+        parameter : Parameter
+            Updated in place.
+        optimizer : Optimizer
+        """
 
     def spmm_update(
         self,
@@ -106,7 +134,21 @@ class CoreDevice(Protocol):
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:
-        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored."""
+        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored.
+
+        Parameters
+        ----------
+        pattern, values : Pattern, array of shape (entries,)
+            The sparse matrix S.
+        dense : array of shape (columns, width)
+        rows : int32 array
+            The row of `parameter` for each row of S.
+        shares : array
+            The share of the L2 term for each row of S.
+        parameter : Parameter
+            Updated in place.
+        optimizer : Optimizer
+        """
 
     def advance(self, optimizer: Optimizer) -> None:
         """Count one step."""
@@ -147,10 +189,22 @@ class AutoencoderDevice(CoreDevice, Protocol):
         gradient: FloatMatrix,
         losses: FloatVector,
     ) -> None:
-        """The squared error of link(offsets + codes @ weights.T) on the pattern, and back again.
+        """The squared error of link(offsets + codes @ weights.T) on the pattern, and its gradient.
 
-        `losses` gets each row's error, `errors` its derivative by each entry's score, and
-        `gradient` its derivative by `codes`.
+        Parameters
+        ----------
+        pattern : Pattern
+            The observed entries.
+        targets : Targets
+            Their values, the offsets and the link.
+        codes : array of shape (rows, width)
+        weights : array of shape (columns, width)
+        errors : array of shape (entries,)
+            Gets the loss's derivative by each entry's score.
+        gradient : array of shape (rows, width)
+            Gets its derivative by `codes`.
+        losses : float64 array of shape (rows,)
+            Gets each row's squared error.
         """
 
     def coupling_loss(
@@ -163,10 +217,10 @@ class AutoencoderDevice(CoreDevice, Protocol):
         priors: FloatMatrix,
         losses: FloatVector,
     ) -> None:
-        """The term Σ strength (mapped - vectors[rows])², and back again.
+        """The term Σ strength (mapped - vectors[rows])², and its gradient.
 
-        `losses[rows]` gets each row's, `priors[rows]` gets `nearness[rows] * mapped`, and `mapped`
-        becomes the term's gradient.
+        `losses[rows]` gets each row's term, `priors[rows]` gets `nearness[rows] * mapped`, and
+        `mapped` becomes the term's gradient.
         """
 
 
@@ -182,9 +236,19 @@ class FactorisationDevice(CoreDevice, Protocol):
     """Stochastic gradient descent and alternating least squares for a matrix factorisation."""
 
     def arrange(self, ratings: SparseRows, column_counts: Offsets) -> ArrangedRatings:
-        """Host ratings in the device's own order for `step_ratings`, which the data decides.
+        """Put ratings on the device, in its own order for `step_ratings`.
 
-        It may reorder the arrays of `ratings`.
+        Parameters
+        ----------
+        ratings : SparseRows
+            Users by items, on the host. Its arrays may be reordered.
+        column_counts : int64 array of shape (items,)
+            Each item's number of ratings.
+
+        Returns
+        -------
+        ArrangedRatings
+            In an order that depends on the data alone.
         """
 
     def step_ratings(
@@ -200,8 +264,22 @@ class FactorisationDevice(CoreDevice, Protocol):
     ) -> None:
         """Step p and q once for each rating r, by the gradient of (link(p @ q) - r)² plus L2.
 
-        The L2 terms pull towards `priors`, which have a row for each vector or one for all, or
-        else towards zero. `losses` gets the squared error, in parts.
+        Parameters
+        ----------
+        ratings : ArrangedRatings
+            From this device's `arrange`.
+        users, items : Factors
+            The vectors p and q, updated in place.
+        priors : pair of arrays, or None
+            What the L2 terms pull users and items towards: a row for each vector, or one for all.
+            None stands for zero.
+        link : Link
+            Turns a score into a prediction.
+        optimizer : Optimizer
+        seed : int
+            With the step count, decides the order of the ratings.
+        losses : float64 array of shape (ratings.parts,)
+            Gets the squared error, in parts.
         """
 
     def cg_step(
@@ -239,9 +317,24 @@ class GibbsDevice(CoreDevice, Protocol):
     ) -> None:
         """Draw each row from N(A⁻¹b, A⁻¹), for A = precision + w Σ x xᵀ and b = centres + w Σ t x.
 
-        `noise` is standard normal. A new draw has the correlation -`overrelaxation` with the old.
-        `centres` gets the means, and `losses` each row's Σ (t - x · draw)². Only the first `units`
-        columns take part.
+        Parameters
+        ----------
+        evidence : Evidence
+            The rows x, the targets t and the weights w.
+        precision : array of shape (width, width)
+            The prior's precision matrix.
+        units : int
+            Only this many leading columns take part.
+        overrelaxation : float
+            A new draw has the correlation -`overrelaxation` with the old.
+        noise : array of shape (rows, width)
+            Standard normal draws.
+        centres : array of shape (rows, width)
+            Each row's prior mean times `precision`. Gets the means A⁻¹b.
+        draws : array of shape (rows, width)
+            The old draws. Gets the new ones.
+        losses : float64 array of shape (rows,)
+            Gets each row's Σ (t - x · draw)².
         """
 
     def draw_slopes(
@@ -255,8 +348,18 @@ class GibbsDevice(CoreDevice, Protocol):
     ) -> None:
         """One Gibbs pass over the rows of `slopes`, in order, for residuals = y - S.T @ slopes.
 
-        Residuals have a variance of 1, and slopes the prior precision `penalties[0]`. `noise` is
-        standard normal. The residuals are kept true.
+        Parameters
+        ----------
+        pattern, values : Pattern, array of shape (entries,)
+            The sparse matrix S, with a row for each feature.
+        penalties : array of shape (1, width)
+            The prior precision of each column's slopes.
+        noise : array of shape (features, width)
+            Standard normal draws.
+        slopes : array of shape (features, width)
+            The old draws. Gets the new ones.
+        residuals : array of shape (columns of S, width)
+            Scaled to a variance of 1, and kept up to date.
         """
 
 
@@ -264,7 +367,17 @@ class ListDevice(CoreDevice, Protocol):
     """Top-N lists."""
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
-        """The rows of a host matrix, `catalogue_width` of them, arranged for `top_items`."""
+        """Arrange the items' vectors for `top_items`.
+
+        Parameters
+        ----------
+        items : host array of shape (catalogue_width(count), factors)
+
+        Returns
+        -------
+        array
+            The same vectors on the device, in its own layout.
+        """
 
     def top_items(
         self,
@@ -275,10 +388,26 @@ class ListDevice(CoreDevice, Protocol):
         seen: Pattern,
         n: int,
     ) -> tuple[Indices, FloatMatrix]:
-        """On the host: each row's best `n` items and scores, by link(left @ items.T) + offsets.
+        """Each user's best `n` items, by link(left @ items.T) + offsets.
 
-        Without a catalogue, `left` holds the products already, and may be overwritten. Items that
-        are `seen`, or have an offset of -inf, are left out. Ties go to the lower item.
+        Parameters
+        ----------
+        link : Link
+            Turns a score into a prediction.
+        left : float32 array of shape (users, width)
+            The users' vectors. Without a catalogue it holds the products, and may be overwritten.
+        catalogue : array or None
+            The items' vectors, from `catalogue`.
+        offsets : float32 array of shape (1, catalogue_width(count))
+            Items with an offset of -inf are left out, and the padding must have that offset.
+        seen : Pattern
+            The items to leave out for each user, in rising order.
+        n : int
+
+        Returns
+        -------
+        items, scores : host arrays of shape (users, n)
+            Best first. Ties go to the lower item.
         """
 
 

@@ -60,10 +60,18 @@ class Put(Protocol):
 
 
 class Pattern(NamedTuple):
-    """Where the entries of a CSR matrix are. Their values travel beside it."""
+    """Where the entries of a CSR matrix are. Their values are passed beside it.
 
-    indptr: Offsets  # (rows + 1,)
-    indices: Indices  # (entries,)
+    Parameters
+    ----------
+    indptr : int64 array of shape (rows + 1,)
+        Row r has the entries `indptr[r]:indptr[r + 1]`.
+    indices : int32 array of shape (entries,)
+        Each entry's column.
+    """
+
+    indptr: Offsets
+    indices: Indices
 
     def moved(self, put: Put) -> "Pattern":
         """The same pattern on a device, given that device's `put`."""
@@ -106,7 +114,7 @@ class Parameter(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """One side of a factorisation. Columns past the first `LANES - 1` are all treated alike."""
+    """One side of a factorisation. Columns from `LANES - 1` on share one penalty and one rate."""
 
     parameter: Parameter
     shares: FloatVector  # (rows,): each rating's share of its row's `parameter.penalty`
@@ -150,7 +158,7 @@ def padded(width: int) -> int:
 
 
 def catalogue_width(items: int) -> int:
-    """Top-N works on whole panels of items, and needs at least one place of padding."""
+    """The padded number of items: top-N needs whole panels, and at least one spare place."""
     return (items // 64 + 1) * 64
 
 
@@ -169,7 +177,26 @@ def pad(
     dtype: type[np.floating] | np.dtype[np.floating],
     width: int | None = None,
 ) -> FloatMatrix:
-    """An aligned copy of `matrix` with padded rows."""
+    """Copy a matrix into the layout that kernels need: aligned, with rows padded by zeros.
+
+    Parameters
+    ----------
+    matrix : ndarray of shape (rows, columns)
+    dtype : numpy.float32 or numpy.float64
+    width : int, optional
+        The least width of the result; by default `columns`.
+
+    Returns
+    -------
+    ndarray
+        C-ordered, with a width that is a multiple of 16.
+
+    Examples
+    --------
+    >>> from fastrec.kernels.layout import pad
+    >>> pad(np.eye(3), np.float32).shape
+    (3, 16)
+    """
     rows, columns = matrix.shape
     result = aligned_zeros((rows, padded(width or columns)), dtype)
     result[:, :columns] = matrix
@@ -177,6 +204,6 @@ def pad(
 
 
 def balanced_ranges(counts: Integers, size: int) -> Indices:
-    """Each id's range, of `size` with equal shares of the ratings, to suit long-tailed data."""
+    """Cut the ids into `size` ranges with about equal numbers of ratings; each id's range."""
     ranges: Integers = np.minimum((np.cumsum(counts) - counts) * size // counts.sum(), size - 1)
     return ranges.astype(np.int32)

@@ -3,21 +3,21 @@
 import numpy as np
 
 from fastrec.kernels.cpu.runtime.jit import kernel
-from fastrec.kernels.layout import Array, Pattern
+from fastrec.kernels.layout import FloatVector, Pattern
 
 
 @kernel
 def sweep(
     pattern: Pattern,
-    values: Array,
+    values: FloatVector,
     penalty: float,
-    row_biases: Array,
-    column_biases: Array,
-    column_sums: Array,
+    row_biases: FloatVector,
+    column_biases: FloatVector,
+    column_sums: FloatVector,
 ) -> float:
-    """Solve for the row biases, and add to `column_sums` what they leave of each value.
+    """Solve for the row biases, and add to `column_sums` each value less its row's bias.
 
-    Returns the sum of the squares of what they leave.
+    Returns the sum of the squares of those residuals.
     """
     squares = 0.0
     for row in range(len(row_biases)):
@@ -30,7 +30,7 @@ def sweep(
         row_biases[row] = bias
         for entry in entries:
             at = np.uint64(entry)
-            left = values[at] - bias
-            column_sums[np.uint32(pattern.indices[at])] += left
-            squares += left * left
+            residual = values[at] - bias
+            column_sums[np.uint32(pattern.indices[at])] += residual
+            squares += residual * residual
     return squares

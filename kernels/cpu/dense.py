@@ -4,14 +4,23 @@ import numpy as np
 
 from fastrec.kernels.cpu.rows import clear, dot, update_tile
 from fastrec.kernels.cpu.runtime.jit import kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, share_of
+from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
 from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
 from fastrec.kernels.cpu.simd import load, narrow, store, total
-from fastrec.kernels.layout import LANES, SETTLED, Array, Optimizer, Parameter
+from fastrec.kernels.layout import (
+    LANES,
+    SETTLED,
+    Counters,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Optimizer,
+    Parameter,
+)
 
 
 @kernel
-def activate(queue: Array, kind: int, layer: Array, bias: Array, units: int) -> None:
+def activate(queue: Queue, kind: int, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
     for task in claimed(queue):
         for row in share_of(queue, task, len(layer)):
             for unit in range(layer.shape[1]):
@@ -21,7 +30,9 @@ def activate(queue: Array, kind: int, layer: Array, bias: Array, units: int) -> 
 
 
 @kernel
-def activate_backward(queue: Array, kind: int, layer: Array, gradient: Array, units: int) -> None:
+def activate_backward(
+    queue: Queue, kind: int, layer: FloatMatrix, gradient: FloatMatrix, units: int
+) -> None:
     for task in claimed(queue):
         for row in share_of(queue, task, len(layer)):
             for unit in range(layer.shape[1]):
@@ -32,7 +43,7 @@ def activate_backward(queue: Array, kind: int, layer: Array, gradient: Array, un
 
 @kernel
 def randomize(
-    queue: Array, matrix: Array, units: int, bound: float, seed: int, stream: int
+    queue: Queue, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
 ) -> None:
     for task in claimed(queue):
         for row in share_of(queue, task, len(matrix)):
@@ -42,7 +53,9 @@ def randomize(
 
 
 @kernel
-def mask(values: Array, noise: float, seed: int, step: Array, first: int, out: Array) -> None:
+def mask(
+    values: FloatVector, noise: float, seed: int, step: Counters, first: int, out: FloatVector
+) -> None:
     stream = step[0]
     for entry in range(len(out)):
         value = values[entry]
@@ -52,7 +65,7 @@ def mask(values: Array, noise: float, seed: int, step: Array, first: int, out: A
 
 @kernel
 def update(
-    queue: Array, gradient: Array, share: float, parameter: Parameter, optimizer: Optimizer
+    queue: Queue, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
 ) -> None:
     for task in claimed(queue):
         for row in share_of(queue, task, len(gradient)):
@@ -62,7 +75,7 @@ def update(
 
 
 @kernel
-def column_sums(matrix: Array, out: Array) -> None:
+def column_sums(matrix: FloatMatrix, out: FloatMatrix) -> None:
     clear(out, 0)
     for row in range(len(matrix)):
         for start in range(0, matrix.shape[1], LANES):
@@ -72,23 +85,23 @@ def column_sums(matrix: Array, out: Array) -> None:
 
 @kernel
 def coupling_loss(
-    queue: Array,
-    rows: Array,
-    vectors: Array,
-    strength: Array,
-    nearness: Array,
-    mapped: Array,
-    priors: Array,
-    losses: Array,
+    queue: Queue,
+    rows: Indices,
+    vectors: FloatMatrix,
+    strength: FloatMatrix,
+    nearness: FloatMatrix,
+    mapped: FloatMatrix,
+    priors: FloatMatrix,
+    losses: FloatVector,
 ) -> None:
     for task in claimed(queue):
         for at in share_of(queue, task, len(rows)):
             row, loss = rows[at], narrow(mapped)
             for start in range(0, mapped.shape[1], LANES):
                 target = load(mapped, at, start, loss)
-                gap = target - load(vectors, row, start, loss)
-                weighted = gap * load(strength, 0, start, loss)
-                loss += weighted * gap
+                difference = target - load(vectors, row, start, loss)
+                weighted = difference * load(strength, 0, start, loss)
+                loss += weighted * difference
                 store(priors, row, start, target * load(nearness, row, start, loss))
                 store(mapped, at, start, weighted + weighted)
             losses[row] = total(loss)
@@ -96,12 +109,12 @@ def coupling_loss(
 
 @kernel
 def cg_step(
-    queue: Array,
-    penalties: Array,
-    vectors: Array,
-    gradient: Array,
-    direction: Array,
-    image: Array,
+    queue: Queue,
+    penalties: FloatVector,
+    vectors: FloatMatrix,
+    gradient: FloatMatrix,
+    direction: FloatMatrix,
+    image: FloatMatrix,
     first: bool,
 ) -> None:
     width = vectors.shape[1]
@@ -113,15 +126,14 @@ def cg_step(
                     gradient[row, at] = image[row, at] + penalty * vectors[row, at]
                     direction[row, at] = -gradient[row, at]
                 continue
-            before = dot(gradient, row, gradient, row)
-            curvature = dot(direction, row, image, row) + penalty * dot(
-                direction, row, direction, row
-            )
-            if before > SETTLED and curvature > 0:
-                length = before / curvature
+            squared_norm = dot(gradient, row, gradient, row)
+            curvature = dot(direction, row, image, row)
+            curvature += penalty * dot(direction, row, direction, row)
+            if squared_norm > SETTLED and curvature > 0:
+                alpha = squared_norm / curvature
                 for at in range(width):
-                    vectors[row, at] += length * direction[row, at]
-                    gradient[row, at] += length * (image[row, at] + penalty * direction[row, at])
-                memory = dot(gradient, row, gradient, row) / before
+                    vectors[row, at] += alpha * direction[row, at]
+                    gradient[row, at] += alpha * (image[row, at] + penalty * direction[row, at])
+                beta = dot(gradient, row, gradient, row) / squared_norm
                 for at in range(width):
-                    direction[row, at] = memory * direction[row, at] - gradient[row, at]
+                    direction[row, at] = beta * direction[row, at] - gradient[row, at]

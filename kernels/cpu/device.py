@@ -43,7 +43,8 @@ from fastrec.kernels.layout import (
 
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
 _NO_LINK = Link()
-_BLOCK_RATINGS, _FINEST_GRID = 4000, 512
+_BLOCK_RATINGS = 4000  # the fewest in an average block of the grid
+_FINEST_GRID = 512  # the most ranges on each side
 
 
 def _power_of_two_up_to(number: float) -> int:
@@ -52,6 +53,24 @@ def _power_of_two_up_to(number: float) -> int:
 
 @dataclass(frozen=True)
 class Cpu:
+    """The operations of `fastrec.kernels.device.Device`, which describes each, on NumPy arrays.
+
+    Parameters
+    ----------
+    threads : int
+        The most threads that an operation uses. Results do not depend on it.
+
+    Examples
+    --------
+    >>> from fastrec.kernels.cpu.device import Cpu
+    >>> from fastrec.kernels.layout import Pattern, pad
+    >>> pattern = Pattern(np.array([0, 2], np.int64), np.array([0, 1], np.int32))
+    >>> dense, out = pad(np.eye(2), np.float32), np.empty((1, 16), np.float32)
+    >>> Cpu(1).spmm(pattern, np.array([3, 4], np.float32), dense, out)
+    >>> out[0, :2].tolist()
+    [3.0, 4.0]
+    """
+
     threads: int
 
     def __post_init__(self) -> None:
@@ -189,11 +208,10 @@ class Cpu:
 
         def fill(waiting: deque[int]) -> None:
             for row in drained(waiting):
-                part = slice(*pattern.indptr[first_users[row : row + 2]])
+                own_users = first_users[row : row + 2]
+                part = slice(*pattern.indptr[own_users])
                 copies = grid.items[part].copy(), values[part].copy()
-                factors.fill_grid(
-                    pattern.indptr, *copies, first_users[row : row + 2], ranges, row, grid
-                )
+                factors.fill_grid(pattern.indptr, *copies, own_users, ranges, row, grid)
 
         run(min(self.threads, size), fill, deque(range(size)))
         return grid
@@ -211,24 +229,15 @@ class Cpu:
     ) -> None:
         work = len(ratings.values) * users.parameter.value.shape[1]
         threads = max(1, min(self.threads, work // sharing.LEAST_TASK_WORK))
-        # The coarse level changes no bit: it only has to feed the threads and keep calls short.
+        # The size of the coarse grid changes no result. It keeps threads busy and calls short.
         wanted = max(2 * threads - 1, work / (threads * sharing.MOST_CALL_WORK))
         coarse = min(_power_of_two_up_to(wanted) * 2, len(ratings.starts))
         rounds = max(1, coarse * threads * sharing.MOST_CALL_WORK // work)
-        # None compiles a kernel without the case that is not needed.
-        curve = None if link == _NO_LINK else link
-        plain = True if optimizer.rule == Rule.SGD else None
-        operands = (
-            ratings,
-            users,
-            items,
-            *(priors or (None, None)),
-            curve,
-            optimizer,
-            plain,
-            seed,
-            losses,
-        )
+        # Numba drops the branches for an argument that is None, so these select a leaner kernel.
+        nonlinear_link = None if link == _NO_LINK else link
+        sgd_only = True if optimizer.rule == Rule.SGD else None
+        vectors = users, items, *(priors or (None, None))
+        operands = ratings, *vectors, nonlinear_link, optimizer, sgd_only, seed, losses
         progress = np.zeros((2, coarse), np.int64)
         for first in range(0, coarse, rounds):
             queue = queue_of(first * coarse, min(first + rounds, coarse) * coarse, coarse**2)
@@ -286,9 +295,8 @@ class Cpu:
             self._run(work, gibbs.draw_slopes, *operands)
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
-        return pad(
-            items.reshape(-1, PANEL, items.shape[1]).swapaxes(1, 2).reshape(-1, PANEL), np.float32
-        )
+        panels = items.reshape(-1, PANEL, items.shape[1]).swapaxes(1, 2).reshape(-1, PANEL)
+        return pad(panels, np.float32)
 
     def top_items(
         self,
@@ -301,9 +309,8 @@ class Cpu:
     ) -> tuple[Indices, FloatMatrix]:
         rows = len(left)
         work = rows * (offsets.size if catalogue is None else catalogue.size)
-        tasks = max(
-            1, min(work // sharing.LEAST_TASK_WORK, self.threads * 4, rows // ranking.GROUP)
-        )
+        worthwhile = work // sharing.LEAST_TASK_WORK
+        tasks = max(1, min(worthwhile, self.threads * 4, rows // ranking.GROUP))
         results = np.empty((rows, n), np.int32), np.empty((rows, n), np.float32)
         # Twice the rows that a task needs, so that neighbours share no cache line.
         scratch = np.empty((tasks, 2 * ranking.GROUP, PANEL), np.float32), np.empty(rows, np.int64)

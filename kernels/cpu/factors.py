@@ -6,30 +6,47 @@ order of the rounds. Any execution that keeps that order gives the same bits. Th
 and r form the same schedule over coarser blocks, which is what a thread, or a machine, works on.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastrec.kernels.cpu.rows import apply_rule, prefetch_row
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, finish, wait_for
+from fastrec.kernels.cpu.runtime.threads import Queue, claimed, finish, wait_for
 from fastrec.kernels.cpu.scalar import linked, uniform
-from fastrec.kernels.cpu.simd import load, narrow, total
-from fastrec.kernels.layout import LANES, Array, Factors, Grid, Link, Optimizer, Rule
+from fastrec.kernels.cpu.simd import Vector, load, narrow, total
+from fastrec.kernels.layout import (
+    LANES,
+    Counters,
+    Factors,
+    FloatMatrix,
+    FloatVector,
+    Grid,
+    Indices,
+    Integers,
+    Link,
+    Offsets,
+    Optimizer,
+    Rule,
+)
 
 _SGD = Rule.SGD.value
-_STREAMS = 4
+_STREAMS = 4  # parts of a block whose ratings are interleaved
 
 
 @kernel
 def fill_grid(
-    indptr: Array, items: Array, values: Array, users: Array, ranges: Array, row: int, grid: Grid
+    indptr: Offsets,
+    items: Indices,
+    values: FloatVector,
+    users: Integers,
+    ranges: Indices,
+    row: int,
+    grid: Grid,
 ) -> None:
     """Sort the ratings of users[0]:users[1], which are all of `items`, by the items' `ranges`."""
     starts, offset = grid.starts[row], indptr[users[0]]
     for item in items:
         starts[np.uint32(ranges[np.uint32(item)]) + 1] += 1
-    # Each block's cursor is kept one place on, where it ends up as the next block's start.
+    # Block b's cursor is starts[b + 1], so that it ends up as the next block's start.
     starts[0] = first = offset
     for block in range(1, len(starts)):
         starts[block], first = first, first + starts[block]
@@ -46,15 +63,15 @@ def fill_grid(
 @inline
 def _step_tile(
     side: Factors,
-    prior: Array | None,
+    prior: FloatMatrix | None,
     row: int,
     start: int,
-    value: Any,
-    gradient: Any,
-    penalty: Any,
-    rate: Any,
+    value: Vector,
+    gradient: Vector,
+    penalty: Vector | float,
+    rate: Vector | float,
     rule: int,
-    epsilon: Any,
+    epsilon: float,
 ) -> None:
     if prior is None:
         gradient += value * penalty
@@ -67,16 +84,16 @@ def _step_tile(
 def step_rating(
     users: Factors,
     items: Factors,
-    user_prior: Array | None,
-    item_prior: Array | None,
+    user_prior: FloatMatrix | None,
+    item_prior: FloatMatrix | None,
     user: int,
     item: int,
-    rating: Any,
+    rating: float,
     link: Link | None,
     rule: int,
-    rate: Any,
-    epsilon: Any,
-) -> Any:
+    rate: float,
+    epsilon: float,
+) -> float:
     """Step a user's and an item's vector by the gradient of one rating. Returns its error."""
     left, right = users.parameter, items.parameter
     zero = narrow(left.value)
@@ -86,57 +103,54 @@ def step_rating(
         products += load(left.value, user, start, zero) * load(right.value, item, start, zero)
     if link is None:
         error = total(products) - rating
-        pull = error + error
+        scale = error + error
     else:
         prediction, slope = linked(link, total(products))
         error = prediction - rating
-        pull = (error + error) * slope
+        scale = (error + error) * slope
 
-    # Biases, with their own penalty and rate, are in the first tile. The rest is like its end.
+    # The first tile holds the biases, so its penalty and rate differ by column. All later columns
+    # have those of its last one.
     user_share, item_share = users.shares[np.uint32(user)], items.shares[np.uint32(item)]
     penalty = load(left.penalty, 0, 0, zero) * user_share + users.each
-    rate_multiplier = load(left.rate_multiplier, 0, 0, zero) * rate
-    _step_tile(
-        users, user_prior, user, 0, first_p, first_q * pull, penalty, rate_multiplier, rule, epsilon
-    )
+    rates = load(left.rate_multiplier, 0, 0, zero) * rate
+    _step_tile(users, user_prior, user, 0, first_p, first_q * scale, penalty, rates, rule, epsilon)
     penalty = load(right.penalty, 0, 0, zero) * item_share + items.each
-    rate_multiplier = load(right.rate_multiplier, 0, 0, zero) * rate
-    _step_tile(
-        items, item_prior, item, 0, first_q, first_p * pull, penalty, rate_multiplier, rule, epsilon
-    )
+    rates = load(right.rate_multiplier, 0, 0, zero) * rate
+    _step_tile(items, item_prior, item, 0, first_q, first_p * scale, penalty, rates, rule, epsilon)
     user_penalty = left.penalty[0, LANES - 1] * user_share + users.each
     item_penalty = right.penalty[0, LANES - 1] * item_share + items.each
     for start in range(LANES, left.value.shape[1], LANES):
         p, q = load(left.value, user, start, zero), load(right.value, item, start, zero)
-        _step_tile(users, user_prior, user, start, p, q * pull, user_penalty, rate, rule, epsilon)
-        _step_tile(items, item_prior, item, start, q, p * pull, item_penalty, rate, rule, epsilon)
+        _step_tile(users, user_prior, user, start, p, q * scale, user_penalty, rate, rule, epsilon)
+        _step_tile(items, item_prior, item, start, q, p * scale, item_penalty, rate, rule, epsilon)
     return error
 
 
 @inline
 def _deinterleave(code: int, bits: int) -> tuple[int, int]:
     """A round and a user range in Z order, which keeps rows in cache at every level."""
-    turn = user_range = 0
+    round_number = user_range = 0
     for bit in range(bits):
         user_range |= (code >> bit) & (1 << bit)
-        turn |= (code >> (bit + 1)) & (1 << bit)
-    return turn, user_range
+        round_number |= (code >> (bit + 1)) & (1 << bit)
+    return round_number, user_range
 
 
 @kernel
 def step_blocks(
-    queue: Array,
-    progress: Array,
+    queue: Queue,
+    progress: Counters,
     grid: Grid,
     users: Factors,
     items: Factors,
-    user_prior: Array | None,
-    item_prior: Array | None,
+    user_prior: FloatMatrix | None,
+    item_prior: FloatMatrix | None,
     link: Link | None,
     optimizer: Optimizer,
-    plain: bool | None,
+    sgd_only: bool | None,
     seed: int,
-    losses: Array,
+    losses: FloatVector,
 ) -> None:
     """A task is a coarse block. `progress` counts the rounds of each coarse user and item range."""
     size, coarse = len(grid.starts), progress.shape[1]
@@ -146,35 +160,36 @@ def step_blocks(
     step = optimizer.step[0]
     rate, epsilon = optimizer.rates[step, 0], optimizer.rates[step, 1]
     shift = int(uniform(seed, step, 0) * size)  # another order of the rounds in each epoch
-    rule = optimizer.rule if plain is None else _SGD
+    rule = optimizer.rule if sgd_only is None else _SGD
     # With few ratings to a row, rows are seldom in cache. Otherwise prefetching only costs.
-    sparse = len(grid.values) < 30 * (len(users.shares) + len(items.shares))
+    prefetches = len(grid.values) < 30 * (len(users.shares) + len(items.shares))
     for task in claimed(queue):
-        coarse_turn, coarse_users = divmod(task, coarse)
-        coarse_items = coarse_users ^ coarse_turn ^ (shift // fine)
-        wait_for(progress, 0, coarse_users, coarse_turn)
-        wait_for(progress, 1, coarse_items, coarse_turn)
+        coarse_round, coarse_users = divmod(task, coarse)
+        coarse_items = coarse_users ^ coarse_round ^ (shift // fine)
+        wait_for(progress, 0, coarse_users, coarse_round)
+        wait_for(progress, 1, coarse_items, coarse_round)
         for code in range(fine * fine):
-            turn, row = _deinterleave(code, bits)
+            fine_round, row = _deinterleave(code, bits)
             row += coarse_users * fine
-            column = row ^ (coarse_turn * fine + turn) ^ shift
+            column = row ^ (coarse_round * fine + fine_round) ^ shift
             first, stop = grid.starts[row, column], grid.starts[row, column + 1]
-            # One user's ratings wait for each other, so several parts of the block take turns.
-            stride, loss, entry, wraps = (stop - first) // _STREAMS + 1, rate - rate, first, first
+            # Each step on a user depends on the one before, so interleave distant ratings.
+            stride, loss, entry, restart = (stop - first) // _STREAMS + 1, rate - rate, first, first
             for _ in range(first, stop):
                 at = np.uint64(entry)
-                if sparse:
+                if prefetches:
                     ahead = min(entry + 2, stop - 1)
                     prefetch_row(users.parameter.value, grid.users[ahead])
                     prefetch_row(items.parameter.value, grid.items[ahead])
+                user, item, rating = grid.users[at], grid.items[at], grid.values[at]
                 error = step_rating(
                     users,
                     items,
                     user_prior,
                     item_prior,
-                    grid.users[at],
-                    grid.items[at],
-                    grid.values[at],
+                    user,
+                    item,
+                    rating,
                     link,
                     rule,
                     rate,
@@ -183,7 +198,7 @@ def step_blocks(
                 loss += error * error
                 entry += stride
                 if entry >= stop:
-                    entry = wraps = wraps + 1
+                    entry = restart = restart + 1
             losses[row * size + column] = loss
         finish(progress, 0, coarse_users)
         finish(progress, 1, coarse_items)

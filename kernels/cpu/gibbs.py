@@ -4,25 +4,31 @@ A symmetric matrix is held as panels of `LANES` columns, one under the other, so
 is at [j // LANES * width + i, j % LANES]. Only the panels' rows down to the diagonal are used.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastrec.kernels.cpu.rows import clear, dot, gather_tile, prefetch_row
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, share_of
+from fastrec.kernels.cpu.runtime.threads import Queue, claimed, rows_of, share_of
 from fastrec.kernels.cpu.scalar import like, normal
 from fastrec.kernels.cpu.simd import TILE, load, narrow, outer, prefetch, sqrt, store, total, wide
-from fastrec.kernels.layout import LANES, LEAST_PIVOT, Array, Evidence, Pattern
+from fastrec.kernels.layout import (
+    LANES,
+    LEAST_PIVOT,
+    Evidence,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Pattern,
+)
 
 _LANES = np.uint64(LANES)
-_AHEAD = 32
+_AHEAD = 32  # how many entries before its use a row is prefetched
 _GROUP = 128  # ratings whose rows stay in the nearest cache for all passes over them
 _BAND = TILE // LANES  # rows of a panel whose sums stay in registers
 
 
 @kernel
-def gaussian(queue: Array, matrix: Array, units: int, seed: int, stream: int) -> None:
+def gaussian(queue: Queue, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
     for task in claimed(queue):
         for row in share_of(queue, task, len(matrix)):
             for unit in range(matrix.shape[1]):
@@ -30,7 +36,9 @@ def gaussian(queue: Array, matrix: Array, units: int, seed: int, stream: int) ->
 
 
 @inline
-def _add_ratings(entries: range, evidence: Evidence, system: Array, vector: Array) -> None:
+def _add_ratings(
+    entries: range, evidence: Evidence, system: FloatMatrix, vector: FloatMatrix
+) -> None:
     """system += Σ x xᵀ and vector += Σ t x, for each rating's row x and target t."""
     design, indices = evidence.design, evidence.pattern.indices
     width = design.shape[1]
@@ -52,14 +60,21 @@ def _add_ratings(entries: range, evidence: Evidence, system: Array, vector: Arra
 
 
 @inline
-def _target(evidence: Evidence, entry: int) -> Any:
+def _target(evidence: Evidence, entry: int) -> float:
     other = np.uint32(evidence.pattern.indices[np.uint64(entry)])
-    return (evidence.values[np.uint64(entry)] - evidence.offsets[other]) * evidence.design[other, 0]
+    residual: float = evidence.values[np.uint64(entry)] - evidence.offsets[other]
+    scale: float = evidence.design[other, 0]
+    return residual * scale
 
 
 @inline
-def _eliminate(system: Array, vector: Array, precision: Array, units: int, roots: Array) -> None:
-    """Cholesky's R in place, less its diagonal, whose inverse goes to `roots`. Solves Rᵀy = b."""
+def _eliminate(
+    system: FloatMatrix, vector: FloatMatrix, precision: FloatMatrix, units: int, roots: FloatMatrix
+) -> None:
+    """Factorise `system` as RᵀR in place, and solve Rᵀy = `vector`.
+
+    roots[0] gets the inverse of R's diagonal, and roots[1] gets y.
+    """
     width, zero = vector.shape[1], narrow(vector)
     for k in range(units):
         pivot = system[np.uint64(k // LANES * width + k), np.uint64(k % LANES)]
@@ -71,9 +86,8 @@ def _eliminate(system: Array, vector: Array, precision: Array, units: int, roots
             store(system, panel * width + k, 0, line)
             store(vector, 0, panel * LANES, load(vector, 0, panel * LANES, zero) - line * solved)
             for i in range(k + 1, min(units, (panel + 1) * LANES)):
-                above = system[
-                    np.uint64(i) // _LANES * np.uint64(width) + np.uint64(k), np.uint64(i) % _LANES
-                ]
+                place = np.uint64(i) // _LANES * np.uint64(width) + np.uint64(k)
+                above = system[place, np.uint64(i) % _LANES]
                 at = panel * width + i
                 store(system, at, 0, load(system, at, 0, zero) - line * above)
         roots[1, k] = solved
@@ -81,7 +95,12 @@ def _eliminate(system: Array, vector: Array, precision: Array, units: int, roots
 
 @inline
 def _substitute(
-    system: Array, roots: Array, units: int, row: int, noise: Array, centres: Array
+    system: FloatMatrix,
+    roots: FloatMatrix,
+    units: int,
+    row: int,
+    noise: FloatMatrix,
+    centres: FloatMatrix,
 ) -> None:
     """centres[row] = R⁻¹y and roots[2] = R⁻¹ noise[row], from the last column to the first."""
     width, zero = noise.shape[1], narrow(noise)
@@ -99,17 +118,17 @@ def _substitute(
 
 @kernel
 def draw_vectors(
-    queue: Array,
+    queue: Queue,
     evidence: Evidence,
-    precision: Array,
+    precision: FloatMatrix,
     units: int,
     overrelaxation: float,
-    noise: Array,
-    centres: Array,
-    draws: Array,
-    losses: Array,
-    systems: Array,
-    vectors: Array,
+    noise: FloatMatrix,
+    centres: FloatMatrix,
+    draws: FloatMatrix,
+    losses: FloatVector,
+    systems: FloatArray,
+    vectors: FloatArray,
 ) -> None:
     """`systems` and `vectors` are each task's scratch."""
     width, indptr, zero = draws.shape[1], evidence.pattern.indptr, narrow(draws)
@@ -125,23 +144,19 @@ def draw_vectors(
                 _add_ratings(group, evidence, system, vector)
             weight = evidence.weights[row]
             for start in range(0, width, LANES):
-                own = load(vector, 0, start, zero) * weight
-                store(vector, 0, start, own + load(centres, row, start, zero))
+                weighted = load(vector, 0, start, zero) * weight
+                store(vector, 0, start, weighted + load(centres, row, start, zero))
                 for i in range(start + LANES):
                     at = start // LANES * width + i
-                    own = load(system, at, 0, zero) * weight
-                    store(system, at, 0, own + load(precision, i, start, zero))
+                    weighted = load(system, at, 0, zero) * weight
+                    store(system, at, 0, weighted + load(precision, i, start, zero))
             _eliminate(system, vector, precision, units, roots)
             _substitute(system, roots, units, row, noise, centres)
             for start in range(0, width, LANES):
-                centre, fresh = load(centres, row, start, zero), load(roots, 2, start, zero)
-                away = (centre - load(draws, row, start, zero)) * overrelaxation
-                store(
-                    draws,
-                    row,
-                    start,
-                    centre + away + fresh * np.sqrt(1 - overrelaxation * overrelaxation),
-                )
+                centre, deviation = load(centres, row, start, zero), load(roots, 2, start, zero)
+                reflection = (centre - load(draws, row, start, zero)) * overrelaxation
+                spread = np.sqrt(1 - overrelaxation * overrelaxation)
+                store(draws, row, start, centre + reflection + deviation * spread)
             loss = 0.0
             for entry in range(indptr[row], indptr[row + 1]):
                 other = evidence.pattern.indices[np.uint64(entry)]
@@ -152,13 +167,13 @@ def draw_vectors(
 
 @kernel
 def draw_slopes(
-    queue: Array,
+    queue: Queue,
     pattern: Pattern,
-    values: Array,
-    penalties: Array,
-    noise: Array,
-    slopes: Array,
-    residuals: Array,
+    values: FloatVector,
+    penalties: FloatMatrix,
+    noise: FloatMatrix,
+    slopes: FloatMatrix,
+    residuals: FloatMatrix,
 ) -> None:
     """A task is a tile of columns: each depends on the features before it, but on no other tile."""
     zero = narrow(slopes)
@@ -178,5 +193,5 @@ def draw_slopes(
                 store(slopes, feature, start, new)
                 for entry in entries:
                     row, value = pattern.indices[np.uint64(entry)], values[np.uint64(entry)]
-                    left = load(residuals, row, start, zero) - (new - old) * value
-                    store(residuals, row, start, left)
+                    residual = load(residuals, row, start, zero) - (new - old) * value
+                    store(residuals, row, start, residual)

@@ -1,17 +1,26 @@
 """Stable counting sorts, which build, sort and transpose CSR matrices."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, share_of, tasks_for
-from fastrec.kernels.layout import Array
+from fastrec.kernels.cpu.runtime.threads import (
+    Queue,
+    claimed,
+    rows_of,
+    run_tasks,
+    share_of,
+    tasks_for,
+)
+from fastrec.kernels.layout import Counters, Integers, Offsets, Scalar
 
-_ENTRY_WORK = 16  # in multiply-adds
-_SHORT_ROW, _MOST_DIGIT_BITS = 32, 11
+_ENTRY_WORK = 16  # the cost of moving one entry, in multiply-adds
+_SHORT_ROW = 32  # longer rows get a radix sort
+_MOST_DIGIT_BITS = 11
 
 
 @kernel
-def count_keys(queue: Array, keys: Array, counts: Array) -> None:
+def count_keys(queue: Queue, keys: Integers, counts: Counters) -> None:
     """Each task has its own row of `counts`."""
     for task in claimed(queue):
         own = counts[task]
@@ -20,7 +29,7 @@ def count_keys(queue: Array, keys: Array, counts: Array) -> None:
 
 
 @kernel
-def place_by_key(queue: Array, keys: Array, cursors: Array, order: Array) -> None:
+def place_by_key(queue: Queue, keys: Integers, cursors: Counters, order: Integers) -> None:
     """Put each entry's number at its key's cursor, and advance the cursor."""
     for task in claimed(queue):
         own = cursors[task]
@@ -31,14 +40,16 @@ def place_by_key(queue: Array, keys: Array, cursors: Array, order: Array) -> Non
 
 
 @kernel
-def take_entries(queue: Array, values: Array, positions: Array, out: Array) -> None:
+def take_entries(
+    queue: Queue, values: NDArray[Scalar], positions: Integers, out: NDArray[Scalar]
+) -> None:
     for task in claimed(queue):
         for entry in share_of(queue, task, len(out)):
             out[np.uint64(entry)] = values[np.uint64(np.int64(positions[np.uint64(entry)]))]
 
 
 @kernel
-def fill_rows(indptr: Array, starts: Array, step: int, out: Array) -> None:
+def fill_rows(indptr: Offsets, starts: Integers, step: int, out: Integers) -> None:
     """The entries of each row get starts[row], starts[row] + step, and so on."""
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row], indptr[row + 1]):
@@ -46,7 +57,9 @@ def fill_rows(indptr: Array, starts: Array, step: int, out: Array) -> None:
 
 
 @inline
-def _place_by_rank(keys: Array, labels: Array, new_keys: Array, new_labels: Array) -> None:
+def _place_by_rank(
+    keys: Integers, labels: NDArray[Scalar], new_keys: Integers, new_labels: NDArray[Scalar]
+) -> None:
     for entry in range(len(keys)):
         rank = 0
         for other in range(len(keys)):
@@ -56,7 +69,12 @@ def _place_by_rank(keys: Array, labels: Array, new_keys: Array, new_labels: Arra
 
 @inline
 def _place_by_digit(
-    keys: Array, labels: Array, new_keys: Array, new_labels: Array, shift: int, cursors: Array
+    keys: Integers,
+    labels: NDArray[Scalar],
+    new_keys: Integers,
+    new_labels: NDArray[Scalar],
+    shift: int,
+    cursors: Counters,
 ) -> None:
     mask = len(cursors) - 1
     for digit in range(len(cursors)):
@@ -75,24 +93,24 @@ def _place_by_digit(
 
 @kernel
 def sort_each_row(
-    queue: Array,
-    indptr: Array,
-    all_keys: Array,
-    all_labels: Array,
+    queue: Queue,
+    indptr: Offsets,
+    all_keys: Integers,
+    all_labels: NDArray[Scalar],
     bits: int,
-    spare_keys: Array,
-    spare_labels: Array,
-    cursors: Array,
+    spare_keys: Integers,
+    spare_labels: NDArray[Scalar],
+    cursors: Counters,
 ) -> None:
-    """Short rows by counting the smaller keys, and long ones a digit at a time."""
+    """Sort each row by key: short ones by counting the smaller keys, long ones by radix sort."""
     for task in claimed(queue):
         for row in rows_of(queue, task, indptr):
             first, length = indptr[row], indptr[row + 1] - indptr[row]
             keys, labels = all_keys[first : first + length], all_labels[first : first + length]
-            falls = 0
+            descents = 0
             for entry in range(length - 1):
-                falls += keys[entry + 1] < keys[entry]
-            if not falls:
+                descents += keys[entry + 1] < keys[entry]
+            if not descents:
                 continue
             new_keys, new_labels = spare_keys[task, :length], spare_labels[task, :length]
             widest = 4
@@ -100,48 +118,50 @@ def sort_each_row(
                 widest += 1
             passes = 1 if length <= _SHORT_ROW else (bits + widest - 1) // widest
             width = (bits + passes - 1) // passes
-            for turn in range(passes):
+            for digit in range(passes):
                 if length <= _SHORT_ROW:
                     _place_by_rank(keys, labels, new_keys, new_labels)
                 else:
                     own = cursors[task, : 1 << width]
-                    _place_by_digit(keys, labels, new_keys, new_labels, turn * width, own)
+                    _place_by_digit(keys, labels, new_keys, new_labels, digit * width, own)
                 keys, labels, new_keys, new_labels = new_keys, new_labels, keys, labels
             for entry in range(length if passes % 2 else 0):
                 new_keys[entry], new_labels[entry] = keys[entry], labels[entry]
 
 
-def position_type(count: int) -> type:
+def position_type(count: int) -> type[np.signedinteger]:
     return np.int32 if count < 2**31 else np.int64
 
 
-def _counted(threads: int, keys: Array, size: int) -> Array:
-    tasks = max(
-        1, min(tasks_for(threads, len(keys) * _ENTRY_WORK), threads, len(keys) // (size + 1))
-    )
+def _counts_by_task(threads: int, keys: Integers, size: int) -> Offsets:
+    """How often each key occurs, in a row for each task."""
+    worthwhile = tasks_for(threads, len(keys) * _ENTRY_WORK)
+    tasks = max(1, min(worthwhile, threads, len(keys) // (size + 1)))
     counts = np.zeros((tasks, size), np.int64)
     run_tasks(threads, tasks, count_keys, keys, counts)
     return counts
 
 
-def counts(threads: int, keys: Array, size: int) -> Array:
-    summed: Array = _counted(threads, keys, size).sum(axis=0)
+def counts(threads: int, keys: Integers, size: int) -> Offsets:
+    summed: Offsets = _counts_by_task(threads, keys, size).sum(axis=0)
     return summed
 
 
-def group(threads: int, keys: Array, size: int) -> tuple[Array, Array]:
+def group(threads: int, keys: Integers, size: int) -> tuple[Offsets, Integers]:
     """Where each key's entries start, and the entries' numbers in the order of their keys."""
-    counted, indptr = _counted(threads, keys, size), np.zeros(size + 1, np.int64)
+    counted, indptr = _counts_by_task(threads, keys, size), np.zeros(size + 1, np.int64)
     np.cumsum(counted.sum(axis=0), out=indptr[1:])
     cursors = np.tile(indptr[:-1], (len(counted), 1))
     for task in range(1, len(counted)):
         cursors[task] = cursors[task - 1] + counted[task - 1]
-    order: Array = np.empty(len(keys), position_type(len(keys)))
+    order = np.empty(len(keys), position_type(len(keys)))
     run_tasks(threads, len(cursors), place_by_key, keys, cursors, order)
     return indptr, order
 
 
-def take(threads: int, values: Array, positions: Array, out: Array | None = None) -> Array:
+def take(
+    threads: int, values: NDArray[Scalar], positions: Integers, out: NDArray[Scalar] | None = None
+) -> NDArray[Scalar]:
     """values[positions], without NumPy's copy of the positions. `out` may be `positions`."""
     out = np.empty(len(positions), values.dtype) if out is None else out
     whole, work = f"i{values.itemsize}", len(out) * _ENTRY_WORK  # one kernel serves each width
@@ -150,8 +170,10 @@ def take(threads: int, values: Array, positions: Array, out: Array | None = None
     return out
 
 
-def sort_rows(threads: int, indptr: Array, keys: Array, labels: Array, size: int) -> None:
-    """In place and stably, by keys that are below `size`."""
+def sort_rows(
+    threads: int, indptr: Offsets, keys: Integers, labels: NDArray[Scalar], size: int
+) -> None:
+    """Sort each row's keys, which are below `size`, and its labels: in place and stably."""
     work, longest = 4 * len(keys) * _ENTRY_WORK, int(np.diff(indptr).max(initial=0))
     tasks = max(1, min(tasks_for(threads, work), len(keys) // (4 * longest + 1)))
     spare = (np.empty((tasks, longest), each.dtype) for each in (keys, labels))

@@ -4,20 +4,19 @@ A slot is a key and its number plus one. A key is a whole number, a text of up t
 its length, or the hash of a longer text, which is negative and is confirmed against a pool.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.scalar import mix
 from fastrec.kernels.cpu.simd import prefetch, word_at
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Indices, Offsets
 
-_AHEAD = 32
+_AHEAD = 32  # how many keys before its use a slot is prefetched
 
 
 @inline
-def _word(data: Array, start: int, length: int) -> Any:
+def _word(data: NDArray[np.uint8], start: int, length: int) -> int | np.int64:
     """Up to eight bytes as a number."""
     if length >= 8:
         return word_at(data, start)
@@ -30,13 +29,13 @@ def _word(data: Array, start: int, length: int) -> Any:
 
 
 @inline
-def _home(key: int, slots: Array) -> Any:
+def _home_slot(key: int, slots: NDArray[np.int64]) -> np.int64:
     product = np.uint64(key ^ key >> 32) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(product >> np.uint64(32)) & (len(slots) - 1)
 
 
 @kernel
-def text_keys(offsets: Array, data: Array, keys: Array) -> None:
+def text_keys(offsets: Offsets, data: NDArray[np.uint8], keys: NDArray[np.int64]) -> None:
     for row in range(len(keys)):
         start, stop = offsets[row], offsets[row + 1]
         key = (stop - start) << 56
@@ -49,7 +48,9 @@ def text_keys(offsets: Array, data: Array, keys: Array) -> None:
 
 
 @inline
-def _is_pooled(data: Array, start: int, length: int, pool: Array, first: int, stop: int) -> bool:
+def _equals_pooled(
+    data: NDArray[np.uint8], start: int, length: int, pool: NDArray[np.uint8], first: int, stop: int
+) -> bool:
     same = stop - first == length
     for at in range(0, length if same else 0, 8):
         same &= _word(data, start + at, length - at) == _word(pool, first + at, length - at)
@@ -58,25 +59,29 @@ def _is_pooled(data: Array, start: int, length: int, pool: Array, first: int, st
 
 @kernel
 def number(
-    keys: Array,
-    offsets: Array,
-    data: Array,
-    slots: Array,
+    keys: NDArray[np.int64],
+    offsets: Offsets,
+    data: NDArray[np.uint8],
+    slots: NDArray[np.int64],
     count: int,
-    ends: Array,
-    pool: Array,
-    codes: Array,
+    ends: NDArray[np.int64],
+    pool: NDArray[np.uint8],
+    codes: Indices,
 ) -> int:
-    """Returns the new count. A new text goes to `pool`, and a new number to `ends`."""
+    """Write each key's number to `codes`, and return the new count of distinct keys.
+
+    A new text is appended to `pool`, and its end to `ends`. For whole numbers, `offsets` is empty
+    and `ends` gets the key itself.
+    """
     is_text = len(offsets) > 0
     for row in range(len(keys)):
-        prefetch(slots, _home(keys[min(row + _AHEAD, len(keys) - 1)], slots), 0)
+        prefetch(slots, _home_slot(keys[min(row + _AHEAD, len(keys) - 1)], slots), 0)
         key = keys[row]
-        if key < 0 and is_text:  # a likely match is confirmed in two more places
+        if key < 0 and is_text:  # comparing a long text also reads `ends` and `pool`
             far, near = min(row + _AHEAD // 2, len(keys) - 1), min(row + _AHEAD // 4, len(keys) - 1)
-            prefetch(ends, slots[_home(keys[far], slots), 1] - 1, 0)
-            prefetch(pool, ends[max(slots[_home(keys[near], slots), 1] - 1, 0)], 0)
-        slot = _home(key, slots)
+            prefetch(ends, slots[_home_slot(keys[far], slots), 1] - 1, 0)
+            prefetch(pool, ends[max(slots[_home_slot(keys[near], slots), 1] - 1, 0)], 0)
+        slot = _home_slot(key, slots)
         while True:
             code = slots[np.uint64(slot), 1]
             if not code:
@@ -91,7 +96,7 @@ def number(
                 if key >= 0 or not is_text:
                     break
                 length = offsets[row + 1] - offsets[row]
-                if _is_pooled(data, offsets[row], length, pool, ends[code - 1], ends[code]):
+                if _equals_pooled(data, offsets[row], length, pool, ends[code - 1], ends[code]):
                     break
             slot = (slot + 1) & (len(slots) - 1)
         codes[row] = code - 1
@@ -99,10 +104,10 @@ def number(
 
 
 @kernel
-def rehash(old: Array, slots: Array) -> None:
+def rehash(old: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
     for row in range(len(old)):
         if old[row, 1]:
-            slot = _home(old[row, 0], slots)
+            slot = _home_slot(old[row, 0], slots)
             while slots[slot, 1]:
                 slot = (slot + 1) & (len(slots) - 1)
             slots[slot, 0], slots[slot, 1] = old[row, 0], old[row, 1]

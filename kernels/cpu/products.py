@@ -4,19 +4,19 @@ import numpy as np
 
 from fastrec.kernels.cpu.ranking import is_worse, replace_worst, sort_heap
 from fastrec.kernels.cpu.runtime.jit import kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, tasks_for
-from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Offsets, Pattern
+from fastrec.kernels.cpu.runtime.threads import Queue, claimed, rows_of, run_tasks, tasks_for
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Pattern
 
-_WORK = 8  # of a scattered multiply-add, in vectorised ones
+_SCATTER_COST = 8  # of a scattered multiply-add, relative to a vectorised one
 
 
 def _work(left: Pattern, right: Pattern) -> int:
-    return _WORK * int((right.indptr[left.indices + 1] - right.indptr[left.indices]).sum())
+    return _SCATTER_COST * int((right.indptr[left.indices + 1] - right.indptr[left.indices]).sum())
 
 
 @kernel
 def _add_product(
-    queue: Offsets,
+    queue: Queue,
     left: Pattern,
     left_values: FloatVector,
     right: Pattern,
@@ -47,7 +47,7 @@ def add_product(
 
 @kernel
 def _top_of_rows(
-    queue: Offsets,
+    queue: Queue,
     left: Pattern,
     left_values: FloatVector,
     right: Pattern,
@@ -92,7 +92,7 @@ def top_of_rows(
     rows, work = len(left.indptr) - 1, _work(left, right)
     results = np.full((rows, size), -1, np.int32), np.zeros((rows, size), np.float32)
 
-    def job(queue: Offsets) -> None:
+    def job(queue: Queue) -> None:
         scratch = np.zeros(rows, np.float32), np.empty(rows + 1, np.int32)
         _top_of_rows(queue, left, left_values, right, right_values, *scratch, *results)
 

@@ -1,27 +1,25 @@
 """Scores a few users against a panel of items at a time, and keeps each user's best in a heap."""
 
-from typing import Any
-
 import numpy as np
 
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, share_of
+from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
 from fastrec.kernels.cpu.scalar import linked
 from fastrec.kernels.cpu.simd import PANEL, above, load, lowest_bit, panel, store
-from fastrec.kernels.layout import Array, Link, Pattern
+from fastrec.kernels.layout import Counters, FloatArray, FloatMatrix, Indices, Link, Pattern
 
 GROUP = 4  # users whose sums stay in registers together
 RUN = 64  # users that share a panel while it is in the nearest cache
 
 
 @inline
-def is_worse(score: Any, item: int, other_score: Any, other_item: int) -> Any:
+def is_worse(score: float, item: int, other_score: float, other_item: int) -> bool:
     return (score < other_score) | ((score == other_score) & (item > other_item))
 
 
 @inline
-def replace_worst(items: Array, scores: Array, size: int, item: int, score: Any) -> None:
-    """The first `size` places are a heap with its worst entry on top."""
+def replace_worst(items: Indices, scores: FloatArray, size: int, item: int, score: float) -> None:
+    """Replace the top of the heap in the first `size` places, which is its worst entry."""
     place, child = 0, 1
     while child < size:
         other = min(child + 1, size - 1)
@@ -34,7 +32,7 @@ def replace_worst(items: Array, scores: Array, size: int, item: int, score: Any)
 
 
 @inline
-def sort_heap(items: Array, scores: Array) -> None:
+def sort_heap(items: Indices, scores: FloatArray) -> None:
     for last in range(len(items) - 1, 0, -1):
         item, score = items[last], scores[last]
         items[last], scores[last] = items[0], scores[0]
@@ -43,7 +41,7 @@ def sort_heap(items: Array, scores: Array) -> None:
 
 @inline
 def _score_group(
-    left: Array, first: int, panels: Array, depth: int, number: int, out: Array
+    left: FloatMatrix, first: int, panels: FloatMatrix, depth: int, number: int, out: FloatMatrix
 ) -> None:
     last = len(left) - 1
     second, third = np.uint64(min(first + 1, last)), np.uint64(min(first + 2, last))
@@ -63,26 +61,26 @@ def _score_group(
 
 @kernel
 def top_items(
-    queue: Array,
+    queue: Queue,
     link: Link | None,
-    left: Array,
-    panels: Array | None,
-    offsets: Array,
+    left: FloatMatrix,
+    panels: FloatMatrix | None,
+    offsets: FloatMatrix,
     seen: Pattern,
-    tiles: Array,
-    cursors: Array,
-    items: Array,
-    scores: Array,
+    tiles: FloatArray,
+    cursors: Counters,
+    items: Indices,
+    scores: FloatArray,
 ) -> None:
     """`panels` has each panel's items as columns. Without it, `left` holds the scores already."""
-    count = offsets.shape[1] // PANEL
+    count, n = offsets.shape[1] // PANEL, items.shape[1]
     for task in claimed(queue):
         users, tile = share_of(queue, task, len(left)), tiles[task]
         for run in range(users.start, users.stop, RUN):
             stop = min(run + RUN, users.stop)
             for user in range(run, stop):
                 cursors[user] = seen.indptr[user]
-                for place in range(items.shape[1]):
+                for place in range(n):
                     items[user, place], scores[user, place] = -1, -np.inf
             for number in range(count):
                 start = number * PANEL
@@ -96,9 +94,8 @@ def top_items(
                         if link is not None:
                             for lane in range(PANEL):
                                 tile[at, lane] = linked(link, tile[at, lane])[0]
-                        values = load(tile, at, 0, panel(tile)) + load(
-                            offsets, 0, start, panel(tile)
-                        )
+                        values = load(tile, at, 0, panel(tile))
+                        values += load(offsets, 0, start, panel(tile))
                         lanes = above(values, scores[user, 0])
                         while lanes:
                             lane = lowest_bit(lanes)
@@ -110,8 +107,6 @@ def top_items(
                             score = tile[at, lane] + offsets[0, item]
                             is_seen = cursor < end and seen.indices[np.uint64(cursor)] == item
                             if score > scores[user, 0] and not is_seen:
-                                replace_worst(
-                                    items[user], scores[user], items.shape[1], item, score
-                                )
+                                replace_worst(items[user], scores[user], n, item, score)
             for user in range(run, stop):
                 sort_heap(items[user], scores[user])

@@ -5,62 +5,100 @@ A row is walked in wide tiles while they fit and then in narrow ones; `start` is
 column.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastrec.kernels.cpu.runtime.jit import inline
-from fastrec.kernels.cpu.simd import TILE, fold, load, narrow, prefetch, sqrt, store, total, wide
+from fastrec.kernels.cpu.simd import (
+    TILE,
+    Vector,
+    fold,
+    load,
+    narrow,
+    prefetch,
+    sqrt,
+    store,
+    total,
+    wide,
+)
 from fastrec.kernels.layout import (
     ADAM_BETA1,
     ADAM_BETA2,
     LANES,
-    Array,
+    FloatMatrix,
+    FloatVector,
+    Indices,
     Optimizer,
     Parameter,
     Rule,
 )
 
-_CACHED, _AHEAD = 1 << 22, 16  # rows of a matrix with more cells are fetched so far ahead
+_CACHED_CELLS = 1 << 22  # a larger matrix does not stay in cache, so its rows are prefetched
+_AHEAD = 16  # how many entries before its use a row is prefetched
 _SGD, _ADAM = Rule.SGD.value, Rule.ADAM.value
 
 
 @inline
-def wide_tiles(matrix: Array) -> range:
+def wide_tiles(matrix: FloatMatrix) -> range:
     return range(0, matrix.shape[1] // TILE * TILE, TILE)
 
 
 @inline
-def narrow_tiles(matrix: Array) -> range:
+def narrow_tiles(matrix: FloatMatrix) -> range:
     return range(matrix.shape[1] // TILE * TILE, matrix.shape[1], LANES)
 
 
 @inline
-def prefetch_row(matrix: Array, row: int) -> None:
+def prefetch_row(matrix: FloatMatrix, row: int) -> None:
+    """Start fetching `matrix[row]` into the cache, without waiting for it.
+
+    Parameters
+    ----------
+    matrix : ndarray of shape (rows, width)
+    row : int
+        Need not be in bounds.
+    """
     for start in range(0, matrix.shape[1], LANES):
         prefetch(matrix, row, start)
 
 
 @inline
-def dot(left: Array, i: int, right: Array, j: int) -> Any:
-    """`left[i] @ right[j]`."""
-    many, few = wide(left), narrow(left)
+def dot(left: FloatMatrix, i: int, right: FloatMatrix, j: int) -> float:
+    """The dot product of two rows.
+
+    Parameters
+    ----------
+    left, right : ndarray of shape (rows, width)
+    i, j : int
+        A row of `left`, and a row of `right`.
+
+    Returns
+    -------
+    float
+        `left[i] @ right[j]`, in the matrices' precision.
+    """
+    wide_sums, narrow_sums = wide(left), narrow(left)
     for start in wide_tiles(left):
-        many += load(left, i, start, many) * load(right, j, start, many)
+        wide_sums += load(left, i, start, wide_sums) * load(right, j, start, wide_sums)
     for start in narrow_tiles(left):
-        few += load(left, i, start, few) * load(right, j, start, few)
-    return total(few + fold(many))
+        narrow_sums += load(left, i, start, narrow_sums) * load(right, j, start, narrow_sums)
+    return total(narrow_sums + fold(wide_sums))
 
 
 @inline
 def gather_tile(
-    entries: range, indices: Array, values: Array, dense: Array, start: int, result: Any
-) -> Any:
+    entries: range,
+    indices: Indices,
+    values: FloatVector,
+    dense: FloatMatrix,
+    start: int,
+    result: Vector,
+) -> Vector:
     """The vector `result` plus one tile of `values[entries] @ dense[indices[entries]]`."""
-    is_far = dense.size > _CACHED and dense.shape[1] > 2 * LANES  # short rows gain nothing
+    # Short rows gain nothing from prefetching.
+    prefetches = dense.size > _CACHED_CELLS and dense.shape[1] > 2 * LANES
     for entry in entries:
         at = np.uint64(entry)  # unsigned, so that Numba does not test for a negative index
-        if is_far and start == 0:
+        if prefetches and start == 0:
             prefetch_row(dense, indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))])
         result += load(dense, indices[at], start, result) * values[at]
     return result
@@ -68,20 +106,43 @@ def gather_tile(
 
 @inline
 def gather(
-    entries: range, indices: Array, values: Array, dense: Array, out: Array, row: int
+    entries: range,
+    indices: Indices,
+    values: FloatVector,
+    dense: FloatMatrix,
+    out: FloatMatrix,
+    row: int,
 ) -> None:
-    """`out[row] += values[entries] @ dense[indices[entries]]`."""
+    """`out[row] += values[entries] @ dense[indices[entries]]`.
+
+    Parameters
+    ----------
+    entries : range
+        The places in `indices` and `values` of one sparse row.
+    indices, values : ndarray of shape (entries,)
+        The column numbers and values of a CSR matrix.
+    dense : ndarray of shape (columns, width)
+    out : ndarray of shape (rows, width)
+    row : int
+        The row of `out` to add to.
+    """
     for start in wide_tiles(out):
-        many = load(out, row, start, wide(out))
-        store(out, row, start, gather_tile(entries, indices, values, dense, start, many))
+        wide_tile = load(out, row, start, wide(out))
+        store(out, row, start, gather_tile(entries, indices, values, dense, start, wide_tile))
     for start in narrow_tiles(out):
-        few = load(out, row, start, narrow(out))
-        store(out, row, start, gather_tile(entries, indices, values, dense, start, few))
+        narrow_tile = load(out, row, start, narrow(out))
+        store(out, row, start, gather_tile(entries, indices, values, dense, start, narrow_tile))
 
 
 @inline
-def clear(matrix: Array, row: int) -> None:
-    """`matrix[row] = 0`."""
+def clear(matrix: FloatMatrix, row: int) -> None:
+    """`matrix[row] = 0`.
+
+    Parameters
+    ----------
+    matrix : ndarray of shape (rows, width)
+    row : int
+    """
     for start in range(0, matrix.shape[1], LANES):
         store(matrix, row, start, narrow(matrix))
 
@@ -91,11 +152,11 @@ def apply_rule(
     parameter: Parameter,
     row: int,
     start: int,
-    value: Any,
-    gradient: Any,
+    value: Vector,
+    gradient: Vector,
     rule: int,
-    rate: Any,
-    epsilon: Any,
+    rate: Vector | float,
+    epsilon: float,
 ) -> None:
     """Step one tile, which holds `value`, by its whole gradient."""
     if rule == _SGD:
@@ -115,12 +176,11 @@ def apply_rule(
 
 @inline
 def update_tile(
-    parameter: Parameter, row: int, start: int, gradient: Any, share: Any, optimizer: Optimizer
+    parameter: Parameter, row: int, start: int, gradient: Vector, share: float, optimizer: Optimizer
 ) -> None:
     """Add `share` of the L2 term to the gradient of one tile, and take the optimiser's step."""
     value, step = load(parameter.value, row, start, gradient), optimizer.step[0]
     gradient += load(parameter.penalty, 0, start, gradient) * share * value
     rate = load(parameter.rate_multiplier, 0, start, gradient) * optimizer.rates[step, 0]
-    apply_rule(
-        parameter, row, start, value, gradient, optimizer.rule, rate, optimizer.rates[step, 1]
-    )
+    epsilon = optimizer.rates[step, 1]
+    apply_rule(parameter, row, start, value, gradient, optimizer.rule, rate, epsilon)

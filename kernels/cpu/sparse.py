@@ -13,14 +13,21 @@ from fastrec.kernels.cpu.rows import (
     wide_tiles,
 )
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import claimed, rows_of, run_tasks, share_of, tasks_for
+from fastrec.kernels.cpu.runtime.threads import (
+    Queue,
+    claimed,
+    rows_of,
+    run_tasks,
+    share_of,
+    tasks_for,
+)
 from fastrec.kernels.cpu.scalar import linked
 from fastrec.kernels.cpu.simd import TILE, narrow, prefetch, wide
 from fastrec.kernels.layout import (
     LANES,
-    Array,
     FloatMatrix,
     FloatVector,
+    Indices,
     Link,
     Optimizer,
     Parameter,
@@ -29,7 +36,7 @@ from fastrec.kernels.layout import (
 )
 
 _GROUP = 16  # rows that fit in the nearest cache together
-_NEAR_CELLS = 1 << 19  # of a dense matrix that stay in cache
+_CACHED_CELLS = 1 << 19  # how much of a dense matrix stays in cache
 _AHEAD = 3  # how many entries before its use a row is prefetched
 
 
@@ -39,12 +46,13 @@ def _entries(pattern: Pattern, row: int) -> range:
 
 
 @kernel
-def spmm(queue: Array, pattern: Pattern, values: Array, dense: Array, out: Array) -> None:
-    # Long rows take turns by parts, each of which meets about the same stretch of `dense`.
-    parts = 1 + min(
-        dense.size // _NEAR_CELLS,
-        (pattern.indptr[-1] - pattern.indptr[0]) // (2 * _GROUP * len(out) + 1),
-    )
+def spmm(
+    queue: Queue, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+) -> None:
+    # Long rows are cut into parts. The same part of every row reads about the same rows of `dense`,
+    # which then stay in cache.
+    entries = pattern.indptr[-1] - pattern.indptr[0]
+    parts = 1 + min(dense.size // _CACHED_CELLS, entries // (2 * _GROUP * len(out) + 1))
     for task in claimed(queue):
         rows = rows_of(queue, task, pattern.indptr)
         for part in range(parts):
@@ -58,16 +66,16 @@ def spmm(queue: Array, pattern: Pattern, values: Array, dense: Array, out: Array
 
 @kernel
 def reconstruct(
-    queue: Array,
+    queue: Queue,
     pattern: Pattern,
     targets: Targets,
-    codes: Array,
-    weights: Array,
-    errors: Array,
-    gradient: Array,
-    losses: Array,
+    codes: FloatMatrix,
+    weights: FloatMatrix,
+    errors: FloatVector,
+    gradient: FloatMatrix,
+    losses: FloatVector,
 ) -> None:
-    ahead = max(_AHEAD, 768 // weights.shape[1])  # as many bytes, however short the rows
+    ahead = max(_AHEAD, 768 // weights.shape[1])  # short rows are prefetched further ahead
     for task in claimed(queue):
         for row in rows_of(queue, task, pattern.indptr):
             clear(gradient, row)
@@ -99,33 +107,41 @@ def _prefetch_tile(parameter: Parameter, row: int, start: int, width: int) -> No
 
 @kernel
 def spmm_update(
-    queue: Array,
+    queue: Queue,
     pattern: Pattern,
-    values: Array,
-    dense: Array,
-    rows: Array,
-    shares: Array,
+    values: FloatVector,
+    dense: FloatMatrix,
+    rows: Indices,
+    shares: FloatVector,
     parameter: Parameter,
     optimizer: Optimizer,
 ) -> None:
     for task in claimed(queue):
         for row in rows_of(queue, task, pattern.indptr):
             # The next row's state arrives from memory while this row's gradient is summed.
-            following = rows[min(row + 1, len(rows) - 1)]
+            next_row = rows[min(row + 1, len(rows) - 1)]
             entries = _entries(pattern, row)
             for start in wide_tiles(dense):
-                _prefetch_tile(parameter, following, start, TILE)
-                many = gather_tile(entries, pattern.indices, values, dense, start, wide(dense))
-                update_tile(parameter, rows[row], start, many, shares[row], optimizer)
+                _prefetch_tile(parameter, next_row, start, TILE)
+                wide_sums = gather_tile(entries, pattern.indices, values, dense, start, wide(dense))
+                update_tile(parameter, rows[row], start, wide_sums, shares[row], optimizer)
             for start in narrow_tiles(dense):
-                _prefetch_tile(parameter, following, start, LANES)
-                few = gather_tile(entries, pattern.indices, values, dense, start, narrow(dense))
-                update_tile(parameter, rows[row], start, few, shares[row], optimizer)
+                _prefetch_tile(parameter, next_row, start, LANES)
+                narrow_sums = gather_tile(
+                    entries, pattern.indices, values, dense, start, narrow(dense)
+                )
+                update_tile(parameter, rows[row], start, narrow_sums, shares[row], optimizer)
 
 
 @kernel
 def score_pairs(
-    queue: Array, link: Link, left: Array, rows: Array, right: Array, columns: Array, out: Array
+    queue: Queue,
+    link: Link,
+    left: FloatMatrix,
+    rows: Indices,
+    right: FloatMatrix,
+    columns: Indices,
+    out: FloatVector,
 ) -> None:
     for task in claimed(queue):
         for pair in share_of(queue, task, len(out)):
@@ -137,7 +153,12 @@ def score_pairs(
 
 @kernel
 def lower_gram(
-    queue: Array, rows: Pattern, values: Array, columns: Pattern, column_values: Array, out: Array
+    queue: Queue,
+    rows: Pattern,
+    values: FloatVector,
+    columns: Pattern,
+    column_values: FloatVector,
+    out: FloatMatrix,
 ) -> None:
     """The lower triangle of S.T @ S, from S with rising indices and its transpose."""
     for task in claimed(queue):

@@ -29,14 +29,18 @@ from fastrec.kernels.layout import (
 )
 
 _WARP, _BLOCK = 32, 128
-_ENTRIES_PER_THREAD = 8  # of a sparse row of average length
-_MOST_SCORES = 1 << 26  # that top-N holds at once
-_MOST_SYSTEM_CELLS = 1 << 26  # of the rows' matrices that the Gibbs sampler holds at once
-_TURNS = 32  # in a factorisation's epoch; a power of two
+_ENTRIES_PER_THREAD = 8  # in a sparse row of average length
+_MOST_SCORES = 1 << 26  # scores that top-N holds at once
+_MOST_SYSTEM_CELLS = 1 << 26  # cells of the linear systems that the Gibbs sampler holds at once
+_TURNS = 32  # rounds in a factorisation's epoch; a power of two
 
 
 def _blocks(threads: int, size: int = _BLOCK) -> int:
     return -(-threads // size)
+
+
+def _with_strides(matrix: FloatMatrix) -> tuple[object, ...]:
+    return matrix, *(stride // matrix.itemsize for stride in matrix.strides)
 
 
 @dataclass
@@ -49,13 +53,29 @@ class Turns:
 
 
 class Cuda(Runtime):
+    """The operations of `fastrec.kernels.device.Device`, which describes each, on CuPy arrays.
+
+    Work goes to the calling thread's current CuPy device and stream. `put` copies a NumPy array to
+    the GPU, and `get` copies one back.
+
+    Raises
+    ------
+    DeviceError
+        If CuPy is not installed, or no NVIDIA GPU can be used.
+    """
+
     def _each(self, name: str, like: FloatArray, count: int, *operands: object) -> None:
         """A thread for each of `count` elements."""
         self._launch(f"dense.{name}", like, (_blocks(count),), (_BLOCK,), count, *operands)
 
+    def _warp_each(self, kernel: str, like: FloatArray, count: int, *operands: object) -> None:
+        """A warp for each of `count` rows or columns."""
+        self._launch(kernel, like, (count,), (_WARP,), *operands)
+
     def _gather(
         self, name: str, pattern: Pattern, values: FloatVector, dense: FloatMatrix, *rest: object
     ) -> None:
+        """A block for each tile of each sparse row, laid out as `sparse.cu` describes."""
         rows, width = len(pattern.indptr) - 1, dense.shape[1]
         across = min(width // 4, _WARP)
         wanted = len(values) // (max(rows, 1) * _ENTRIES_PER_THREAD)
@@ -92,12 +112,9 @@ class Cuda(Runtime):
     ) -> None:
         rows, width = codes.shape
         teams = (_blocks(len(errors) * TEAM),), (_BLOCK,)
-        self._launch(
-            "sparse.sample_scores", codes, *teams, pattern, rows, codes, weights, width, errors
-        )
-        self._launch(
-            "sparse.squared_errors", codes, (rows,), (_WARP,), pattern, targets, errors, losses
-        )
+        operands = pattern, rows, codes, weights, width, errors
+        self._launch("sparse.sample_scores", codes, *teams, *operands)
+        self._warp_each("sparse.squared_errors", codes, rows, pattern, targets, errors, losses)
         self.spmm(pattern, errors, weights, gradient)
 
     def score_pairs(
@@ -113,9 +130,7 @@ class Cuda(Runtime):
         self._launch("sparse.score_pairs", left, (_blocks(len(out) * TEAM),), (_BLOCK,), *operands)
 
     def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
-        strided = [
-            (each, *(step // each.itemsize for step in each.strides)) for each in (left, right)
-        ]
+        strided = _with_strides(left), _with_strides(right)
         shape = (_blocks(len(out), LANES) * (out.shape[1] // LANES),), (LANES, LANES)
         self._launch("dense.matmul", out, *shape, *strided, left.shape, out.shape[1], out)
 
@@ -169,7 +184,7 @@ class Cuda(Runtime):
         losses: FloatVector,
     ) -> None:
         operands = rows, vectors, strength, nearness, mapped, priors, losses, mapped.shape[1]
-        self._launch("dense.coupling_loss", mapped, (len(rows),), (_WARP,), *operands)
+        self._warp_each("dense.coupling_loss", mapped, len(rows), *operands)
 
     def update(
         self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
@@ -187,7 +202,7 @@ class Cuda(Runtime):
         first: bool,
     ) -> None:
         operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
-        self._launch("dense.cg_step", vectors, (len(vectors),), (_WARP,), *operands)
+        self._warp_each("dense.cg_step", vectors, len(vectors), *operands)
 
     def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
@@ -206,17 +221,9 @@ class Cuda(Runtime):
         rows, width = draws.shape
         blocks = min(rows, _MOST_SYSTEM_CELLS // width**2 + 1)
         systems = self.zeros((blocks, units + 2, units + 1), draws.dtype)
-        operands = (
-            evidence,
-            precision,
-            draws.shape,
-            units,
-            float(overrelaxation),
-            noise,
-            centres,
-            draws,
-        )
-        self._launch("gibbs.draw_vectors", draws, (blocks,), (_WARP,), *operands, losses, systems)
+        arrays = noise, centres, draws, losses, systems
+        operands = evidence, precision, draws.shape, units, float(overrelaxation), *arrays
+        self._warp_each("gibbs.draw_vectors", draws, blocks, *operands)
 
     def draw_slopes(
         self,
@@ -228,7 +235,7 @@ class Cuda(Runtime):
         residuals: FloatMatrix,
     ) -> None:
         operands = pattern, values, penalties, noise, slopes, residuals, slopes.shape
-        self._launch("gibbs.draw_slopes", slopes, (slopes.shape[1],), (_WARP,), *operands)
+        self._warp_each("gibbs.draw_slopes", slopes, slopes.shape[1], *operands)
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         return self.put(items.T)
@@ -250,17 +257,8 @@ class Cuda(Runtime):
             part, block = slice(first, first + size), left[first : first + size]
             if buffer is not None and catalogue is not None:
                 self.matmul(block[:, : len(catalogue)], catalogue, block := buffer[: len(block)])
-            operands = (
-                link,
-                block,
-                width,
-                offsets,
-                seen.indptr[first:],
-                seen.indices,
-                n,
-                items[part],
-                scores[part],
-            )
+            own_seen = Pattern(seen.indptr[first:], seen.indices)
+            operands = link, block, width, offsets, own_seen, n, items[part], scores[part]
             self._launch("ranking.select_top", block, (len(block),), (PICKERS,), *operands)
         return self.get(items), self.get(scores)
 
@@ -270,9 +268,8 @@ class Cuda(Runtime):
     def arrange(self, ratings: SparseRows, column_counts: Offsets) -> Turns:
         counts = np.diff(ratings.pattern.indptr), column_counts
         ids = ratings.entry_rows(), ratings.pattern.indices
-        turns = (
-            balanced_ranges(counts[0], _TURNS)[ids[0]] ^ balanced_ranges(counts[1], _TURNS)[ids[1]]
-        )
+        ranges = [balanced_ranges(each, _TURNS) for each in counts]
+        turns = ranges[0][ids[0]] ^ ranges[1][ids[1]]
         sides = []
         for side in (0, 1):
             rows, columns = len(counts[side]), len(counts[1 - side])

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,12 @@ from numpy.typing import NDArray
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.sources import source
-from fastrec.kernels.layout import (
-    FloatArray,
-    Replay,
-    Scalar,
-)
+from fastrec.kernels.layout import FloatArray, Replay, Scalar
 
 _OR_CPU = "or use --device cpu (device='cpu')"
 
 
-def _open_cupy() -> Any:
+def _open_cupy() -> ModuleType:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
@@ -38,11 +35,12 @@ def _open_cupy() -> Any:
 
 
 @functools.cache
-def _kernel(cupy: Any, text: str, name: str) -> Any:
-    return cupy.RawKernel(text, name, options=("--std=c++17",))
+def _kernel(cupy: ModuleType, text: str, name: str) -> Callable[..., None]:
+    kernel: Callable[..., None] = cupy.RawKernel(text, name, options=("--std=c++17",))
+    return kernel
 
 
-def _flattened(operands: tuple[Any, ...]) -> Iterator[Any]:
+def _flattened(operands: tuple[object, ...]) -> Iterator[object]:
     """Named tuples are spread out, and every number becomes 64 bits wide."""
     for operand in operands:
         if isinstance(operand, tuple):
@@ -94,10 +92,13 @@ class Runtime:
         like: FloatArray,
         blocks: tuple[int, ...],
         threads: tuple[int, ...],
-        *operands: Any,
+        *operands: object,
         held: int = 1,
     ) -> None:
-        """`kernel` is a file and a name, as in "dense.take". It runs in the precision of `like`."""
+        """Run `kernel`, a file and a name as in "dense.take", in the precision of `like`.
+
+        `held` is how many columns of a vector each lane keeps in registers.
+        """
         if all(blocks):
             file, name = kernel.split(".")
             precision = "float64" if like.dtype == np.float64 else "float32"
@@ -106,7 +107,7 @@ class Runtime:
 
     def replayer(self) -> Replay:
         """A step runs as it is once, which compiles its kernels, and from then on as a graph."""
-        graphs: dict[int, Any] = {}
+        graphs: dict[int, Any] = {}  # CuPy's graphs; CuPy is optional, so has no types here
 
         def replay(number: int, step: Callable[[], None]) -> None:
             if number not in graphs:

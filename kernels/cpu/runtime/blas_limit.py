@@ -29,8 +29,8 @@ def _on_a_new_thread(job: Callable[[], object]) -> None:
     thread.join()
 
 
-def _probed(get: Getter, put: Setter) -> _Library:
-    """Whether threads share a limit depends on the library, its build and the system: try it."""
+def _with_sharing_tested(get: Getter, put: Setter) -> _Library:
+    """Find out by trial whether threads share the limit, which varies by build and system."""
     seen: list[int] = []
 
     def change_and_look() -> None:
@@ -48,12 +48,12 @@ def _library(found: LibController) -> _Library:
         # By its own functions: threadpoolctl's setter may ignore all threads but one.
         own = ctypes.CDLL(found.filepath)
         if found.info().get("threading_layer") == "openmp" and hasattr(own, "omp_set_num_threads"):
-            return _probed(own.omp_get_max_threads, own.omp_set_num_threads)
+            return _with_sharing_tested(own.omp_get_max_threads, own.omp_set_num_threads)
         for prefix in ("openblas", "scipy_openblas"):
             for suffix in ("", "64_", "_64"):
                 if get := getattr(own, f"{prefix}_get_num_threads{suffix}", None):
                     return _Library(get, own[f"{prefix}_set_num_threads{suffix}"], is_shared=True)
-    return _probed(found.get_num_threads, found.set_num_threads)
+    return _with_sharing_tested(found.get_num_threads, found.set_num_threads)
 
 
 @functools.cache

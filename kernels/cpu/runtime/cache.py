@@ -11,7 +11,8 @@ from types import FunctionType
 import numba
 from numba.core.caching import FunctionCache
 
-# Loading without the compiler would abort the process if compiled code came to need a part of it.
+# The newest Numba known to load cached kernels without its compiler. A later one might abort the
+# process, if its compiled code needs a part of the compiler.
 _NEWEST_TRIED = (0, 68)
 
 _CPU = Path(__file__).parents[1]

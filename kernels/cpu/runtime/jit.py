@@ -3,18 +3,19 @@
 import contextlib
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
+from numba.core.dispatcher import Dispatcher
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # Not `nnan` or `ninf`: they would let the compiler delete the checks for divergence.
 FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def _if_known(**options: bool) -> dict[str, bool]:
-    """Those of these undocumented options that this Numba has. It raises at any other."""
+def _supported(**options: bool) -> dict[str, bool]:
+    """The undocumented `options` that this Numba has, since it raises an error for any other."""
     try:
         from numba.core.cpu import CPUTargetOptions
     except ImportError:
@@ -23,12 +24,14 @@ def _if_known(**options: bool) -> dict[str, bool]:
 
 
 # Kernels allocate nothing, so they do without Numba's runtime and its atomic reference counts.
-_LEAN = _if_known(_nrt=False, no_cfunc_wrapper=True)
-INLINED = _if_known(forceinline=True)
+_NO_RUNTIME = _supported(_nrt=False, no_cfunc_wrapper=True)
+INLINED = _supported(forceinline=True)
 
 
-def _compile(function: Callable[..., Any], **options: bool) -> Any:
-    policy = numba.njit(nogil=True, fastmath=FASTMATH, error_model="numpy", **_LEAN, **options)
+def _compile(function: Callable[..., object], **options: bool) -> Dispatcher:
+    policy = numba.njit(
+        nogil=True, fastmath=FASTMATH, error_model="numpy", **_NO_RUNTIME, **options
+    )
     return policy(function)
 
 
@@ -39,8 +42,9 @@ def kernel(function: Function) -> Function:
     with contextlib.suppress(Exception):
         from fastrec.kernels.cpu.runtime.cache import KernelCache
 
-        if isinstance(compiled._cache, numba.core.caching.NullCache):  # it is still that slot
-            compiled._cache = KernelCache(cast(FunctionType, function), "_nrt" not in _LEAN)
+        # Replace the private attribute only if it holds what we expect.
+        if isinstance(compiled._cache, numba.core.caching.NullCache):
+            compiled._cache = KernelCache(cast(FunctionType, function), "_nrt" not in _NO_RUNTIME)
     return cast(Function, compiled)
 
 
