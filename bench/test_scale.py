@@ -118,7 +118,7 @@ def loopback_bytes():
 
 def on_cluster(name, shape, workers, out):
     """Two one-thread workers, or with none two threads. The scheduler is in the driver."""
-    from fastrec.commands.cluster import connected
+    from fastrec.commands.common.cluster import connected
 
     model, notes = warm(fastrec.create(name, threads=THREADS)), {}
     train, test = ratings(shape).split(0.1, 0) if shape == "ml-1m" else (None, None)

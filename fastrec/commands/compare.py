@@ -8,10 +8,10 @@ from typing import Any
 import click
 import numpy as np
 
-from fastrec.commands import options
-from fastrec.commands.cluster import cluster_options, connected
-from fastrec.commands.output import write_table
-from fastrec.commands.terminal import announcing_compilation, note
+from fastrec.commands.common import flags
+from fastrec.commands.common.cluster import cluster_options, connected
+from fastrec.commands.common.output import write_table
+from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.evaluation.compare import MEASURES, Split, make_splits, run_all, summarise
 from fastrec.models.base import Model
@@ -24,7 +24,7 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
     """Each takes those of the settings that it has."""
     models = [create(name.strip()) for name in ",".join(names).split(",")]
     for name in settings.keys() - {name for model in models for name in model.get_params()}:
-        raise click.UsageError(f"none of these models has the setting {options.flag_of(name)}")
+        raise click.UsageError(f"none of these models has the setting {flags.flag_of(name)}")
     for model in models:
         model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
         model.check_can_fit()
@@ -71,18 +71,18 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 @click.option(
     "--models", "--model", "names", metavar="A,B", multiple=True, help="By default, all but blends."
 )
-@options.data_option
+@flags.data_option
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
 @click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
-@options.split_option
+@flags.split_option
 @cluster_options
-@options.k_option
-@options.json_option
+@flags.k_option
+@flags.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--out", metavar="FILE", type=Path, help="Write CSV to a file too.")
-@options.selection_options
-@options.setting_options()
-@options.file_options()
+@flags.selection_options
+@flags.setting_options()
+@flags.file_options()
 def command(
     names: tuple[str, ...],
     data: str | None,
@@ -100,12 +100,12 @@ def command(
     """Prints each measure's mean and standard deviation. A setting goes to each model with it."""
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
-    reading, settings = options.split_options(others)
+    reading, settings = flags.split_options(others)
     if names:
         _models(names, settings)  # refuses a mistake before the data is read
-    options.check_output(out, data, *options.feature_files(reading))
+    flags.check_output(out, data, *flags.feature_files(reading))
     with announcing_compilation(), connected(scheduler, workers) as client:
-        ratings = options.read_data(data, reading)
+        ratings = flags.read_data(data, reading)
         models = _models(names or _suitable(ratings, settings), settings)
         splits = make_splits(ratings, folds, test, split, settings.get("seed", 0))
         runs = run_all(models, _announced(splits), k, client)

@@ -4,21 +4,21 @@ from typing import Any
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.terminal import announcing_compilation, report
+from fastrec.commands.common import flags
+from fastrec.commands.common.terminal import announcing_compilation, report
 from fastrec.datasets.loading import load_dataset
 from fastrec.evaluation.evaluate import evaluate
 
 
 @click.command("evaluate")
-@options.model_file
+@flags.model_file
 @click.argument("test")
-@options.k_option
+@flags.k_option
 @click.option("--relevant", type=float, help="The least rating that counts as a hit.")
-@options.popularity_option
-@options.json_option
-@options.setting_options("threads", "device")
-@options.file_options()
+@flags.popularity_option
+@flags.json_option
+@flags.setting_options("threads", "device")
+@flags.file_options()
 def command(
     model_file: str,
     test: str,
@@ -29,8 +29,8 @@ def command(
     **others: Any,
 ) -> None:
     """Every row of TEST counts, also those with an id that was not in training."""
-    reading, settings = options.split_options(others)
-    model = options.open_model(model_file, settings)
+    reading, settings = flags.split_options(others)
+    model = flags.open_model(model_file, settings)
     with announcing_compilation():
         report(
             evaluate(

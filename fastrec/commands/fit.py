@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.cluster import cluster_options, connected
-from fastrec.commands.terminal import announcing_compilation, note, report
+from fastrec.commands.common import flags
+from fastrec.commands.common.cluster import cluster_options, connected
+from fastrec.commands.common.terminal import announcing_compilation, note, report
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
 
@@ -25,20 +25,20 @@ def _split(ratings: RatingSet, test: float, seed: int, by: str) -> tuple[RatingS
 
 
 @click.command("fit")
-@options.model_option
-@options.data_option
+@flags.model_option
+@flags.data_option
 @click.option("--test", metavar="FILE|FRACTION", help="Ratings to measure the error on.")
-@options.split_option
+@flags.split_option
 @click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @click.option("--checkpoint", metavar="FOLDER", type=Path, help="Where to keep the fit's state.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
 @cluster_options
-@options.k_option
-@options.json_option
-@options.selection_options
-@options.setting_options()
-@options.file_options()
+@flags.k_option
+@flags.json_option
+@flags.selection_options
+@flags.setting_options()
+@flags.file_options()
 def command(
     name: str,
     data: str | None,
@@ -55,18 +55,18 @@ def command(
     **others: Any,
 ) -> None:
     """Trains on every row unless --test or --validation holds out a fraction."""
-    reading, settings = options.split_options(others)
-    model = options.new_model(name, settings, reading)
-    options.check_output(out, data, test, validation, *options.feature_files(reading))
+    reading, settings = flags.split_options(others)
+    model = flags.new_model(name, settings, reading)
+    flags.check_output(out, data, test, validation, *flags.feature_files(reading))
 
     model.check_can_fit(cluster=bool(scheduler or workers))
     with announcing_compilation(), connected(scheduler, workers) as client:
-        held_out = options.fraction_or_ratings("--test", test, reading)
-        checks = options.fraction_or_ratings("--validation", validation, reading)
+        held_out = flags.fraction_or_ratings("--test", test, reading)
+        checks = flags.fraction_or_ratings("--validation", validation, reading)
         train = (
-            options.read_spread_data(data, reading, client)
+            flags.read_spread_data(data, reading, client)
             if client
-            else options.read_data(data, reading)
+            else flags.read_data(data, reading)
         )
         if data is None and test is None:
             held_out = _DEMO_TEST

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from fastrec import __version__
-from fastrec.commands import options
-from fastrec.commands.terminal import report
+from fastrec.commands.common import flags
+from fastrec.commands.common.terminal import report
 from fastrec.data.ids import Side
 from fastrec.devices import usable_cores
 from fastrec.models.registry import load
@@ -42,6 +42,6 @@ def _model(path: str) -> dict[str, Any]:
 
 @click.command("info")
 @click.argument("model_file", metavar="[MODEL]", required=False)
-@options.json_option
+@flags.json_option
 def command(model_file: str | None, as_json: bool) -> None:
     report(_model(model_file) if model_file else _installation(), as_json)

@@ -9,8 +9,8 @@ from typing import NoReturn
 import click
 
 from fastrec import __version__
-from fastrec.commands.interrupts import INTERRUPTED, watch_for_ctrl_c
-from fastrec.commands.terminal import note
+from fastrec.commands.common.interrupts import INTERRUPTED, watch_for_ctrl_c
+from fastrec.commands.common.terminal import note
 from fastrec.errors import FastrecError, FastrecWarning
 
 # Each is a module of this package. Only the one that runs is imported.

@@ -5,8 +5,8 @@ import inspect
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.terminal import report, spelled
+from fastrec.commands.common import flags
+from fastrec.commands.common.terminal import report, spelled
 from fastrec.models.registry import MODELS, create
 
 
@@ -16,7 +16,7 @@ def _summary(model: type) -> str:
 
 @click.command("models")
 @click.argument("name", required=False)
-@options.json_option
+@flags.json_option
 def command(name: str | None, as_json: bool) -> None:
     """With a NAME, lists that model's settings. "auto" is worked out from the data."""
     if name is None:
@@ -25,7 +25,7 @@ def command(name: str | None, as_json: bool) -> None:
         report(create(name).get_params(), as_json)
     else:
         lines = {
-            options.flag_of(field.name): f"{spelled(field.default):9} {field.metadata['meaning']}"
+            flags.flag_of(field.name): f"{spelled(field.default):9} {field.metadata['meaning']}"
             for field in dataclasses.fields(create(name))
         }
         report(lines, as_json)

@@ -10,10 +10,10 @@ from typing import Any
 import click
 import numpy as np
 
-from fastrec.commands import options
-from fastrec.commands.cluster import cluster_options, connected
-from fastrec.commands.output import Columns, titled, write_table
-from fastrec.commands.terminal import announcing_compilation
+from fastrec.commands.common import flags
+from fastrec.commands.common.cluster import cluster_options, connected
+from fastrec.commands.common.output import Columns, titled, write_table
+from fastrec.commands.common.terminal import announcing_compilation
 from fastrec.data.ids import Vocabulary
 from fastrec.models.base import Model
 
@@ -51,16 +51,16 @@ def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
 
 
 @click.command("recommend")
-@options.model_file
+@flags.model_file
 @click.option("--user", "users", metavar="ID", multiple=True, help="May be given several times.")
 @click.option("--items", metavar="A,B=4,C", help="Someone new: liked items, or items with ratings.")
 @click.option("--all", "everyone", is_flag=True, help="Every user of the model.")
-@options.list_options
+@flags.list_options
 @click.option("--candidates", metavar="A,B,C", help="List only these items.")
 @click.option("--exclude", metavar="A,B,C", help="Never list these items.")
 @cluster_options
-@options.popularity_option
-@options.setting_options("threads", "device")
+@flags.popularity_option
+@flags.setting_options("threads", "device")
 def command(
     model_file: str,
     users: tuple[str, ...],
@@ -79,9 +79,9 @@ def command(
     """Leaves out the items that each user has rated."""
     if bool(users) + (items is not None) + everyone != 1:
         raise click.UsageError("give one of --user, --items and --all")
-    options.check_output(out, model_file)
+    flags.check_output(out, model_file)
     with announcing_compilation(), connected(scheduler, workers) as client:
-        model = options.open_model(model_file, options.split_options(others)[1])
+        model = flags.open_model(model_file, flags.split_options(others)[1])
         known = model.predictor.data
         _refuse_files("--user", users, known.users)
         for flag, text in (

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.terminal import announcing_compilation, note
+from fastrec.commands.common import flags
+from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.papers.experiments import EXPERIMENTS, Cell
 from fastrec.papers.protocol import Run
@@ -41,18 +41,18 @@ def _measure(
 @click.option("--data", metavar="FILE|NAME", help="By default ml-1m or ml-100k, as in the paper.")
 @click.option("--runs", type=click.IntRange(1, 1000), default=5, show_default=True)
 @click.option("--out", metavar="FOLDER", type=Path, help="By default reproduction/PAPER-DATA.")
-@options.json_option
-@options.selection_options
-@options.setting_options("threads", "device")
-@options.file_options()
+@flags.json_option
+@flags.selection_options
+@flags.setting_options("threads", "device")
+@flags.file_options()
 def command(
     paper: str, data: str | None, runs: int, out: Path | None, as_json: bool, **others: Any
 ) -> None:
     """Prints tables of RMSE, and saves them with plots. Run it again to resume."""
-    reading, machine = options.split_options(others)
+    reading, machine = flags.split_options(others)
     source = data or _USUAL_DATA[paper]
     with announcing_compilation():
-        ratings = options.read_data(source, reading)
+        ratings = flags.read_data(source, reading)
         if ratings.name == "book-crossing" and "core" not in reading:
             ratings = ratings.core(_BOOK_CROSSING_CORE)
             note(f"using its 5-core, which is our choice (--core 1 keeps all): {ratings}")

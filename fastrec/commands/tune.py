@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.cluster import cluster_options, connected
-from fastrec.commands.terminal import announcing_compilation, inert, note, spelled
+from fastrec.commands.common import flags
+from fastrec.commands.common.cluster import cluster_options, connected
+from fastrec.commands.common.terminal import announcing_compilation, inert, note, spelled
 from fastrec.errors import extra
 from fastrec.evaluation.tune import Trial, tune
 
@@ -21,16 +21,16 @@ def _show(trial: Trial) -> None:
 
 
 @click.command("tune")
-@options.model_option
-@options.data_option
+@flags.model_option
+@flags.data_option
 @click.option("--trials", type=int, default=30, show_default=True, help="How many fits in all.")
 @click.option("--validation", metavar="FILE|FRACTION", default="0.1", show_default=True)
 @click.option("--study", metavar="FILE", type=Path, help="Keeps the trials; run again to resume.")
 @cluster_options
-@options.json_option
-@options.selection_options
-@options.setting_options()
-@options.file_options()
+@flags.json_option
+@flags.selection_options
+@flags.setting_options()
+@flags.file_options()
 def command(
     name: str,
     data: str | None,
@@ -43,12 +43,12 @@ def command(
     **others: Any,
 ) -> None:
     """Prints the fit command for the best settings. A setting that you give stays fixed."""
-    reading, settings = options.split_options(others)
+    reading, settings = flags.split_options(others)
     extra("optuna", "tune")
-    model = options.new_model(name, settings, reading)
+    model = flags.new_model(name, settings, reading)
     with announcing_compilation(), connected(scheduler, workers) as client:
-        checks = options.fraction_or_ratings("--validation", validation, reading)
-        ratings = options.read_data(data, reading)
+        checks = flags.fraction_or_ratings("--validation", validation, reading)
+        ratings = flags.read_data(data, reading)
         result = tune(
             model,
             ratings,
@@ -59,7 +59,7 @@ def command(
             client=client,
         )
     chosen = {"model": model.name, "data": data, **reading, **settings, **result.best.settings}
-    line = shlex.join(["fastrec", "fit", *options.as_flags(chosen)])
+    line = shlex.join(["fastrec", "fit", *flags.as_flags(chosen)])
     if as_json:
         trials_run = list(map(asdict, result.trials))
         click.echo(json.dumps({"command": line, **asdict(result.best), "trials": trials_run}))

@@ -5,20 +5,20 @@ from typing import Any
 
 import click
 
-from fastrec.commands import options
-from fastrec.commands.terminal import announcing_compilation, note
+from fastrec.commands.common import flags
+from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.storage.atomic import sole_writer
 
 
 @click.command("update")
-@options.model_file
+@flags.model_file
 @click.argument("ratings")
 @click.option("--out", metavar="MODEL", type=Path, required=True, help="It may be MODEL itself.")
-@options.file_options()
+@flags.file_options()
 def command(model_file: str, ratings: str, out: Path, **others: Any) -> None:
-    options.check_output(out, ratings)
+    flags.check_output(out, ratings)
     # A second update of the same file waits, and then loads what the first has saved.
     with announcing_compilation(), sole_writer(out):
-        model = options.open_model(model_file, {})
-        model.update(options.read_data(ratings, options.split_options(others)[0])).save(out)
+        model = flags.open_model(model_file, {})
+        model.update(flags.read_data(ratings, flags.split_options(others)[0])).save(out)
     note(f"saved {out}")

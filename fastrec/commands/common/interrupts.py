@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 
-from fastrec.commands.terminal import note
+from fastrec.commands.common.terminal import note
 from fastrec.storage.atomic import discard_drafts
 
 INTERRUPTED = 130

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fastrec.commands.options import together
+from fastrec.commands.common.flags import together
 from fastrec.devices import usable_cores
 from fastrec.errors import ClusterError, extra
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fastrec.commands.terminal import inert
+from fastrec.commands.common.terminal import inert
 from fastrec.kernels.layout import Array
 from fastrec.storage.atomic import replacing
 

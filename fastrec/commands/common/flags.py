@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from fastrec.cluster.reading import on_cluster, read_on_cluster
-from fastrec.commands.output import FORMATS
-from fastrec.commands.terminal import note
+from fastrec.commands.common.output import FORMATS
+from fastrec.commands.common.terminal import note
 from fastrec.data.features import Features
 from fastrec.data.ids import Side
 from fastrec.data.ratings import SPLIT_KINDS, Ratings, RatingSet
