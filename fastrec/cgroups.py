@@ -23,23 +23,23 @@ def _unescaped(field: str) -> str:
 
 
 def _folders(controller: str) -> Iterator[Path]:
-    """Of this process's group and of those above it, whose limits bind it too."""
+    """The folders of this process's group and of its ancestors, whose limits bind it too."""
     groups = {  # version 2 has one group for all controllers, under the empty name
         name: PurePosixPath(path)
         for names, path in re.findall(r"(?m)^\d+:(.*?):(.*)$", _text(_PROCESS / "cgroup"))
         for name in names.split(",")
     }
     mounts = r"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - cgroup(2?) \S* (\S+)$"
-    for root, place, is_unified, options in re.findall(mounts, _text(_PROCESS / "mountinfo")):
+    for root, mount, is_unified, options in re.findall(mounts, _text(_PROCESS / "mountinfo")):
         if is_unified or controller in options.split(","):
             own, root = groups.get("" if is_unified else controller), _unescaped(root)
             # A container mounts only its own part of the tree.
             below = own.relative_to(root) if own and own.is_relative_to(root) else PurePosixPath()
-            yield from (Path(_unescaped(place), each) for each in (below, *below.parents))
+            yield from (Path(_unescaped(mount), each) for each in (below, *below.parents))
 
 
 def memory_rooms() -> Iterator[int]:
-    """The bytes left under each limit. Cached files count as free, since they give way."""
+    """The bytes left under each limit. Cached files count as free, since they can be evicted."""
     for folder in _folders("memory"):
         usage = dict(re.findall(r"(\w+) (\d+)", _text(folder / "memory.stat")))
         used = int(usage.get("anon", usage.get("total_rss", 0)))

@@ -3,11 +3,23 @@
 import importlib
 import inspect
 import warnings
-from typing import Any
+from types import ModuleType
 
 
 class FastrecError(Exception):
-    """The base of them all. The message is one line that names the cause."""
+    """The base of every error that fastrec raises on purpose.
+
+    The message is one line that names the cause. Most subclasses also derive from the built-in
+    error that fits, such as `ValueError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     fastrec.create("biased-svd", seed=-1)
+    ... except fastrec.FastrecError as error:
+    ...     print(type(error).__name__)
+    SettingError
+    """
 
 
 class DataError(FastrecError, ValueError):
@@ -57,16 +69,12 @@ class FastrecWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the line where the user's code called fastrec."""
     frame, level = inspect.currentframe(), 1
-    while frame and _is_ours(frame.f_globals.get("__package__")):
+    while frame and f"{frame.f_globals.get('__package__')}.".startswith("fastrec."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FastrecWarning, stacklevel=level)
 
 
-def _is_ours(package: str | None) -> bool:
-    return f"{package}.".startswith("fastrec.")
-
-
-def extra(module: str, name: str) -> Any:
+def extra(module: str, name: str) -> ModuleType:
     """Import a library that only the extra `name` installs."""
     try:
         return importlib.import_module(module)
@@ -75,4 +83,5 @@ def extra(module: str, name: str) -> Any:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as "1 user" or "6,040 users"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,11 +1,26 @@
-"""How a model declares its settings, once for Python, the command line and the model file."""
+"""How a model declares its settings, once for Python, the command line and the model file.
+
+Each setting has a `Kind`, which says what values it takes. These are ready to use:
+
+============  ==================================================
+POSITIVE      a number above 0
+NON_NEGATIVE  a number of 0 or more
+FRACTION      a number above 0 and below 1
+PROBABILITY   a number of 0 or more and below 1
+COUNT         a whole number of 1 or more
+SIZE, SIZES   the width of a layer or a vector; one or more such
+SWITCH        True or False
+============  ==================================================
+
+`whole`, `real`, `one_of` and `several` make others.
+"""
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -21,56 +36,120 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Kind:
-    """The values that a setting takes."""
+    """The values that a setting takes.
+
+    Parameters
+    ----------
+    description : str
+        Completes the message "NAME must be ...".
+    accepts : callable
+        Says whether a value is one of them.
+    parse : callable
+        Turns the text of a flag into a value, or raises `ValueError`.
+    """
 
     description: str
-    accepts: Callable[[Any], bool]
-    parse: Callable[[str], Any]  # from the command line; raises ValueError
+    accepts: Callable[[object], bool]
+    parse: Callable[[str], object]
 
-    def check(self, name: str, value: Any) -> None:
+    def check(self, name: str, value: object) -> None:
+        """Raise `SettingError` unless `value` is of this kind.
+
+        Parameters
+        ----------
+        name : str
+            What the message calls the value.
+        value
+        """
         if not self.accepts(value):
             raise SettingError(f"{name} must be {self.description}, not {value!r}")
 
 
 def whole(low: int, high: int) -> Kind:
-    def accepts(value: Any) -> bool:
-        return (
-            _is_number(value) and isinstance(value, numbers.Integral) and low <= int(value) <= high
-        )
+    """Whole numbers in a range.
+
+    Parameters
+    ----------
+    low, high : int
+        Both are allowed.
+
+    Returns
+    -------
+    Kind
+
+    Examples
+    --------
+    >>> from fastrec.settings import whole
+    >>> whole(1, 5).accepts(5), whole(1, 5).accepts(2.5)
+    (True, False)
+    """
+
+    def accepts(value: object) -> bool:
+        return isinstance(value, Integral) and _is_number(value) and low <= int(value) <= high
 
     return Kind(f"a whole number from {low:,} to {high:,}", accepts, int)
 
 
 def real(description: str, holds: Callable[[float], bool]) -> Kind:
+    """Numbers that meet a condition.
+
+    Parameters
+    ----------
+    description : str
+        Such as "a number from -1 to 1".
+    holds : callable
+        The condition. It is given numbers only, among them NaN and the infinities.
+
+    Returns
+    -------
+    Kind
+    """
     return Kind(description, lambda value: _is_number(value) and holds(value), float)
 
 
 def one_of(*words: str) -> Kind:
-    return Kind(
-        " or ".join(words), lambda value: isinstance(value, str) and value in words, str.lower
-    )
+    """A choice among words.
+
+    Parameters
+    ----------
+    *words : str
+        In lower case. A flag may give them in any case.
+
+    Returns
+    -------
+    Kind
+    """
+    return Kind(" or ".join(words), lambda word: isinstance(word, str) and word in words, str.lower)
 
 
 def several(kind: Kind) -> Kind:
-    def accepts(value: Any) -> bool:
-        return (
-            isinstance(value, tuple | list)
-            and 0 < len(value) <= 100
-            and all(map(kind.accepts, value))
-        )
+    """A list or tuple of 1 to 100 values. A flag gives them between commas.
 
-    return Kind(
-        f"a list of up to 100: {kind.description}",
-        accepts,
-        lambda text: tuple(map(kind.parse, text.split(","))),
-    )
+    Parameters
+    ----------
+    kind : Kind
+        Of each value.
+
+    Returns
+    -------
+    Kind
+    """
+
+    def accepts(value: object) -> bool:
+        values = value if isinstance(value, tuple | list) else ()
+        return 0 < len(values) <= 100 and all(map(kind.accepts, values))
+
+    def parse(text: str) -> tuple[object, ...]:
+        return tuple(map(kind.parse, text.split(",")))
+
+    return Kind(f"a list of up to 100: {kind.description}", accepts, parse)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _are_sizes(value: Any) -> bool:
+def _are_sizes(value: object) -> bool:
     sizes = value if isinstance(value, tuple | list) else [value]
     return len(sizes) > 0 and all(map(SIZE.accepts, sizes))
 
@@ -101,23 +180,60 @@ SWITCH = Kind(
 
 @dataclass(frozen=True)
 class Search:
-    """Where `tune` looks for one setting."""
+    """Where `tune` looks for one setting. A model's `search_space` maps names to these.
 
-    options: tuple[Any, ...] = ()
+    Examples
+    --------
+    >>> from fastrec.settings import Search
+    >>> search_space = {"factors": Search.among(8, 16, 32), "reg": Search.around(10)}
+    """
+
+    options: tuple[float | str | None, ...] = ()
     ends: tuple[float, float] = 0, 0
-    is_relative: bool = False
+    is_relative: bool = False  # whether `ends` multiply the default
 
     @classmethod
-    def among(cls, *options: Any) -> Self:
+    def among(cls, *options: float | str | None) -> Self:
+        """One of a few values.
+
+        Parameters
+        ----------
+        *options : number, str, bool or None
+
+        Returns
+        -------
+        Search
+        """
         return cls(options)
 
     @classmethod
     def between(cls, low: float, high: float) -> Self:
+        """Any number in a range.
+
+        Parameters
+        ----------
+        low, high : float
+            The scale is logarithmic if `low` is above 0.
+
+        Returns
+        -------
+        Search
+        """
         return cls(ends=(low, high))
 
     @classmethod
     def around(cls, times: float) -> Self:
-        """Up to so many times above or below the default for the data."""
+        """Any number near the default for the data, on a logarithmic scale.
+
+        Parameters
+        ----------
+        times : float
+            Up to this many times above or below it.
+
+        Returns
+        -------
+        Search
+        """
         return cls(ends=(1 / times, times), is_relative=True)
 
 
@@ -134,12 +250,24 @@ def setting(default: Value, kind: Kind, meaning: str) -> Value:
         The values that it takes, such as `fastrec.settings.POSITIVE`.
     meaning : str
         One line, for `--help` and `fastrec models`.
+
+    Returns
+    -------
+    A dataclass field, which type checkers take for its default.
+
+    Examples
+    --------
+    >>> from fastrec.settings import FRACTION
+    >>> class Decayed(fastrec.Popular):
+    ...     decay: float = fastrec.setting(0.9, FRACTION, "What an event keeps of its weight.")
+    >>> Decayed(decay=0.5)
+    Decayed(decay=0.5)
     """
     return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
 
 
 def chosen(value: Value | None) -> Value:
-    """An optional setting, in a model whose defaults have been worked out."""
+    """Tells the type checker that an optional value, such as a resolved setting, is there."""
     assert value is not None
     return value
 
@@ -151,10 +279,14 @@ def check_settings(model: "DataclassInstance") -> None:
             field.metadata["kind"].check(field.name, value)
 
 
-def plain(value: Any) -> Any:
-    """A checked setting in Python's own types, which JSON and the kernels take."""
+def plain(settings: Mapping[str, object]) -> Settings:
+    """Checked settings in Python's own types, which JSON and the kernels take."""
+    return {name: _plain_value(value) for name, value in settings.items()}
+
+
+def _plain_value(value: object) -> object:
     if isinstance(value, tuple | list):
-        return tuple(map(plain, value))
+        return tuple(map(_plain_value, value))
     if isinstance(value, Mapping):
-        return {name: plain(each) for name, each in value.items()}
+        return plain(value)
     return value.item() if isinstance(value, np.generic) else value
