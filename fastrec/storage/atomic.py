@@ -12,7 +12,7 @@ from typing import BinaryIO
 from fastrec.storage.locks import lock
 
 _PREFIX, _LOCK, _DRAFT = ".fastrec-", ".lock", ".tmp"
-_holders: dict[Path, tuple[int, int]] = {}  # each lock file that we hold, to its process and thread
+_holders: dict[Path, tuple[int, int]] = {}  # the process and thread of each lock held here
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,22 +1,19 @@
 """The part of a model file that holds the training data: ids, ratings, times and features."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.data.features import Column, Features
-from fastrec.data.ids import Side, Vocabulary
+from fastrec.data.ids import Labels, Side, Vocabulary
 from fastrec.data.scale import Scale
+from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array
 from fastrec.storage.matrices import open_shards, pack_matrix, unpack_matrix, write_shards
 from fastrec.storage.tensors import Tensors, pack, unpack
-
-_SCALE_KEYS = ("low", "high", "mean", "spread", "floor", "ceiling")  # in the order of `Scale`
-_COLUMN_KEYS = ("name", "kind", "values", "separator")  # in the order of `Column`
 
 
 def pack_data(path: Path, data: TrainingData) -> tuple[dict[str, float], Tensors]:
@@ -33,19 +30,39 @@ def pack_data(path: Path, data: TrainingData) -> tuple[dict[str, float], Tensors
         tensors |= {} if times.values is None else {"history.times": times.values}
     for side, features in zip(Side, data.features, strict=True):
         tensors |= _pack_features(f"{side}_features", features) if features else {}
-    return dict(zip(_SCALE_KEYS, astuple(data.scale), strict=True)), tensors
+    return _pack_scale(data.scale), tensors
+
+
+def _pack_scale(scale: Scale) -> dict[str, float]:
+    return {
+        "low": scale.low,
+        "high": scale.high,
+        "mean": scale.mean,
+        "spread": scale.spread,
+        "floor": scale.floor,
+        "ceiling": scale.ceiling,
+    }
+
+
+def _unpack_scale(stored: Mapping[str, float]) -> Scale:
+    return Scale(
+        low=float(stored["low"]),
+        high=float(stored["high"]),
+        mean=float(stored["mean"]),
+        spread=float(stored["spread"]),
+        floor=float(stored["floor"]),
+        ceiling=float(stored["ceiling"]),
+    )
 
 
 def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors) -> TrainingData:
     users, items = unpack_ids(tensors["users"]), unpack_ids(tensors["items"])
-    shape, is_beside = (len(users), len(items)), "history.shards" in tensors
-    history = (
-        open_shards(path, tensors, shape) if is_beside else unpack_matrix(tensors, "history", shape)
-    )
-    scale, counts = (
-        Scale(*(float(stored_scale[key]) for key in _SCALE_KEYS)),
-        tensors["item_counts"],
-    )
+    shape = len(users), len(items)
+    if "history.shards" in tensors:
+        history: Matrix = open_shards(path, tensors, shape)
+    else:
+        history = unpack_matrix(tensors, "history", shape)
+    scale, counts = _unpack_scale(stored_scale), tensors["item_counts"]
     latest, values = tensors.get("history.latest_time"), tensors.get("history.times")
     if not (
         (counts.shape, counts.dtype.name) == ((len(items),), "int64")
@@ -61,12 +78,12 @@ def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors)
 
 
 def _pack_features(name: str, features: Features) -> Tensors:
-    encoding = {
-        "columns": [
-            dict(zip(_COLUMN_KEYS, astuple(each), strict=True)) for each in features.columns
-        ],
-        "scales": None if features.scales is None else features.scales.tolist(),
-    }
+    columns = [
+        {"name": each.name, "kind": each.kind, "values": each.values, "separator": each.separator}
+        for each in features.columns
+    ]
+    scales = None if features.scales is None else features.scales.tolist()
+    encoding = {"columns": columns, "scales": scales}
     parts = {f"{name}.ids": pack_ids(features.ids), f"{name}.encoding": pack(encoding)}
     return parts | pack_matrix(name, features.matrix)
 
@@ -75,18 +92,22 @@ def _unpack_features(tensors: Tensors, name: str) -> Features | None:
     if f"{name}.ids" not in tensors:
         return None
     ids, encoding = unpack_ids(tensors[f"{name}.ids"]), unpack(tensors[f"{name}.encoding"])
-    columns = [Column(*(column[key] for key in _COLUMN_KEYS)) for column in encoding["columns"]]
+    columns = [
+        Column(name=c["name"], kind=c["kind"], values=c["values"], separator=c["separator"])
+        for c in encoding["columns"]
+    ]
     scales = None if columns else np.array(encoding["scales"], np.float32)
     width = sum(column.width for column in columns) if scales is None else len(scales)
     return Features(ids, unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
 
 
-def pack_ids(ids: Vocabulary) -> Array:
+def pack_ids(ids: Vocabulary) -> Labels | NDArray[np.uint8]:
+    """Whole numbers as they are, and other ids as JSON."""
     return pack(ids.labels.tolist()) if ids.labels.dtype == object else ids.labels
 
 
-def unpack_ids(array: Array) -> Vocabulary:
-    labels = array if array.dtype == np.int64 else np.array(unpack(array), object)
+def unpack_ids(array: NDArray[np.generic]) -> Vocabulary:
+    labels = array.view(np.int64) if array.dtype == np.int64 else np.array(unpack(array), object)
     kinds = set(map(type, labels)) if labels.dtype == object else set()
     if labels.ndim != 1 or kinds - {str, int} or (kinds and "" in labels):
         raise ValueError("these are not ids")

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Vocabulary
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, FloatMatrix, FloatVector, Indices
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.settings import Settings
 
 # By name: arrays, `Csr` matrices or fitted models. The model's `_shapes` says which is which.
@@ -27,12 +27,18 @@ class Dense:
         None stands for any size. A bare tuple in place of `Dense` declares float32.
     dtype : dtype
         Any type of integer or float. Floats must be finite.
+
+    Examples
+    --------
+    >>> fastrec.Dense((None, 2), np.int32).holds(np.zeros((5, 2), np.int32))
+    True
     """
 
     shape: tuple[int | None, ...]
     dtype: DTypeLike = np.float32
 
     def holds(self, part: object) -> bool:
+        """Whether `part` is as declared."""
         return (
             isinstance(part, np.ndarray)
             and (part.dtype, part.ndim) == (self.dtype, len(self.shape))
@@ -54,6 +60,7 @@ class Sparse:
     shape: tuple[int, int]
 
     def holds(self, part: object) -> bool:
+        """Whether `part` is as declared."""
         return isinstance(part, Csr) and part.shape == self.shape and part.is_well_formed()
 
 
@@ -73,7 +80,7 @@ def misfits(learned: Mapping[str, object], shapes: Shapes) -> list[str]:
 
 
 class ReportRow(TypedDict):
-    """What an ensemble made of one member."""
+    """An ensemble's verdict on one member: its error, its weight, and why."""
 
     model: str
     settings: Settings
@@ -96,6 +103,8 @@ class Updates:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """A fitted model as plain data."""
+
     model: str
     given: Settings  # as the user gave them
     settings: Settings  # as they were used
@@ -109,7 +118,7 @@ class Fitted:
 
     @property
     def fitted(self) -> "Fitted":
-        """So that it can stand for a member that is not yet a model, as when a file is read."""
+        """Like `Model.fitted`. While a file is being read, a member is a `Fitted`, not a model."""
         return self
 
     @property
@@ -118,13 +127,10 @@ class Fitted:
         return {name: part.fitted for name, part in parts if not isinstance(part, np.ndarray | Csr)}
 
     @property
-    def arrays(self) -> dict[str, Array | Csr]:
+    def arrays(self) -> dict[str, NDArray[np.number] | Csr]:
         """Its own, and each member's under the member's name, as `member0_weights`."""
-        own = {
-            name: part for name, part in self.learned.items() if isinstance(part, np.ndarray | Csr)
-        }
-        return own | {
-            f"{prefix}_{name}": array
-            for prefix, member in self.members.items()
-            for name, array in member.arrays.items()
-        }
+        members = self.members
+        arrays = {name: part for name, part in self.learned.items() if name not in members}
+        for prefix, member in members.items():
+            arrays |= {f"{prefix}_{name}": array for name, array in member.arrays.items()}
+        return arrays

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import safetensors
@@ -17,19 +17,16 @@ from fastrec.storage import tensors as files
 from fastrec.storage.tensors import Tensors
 
 SHARD_ENTRIES = 4_000_000
-_PARTS = ("indptr", "indices", "values")
-_SHARD = r"\d+-[0-9a-f]{8}\.shard"
+_SHARD_NAME = r"\d+-[0-9a-f]{8}\.shard"
 
 
 def pack_matrix(name: str, matrix: Csr) -> Tensors:
-    return {
-        f"{name}.{part}": array
-        for part, array in zip(_PARTS, (matrix.indptr, matrix.indices, matrix.values), strict=True)
-    }
+    arrays: Tensors = {"indptr": matrix.indptr, "indices": matrix.indices, "values": matrix.values}
+    return {f"{name}.{key}": array for key, array in arrays.items()}
 
 
 def unpack_matrix(tensors: Tensors, name: str, shape: tuple[int, int]) -> Csr:
-    indptr, indices, values = (tensors[f"{name}.{part}"] for part in _PARTS)
+    indptr, indices, values = (tensors[f"{name}.{key}"] for key in ("indptr", "indices", "values"))
     matrix = Csr(indptr, indices, values, shape[1])
     if not (matrix.is_well_formed() and matrix.shape == shape and np.isfinite(values).all()):
         raise ValueError(f"{name} is not a matrix of the right shape")
@@ -56,7 +53,7 @@ class StoredShards(Shards):
             with contextlib.suppress(OSError, safetensors.SafetensorError):  # reported on first use
                 self._mapped[number] = files.mapped(path)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.indptr, self.columns, self.firsts, self.paths)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -78,7 +75,7 @@ class StoredShards(Shards):
 
 
 def write_shards(model: Path, history: Matrix) -> Tensors:
-    """Names come from the content, so the shards of an earlier model stay whole meanwhile."""
+    """Each is named by its checksum, so an earlier model's shards stay whole during a save."""
     folder, names, firsts = folder_of(model), list[str](), [0]
     with files.writing(folder):
         folder.mkdir(exist_ok=True)
@@ -95,24 +92,23 @@ def remove_other_shards(model: Path, tensors: Tensors) -> None:
     kept = files.unpack(tensors["history.shards"])["names"] if "history.shards" in tensors else []
     with contextlib.suppress(OSError):
         for path in list(folder_of(model).iterdir()):
-            if re.fullmatch(_SHARD, path.name) and path.name not in kept:
+            if re.fullmatch(_SHARD_NAME, path.name) and path.name not in kept:
                 path.unlink()
         folder_of(model).rmdir()
 
 
 def open_shards(model: Path, tensors: Tensors, shape: tuple[int, int]) -> StoredShards:
-    listing: dict[str, Any] = files.unpack(tensors["history.shards"])
+    listing = files.unpack(tensors["history.shards"])
     indptr, firsts, names = tensors["history.indptr"], np.array(listing["firsts"]), listing["names"]
     if not (
         (indptr.dtype.name, indptr.shape, firsts.dtype.kind) == ("int64", (shape[0] + 1,), "i")
         and (firsts[0], firsts[-1], len(firsts)) == (0, shape[0], len(names) + 1)
         and np.diff(firsts).min() > 0
-        and all(re.fullmatch(_SHARD, name) for name in names)
+        and all(re.fullmatch(_SHARD_NAME, name) for name in names)
     ):
         raise ValueError("the shards do not fit the model")
-    paths = [folder_of(model) / name for name in names]
+    folder = folder_of(model)
+    paths = [folder / name for name in names]
     if not all(path.is_file() for path in paths):
-        raise ModelFileError(
-            f"{model} needs all of the folder {folder_of(model)}; move the two together"
-        )
+        raise ModelFileError(f"{model} needs all of the folder {folder}; move the two together")
     return StoredShards(indptr, shape[1], firsts, paths)

@@ -42,7 +42,7 @@ def read(path: Path) -> Fitted:
         description = unpack(tensors["description"])
         data = unpack_data(path, description["scale"], tensors)
         updates = _unpack_updates(tensors, data) if "updates.users" in tensors else None
-        return _unpack_fit(description, data, _under("learned.", tensors), updates)
+        return _unpack_fit(description, data, _pop_prefixed("learned.", tensors), updates)
 
 
 def _describe(fitted: Fitted) -> Description:
@@ -70,8 +70,8 @@ def _members(description: Description) -> dict[str, Description]:
     return members
 
 
-def _under(prefix: str, tensors: Tensors) -> Tensors:
-    """Takes these out of `tensors`."""
+def _pop_prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    """Remove the tensors with this prefix, and return them without it."""
     names = [name for name in tensors if name.startswith(prefix)]
     return {name.removeprefix(prefix): tensors.pop(name) for name in names}
 
@@ -80,7 +80,7 @@ def _unpack_fit(
     description: Description, data: TrainingData, tensors: Tensors, updates: Updates | None = None
 ) -> Fitted:
     learned: dict[str, object] = {
-        name: _unpack_fit(member, data, _under(f"{name}_", tensors))
+        name: _unpack_fit(member, data, _pop_prefixed(f"{name}_", tensors))
         for name, member in _members(description).items()
     }
     for key, array in tensors.items():

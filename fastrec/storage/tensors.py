@@ -9,21 +9,24 @@ from typing import Any
 
 import numpy as np
 import safetensors
+from numpy.typing import NDArray
 
 from fastrec.errors import FastrecError, ModelFileError
-from fastrec.kernels.layout import Array
 from fastrec.storage.atomic import replacing
 
-Tensors = dict[str, Array]
+Tensors = dict[str, NDArray[Any]]  # a file may hold any dtype, so its reader checks them
 NEWEST_FORMAT = 2
 _CHUNK_BYTES = 1 << 25  # between chances to press Ctrl-C
+# What code raises on JSON or arrays that do not have the shape that it expects.
+_BAD_CONTENT = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
-def pack(value: Any) -> Array:
+def pack(value: object) -> NDArray[np.uint8]:
+    """As JSON, in a tensor of bytes."""
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def unpack(array: Array) -> Any:
+def unpack(array: NDArray[np.generic]) -> Any:
     return json.loads(array.tobytes())
 
 
@@ -35,17 +38,15 @@ def checksum(tensors: Tensors) -> int:
     return total
 
 
-def write(path: Path, tensors: Tensors, form: int = 1) -> None:
-    """The library's writers would copy every array, or could not write to our draft."""
-    stamp = json.dumps({"format": form, "crc32": checksum(tensors)})
-    header: dict[str, Any] = {"__metadata__": {"fastrec": stamp}}
+def write(path: Path, tensors: Tensors, format_number: int = 1) -> None:
+    """Not by safetensors, whose writers either copy every array or cannot write to a stream."""
+    stamp = json.dumps({"format": format_number, "crc32": checksum(tensors)})
+    header: dict[str, object] = {"__metadata__": {"fastrec": stamp}}
     ordered, end = sorted(tensors.items(), key=lambda each: -each[1].itemsize), 0
     for name, array in ordered:
-        kind, offsets = f"{array.dtype.kind.upper()}{8 * array.itemsize}", [end, end + array.nbytes]
-        header[name], end = (
-            {"dtype": kind, "shape": array.shape, "data_offsets": offsets},
-            offsets[1],
-        )
+        start, end = end, end + array.nbytes
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with writing(path), replacing(path) as stream:
@@ -57,6 +58,7 @@ def write(path: Path, tensors: Tensors, form: int = 1) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Reports the block's `OSError` as a failure to write `path`."""
     try:
         yield
     except OSError as error:
@@ -69,7 +71,7 @@ def damaged(path: Path, cause: object) -> ModelFileError:
 
 def mapped(path: Path) -> safetensors.safe_open:
     """The file in memory, read on demand. It can still be read after the file has been removed."""
-    path.open("rb").close()  # for the system's own word on a missing file or a folder
+    path.open("rb").close()  # raises a clearer error for a missing file or a folder
     return safetensors.safe_open(path, "numpy")
 
 
@@ -95,16 +97,6 @@ def opened(path: Path, noun: str, file: safetensors.safe_open | None = None) -> 
         raise
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (
-        safetensors.SafetensorError,
-        FastrecError,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ):
-        raise ModelFileError(
-            f"{path} is not a fastrec {noun}, or is cut short or damaged"
-        ) from None
+    except (safetensors.SafetensorError, FastrecError, RecursionError, *_BAD_CONTENT):
+        message = f"{path} is not a fastrec {noun}, or is cut short or damaged"
+        raise ModelFileError(message) from None
