@@ -2,68 +2,83 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from fastrec.cluster.shards import ClusterShards
 from fastrec.data.csr import Csr, offsets, positions
 from fastrec.data.ids import distinct_integers
+from fastrec.data.shards import Result
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array, Optimizer, Parameter, Rule, aligned_zeros
+from fastrec.kernels.layout import (
+    FloatMatrix,
+    FloatVector,
+    Integers,
+    Optimizer,
+    Parameter,
+    Rule,
+    aligned_zeros,
+)
 from fastrec.training.batches import Block, InputTransform, Workspace, sparse_batch
 
-Gradient = tuple[Array, Array, Array]  # the touched rows, their shares of the penalty, and it
+# Of a parameter: the rows that a shard touched, their shares of the penalty, and their gradients.
+Gradient = tuple[Integers, FloatVector, FloatMatrix]
 
 
 def _on_shard(
-    work: Callable[[Block], Any],
-    rows: Array,
+    work: Callable[[Block], Result],
+    rows: Integers,
     transform: InputTransform,
     space: Workspace,
     first: int,
     shard: Csr,
-) -> Any:
+) -> Result:
     part = shard.rows_or_empty(rows)
     entries = part.entries + (transform.further.entries if transform.further else 0)
     scratch = np.empty((3, entries), np.float32)
     return work(Block(part, transform, space._replace(scratch=scratch), first))
 
 
-def _recorded(block: Block, value: Array, step: Callable[[Parameter, Optimizer], None]) -> Gradient:
-    nothing = np.zeros((1, value.shape[1]), value.dtype)
-    parameter = Parameter(value, aligned_zeros(value.shape, value.dtype), nothing, nothing, nothing)
-    step(parameter, Optimizer(int(Rule.RECORD), nothing, np.zeros(1, np.int64)))
+def _recorded(
+    block: Block, value: FloatMatrix, step: Callable[[Parameter, Optimizer], None]
+) -> Gradient:
+    """The gradient that `step` would apply to a parameter with this value."""
+    unused = np.zeros((1, value.shape[1]), value.dtype)
+    parameter = Parameter(value, aligned_zeros(value.shape, value.dtype), unused, unused, unused)
+    step(parameter, Optimizer(int(Rule.RECORD), unused, np.zeros(1, np.int64)))
     *_, touched, shares = block.transposed
     return touched, shares, parameter.mean[touched]
 
 
-def _encode(matrix: Array, rows: int, block: Block) -> Array:
+def _encode(matrix: FloatMatrix, rows: int, block: Block) -> FloatMatrix:
     block.encode(matrix, out := aligned_zeros((rows, matrix.shape[1]), matrix.dtype))
     return out
 
 
-def _encoder_gradient(columns: int, gradient: Array, block: Block) -> Gradient:
-    unread = aligned_zeros((columns, gradient.shape[1]), gradient.dtype)
-    return _recorded(block, unread, partial(block.step_encoder, gradient))
+def _encoder_gradient(columns: int, gradient: FloatMatrix, block: Block) -> Gradient:
+    weights = aligned_zeros((columns, gradient.shape[1]), gradient.dtype)  # never read
+    return _recorded(block, weights, partial(block.step_encoder, gradient))
 
 
-def _decode(matrix: Array, codes: Array, block: Block) -> tuple[Gradient, Array, Array]:
+def _decode(
+    matrix: FloatMatrix, codes: FloatMatrix, block: Block
+) -> tuple[Gradient, FloatMatrix, FloatVector]:
     results = np.empty_like(codes), np.empty(len(codes))
-    return _recorded(
-        block, np.require(matrix, requirements="W"), partial(block.decode, codes, *results)
-    ), *results
+    writable = np.require(matrix, requirements="W")  # Dask may hand over a read-only array
+    return _recorded(block, writable, partial(block.decode, codes, *results)), *results
 
 
 class ShardedBlock:
+    """A `SparseBatch` of these rising rows of a matrix on a cluster."""
+
     def __init__(
-        self, matrix: ClusterShards, rows: Array, transform: InputTransform, space: Workspace
+        self, matrix: ClusterShards, rows: Integers, transform: InputTransform, space: Workspace
     ) -> None:
         self._matrix, self._rows, self._transform, self._space = matrix, rows, transform, space
 
-    def _run(self, work_on: Callable[[slice], Callable[[Block], Any]]) -> list[Any]:
-        """`work_on` is told which of the batch's rows a shard has."""
-        matrix, rows, jobs = self._matrix, self._rows, dict[int, Callable[[Csr], Any]]()
+    def _run(self, work_on: Callable[[slice], Callable[[Block], Result]]) -> list[Result]:
+        """Run `work_on(own)` on each shard that has some of the batch, its rows `own`."""
+        matrix, rows, jobs = self._matrix, self._rows, dict[int, Callable[[Csr], Result]]()
         cuts = np.searchsorted(rows, matrix.firsts)
         firsts = offsets(matrix.indptr[rows + 1] - matrix.indptr[rows])[cuts].tolist()
         _, seed, step, _ = self._space
@@ -75,6 +90,7 @@ class ShardedBlock:
         return matrix.run(jobs)
 
     def _step(self, parts: list[Gradient], parameter: Parameter, optimizer: Optimizer) -> None:
+        """Sum the shards' gradients by row, as a sparse product, and take the step."""
         rows, shares, gradients = map(np.concatenate, zip(*parts, strict=True))
         touched, owners = distinct_integers(rows)
         ones = np.ones(len(rows), np.float32)
@@ -83,22 +99,22 @@ class ShardedBlock:
         operands = gradients, touched.astype(np.int32), shares, parameter, optimizer
         self._space.device.spmm_update(sums.pattern, sums.values, *operands)
 
-    def encode(self, matrix: Array, out: Array) -> None:
-        np.concatenate(
-            self._run(lambda own: partial(_encode, matrix, own.stop - own.start)), out=out
-        )
+    def encode(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
+        parts = self._run(lambda own: partial(_encode, matrix, own.stop - own.start))
+        np.concatenate(parts, out=out)
 
-    def step_encoder(self, gradient: Array, parameter: Parameter, optimizer: Optimizer) -> None:
-        parts = self._run(
-            lambda own: partial(_encoder_gradient, self._matrix.columns, gradient[own])
-        )
+    def step_encoder(
+        self, gradient: FloatMatrix, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
+        columns = self._matrix.columns
+        parts = self._run(lambda own: partial(_encoder_gradient, columns, gradient[own]))
         self._step(parts, parameter, optimizer)
 
     def decode(
         self,
-        codes: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        gradient: FloatMatrix,
+        losses: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:

@@ -15,7 +15,8 @@ from fastrec.training.operands import sparse_operand
 
 
 def _product(threads: int, dense: FloatMatrix, shard: Csr) -> FloatMatrix:
-    out = (device := cpu.device.Cpu(threads)).zeros((shard.shape[0], dense.shape[1]), dense.dtype)
+    device = cpu.device.Cpu(threads)
+    out = device.zeros((shard.shape[0], dense.shape[1]), dense.dtype)
     device.spmm(shard.pattern, shard.values, dense, out)
     return out
 
@@ -30,8 +31,9 @@ def _reconstruction(
     return results[1:]
 
 
-def _zeros(values: FloatVector) -> FloatVector:
-    return np.zeros(len(values), values.dtype)  # pages that are never written take no memory
+def _zeros(shard: Csr) -> Csr:
+    # Pages that are never written take no memory, and `zeros_like` would write them.
+    return shard.converted(lambda values: np.zeros(len(values), values.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class ShardedOperand:
         np.concatenate(self.shards.collect(lambda _: job), out=out)
 
     def zeros(self) -> Self:
-        return type(self)(self.shards.converted(_zeros))
+        return type(self)(self.shards.mapped(lambda _: _zeros))
 
     def reconstruct(
         self,

@@ -1,11 +1,13 @@
 """A matrix whose rows live on the workers."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -13,22 +15,23 @@ from fastrec.cluster.tasks import Workers
 from fastrec.data.csr import Csr, Place, offsets
 from fastrec.data.shards import Result, Shards
 from fastrec.errors import ClusterError
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Integers, Offsets
+
+if TYPE_CHECKING:
+    from distributed import Future
 
 
-def even_cuts(counts: Array, parts: int) -> Array:
-    """The first id of up to `parts` runs with equal counts, none empty, and then the end."""
+def even_cuts(counts: Integers, parts: int) -> Offsets:
+    """The boundaries of up to `parts` ranges of ids with about equal counts. None is empty."""
     ends = np.cumsum(counts)
     inner = np.searchsorted(ends, ends[-1] * np.arange(1, parts) / parts) + 1
     return np.unique([0, *inner[ends[inner - 1] < ends[-1]], len(counts)])
 
 
-def _joined_columns(firsts: Array, *parts: Csr) -> Csr:
-    """Matrices with the same rows, side by side."""
+def _joined_columns(firsts: Integers, *parts: Csr) -> Csr:
+    """Matrices with the same rows, side by side. `firsts` are their boundaries."""
     rows = np.concatenate([part.entry_rows() for part in parts])
-    columns = np.concatenate(
-        [part.indices + int(at) for part, at in zip(parts, firsts, strict=False)]
-    )
+    columns = np.concatenate([part.indices + int(firsts[at]) for at, part in enumerate(parts)])
     values = np.concatenate([part.values for part in parts])
     return Csr.grouped(rows, columns, values, (parts[0].shape[0], int(firsts[-1])))
 
@@ -40,12 +43,13 @@ def _rows(first: int, stop: int, whole: Csr) -> Csr:
 @dataclass(frozen=True, eq=False)
 class ClusterShards(Shards):
     workers: Workers
-    parts: list[Any]  # futures
+    parts: list[Future[Csr]]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.indptr, self.columns, self.firsts, Workers(None, [], 1), [])
 
-    def start(self, jobs: dict[int, Callable[[Csr], Any]]) -> list[Any]:
+    def start(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Future[Result]]:
+        """`run`, with the results left on the workers."""
         if not self.parts:
             raise ClusterError("a pickle leaves the ratings on their cluster; use save and load")
         return [
@@ -60,21 +64,15 @@ class ClusterShards(Shards):
     def mapped(self, job_at: Callable[[Place], Callable[[Csr], Csr]]) -> Self:
         return replace(self, parts=self.start(dict(enumerate(map(job_at, self.places)))))
 
-    def without(self, entries: Array) -> Self:
+    def without(self, entries: Integers) -> Self:
         fewer = self.mapped(lambda place: partial(Csr.without, entries=place.own(entries)))
         return replace(fewer, indptr=self.indptr - np.searchsorted(entries, self.indptr))
 
     def transposed(self) -> Self:
         counts, submit = self.column_counts(), self.workers.submit
         firsts = even_cuts(counts, len(self.workers.addresses))
-        turned = self.mapped(lambda _: Csr.transposed).parts
-        parts = [
-            submit(
-                _joined_columns,
-                self.firsts,
-                *(submit(_rows, *ends, each, near=at) for at, each in enumerate(turned)),
-                near=number,
-            )
-            for number, ends in enumerate(itertools.pairwise(firsts))
-        ]
+        transposes, parts = self.mapped(lambda _: Csr.transposed).parts, []
+        for number, ends in enumerate(itertools.pairwise(firsts)):
+            pieces = [submit(_rows, *ends, each, near=at) for at, each in enumerate(transposes)]
+            parts.append(submit(_joined_columns, self.firsts, *pieces, near=number))
         return type(self)(offsets(counts), self.shape[0], firsts, self.workers, parts)

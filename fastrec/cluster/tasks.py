@@ -1,5 +1,7 @@
 """How work reaches Dask. A task never changes its arguments, so a lost result can be made again."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import itertools
@@ -7,10 +9,14 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fastrec import __version__
 from fastrec.errors import ClusterError, FastrecError, extra
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 Result = TypeVar("Result")
 KEEP_INPUT = "the input must stay as it is until the model is saved"
@@ -18,15 +24,19 @@ _WAIT_SECONDS, _POLL_SECONDS = 30, 1
 _TOPIC, _OWN_TASK = f"fastrec-{__version__}", "fastrec_"
 
 
-def _same(value: Any) -> Any:
+def _distributed() -> ModuleType:
+    return extra("distributed", "dask")
+
+
+def _same(value: Result) -> Result:
     return value
 
 
-def _version_plugin() -> Any:
-    """Has a worker report another version before its first task, which it may not even unpickle."""
+def _version_plugin() -> object:
+    """Makes a worker with another fastrec, or none, say so: it may fail to unpickle any task."""
 
     # A local class is pickled by value, so a worker needs no fastrec to run it.
-    class Plugin(extra("distributed", "dask").WorkerPlugin):  # type: ignore[misc]
+    class Plugin(_distributed().WorkerPlugin):  # type: ignore[misc]
         async def setup(self, worker: Any) -> None:
             try:
                 from fastrec import __version__ as own
@@ -42,14 +52,14 @@ def _version_plugin() -> Any:
 class Workers:
     """The workers as they were when the job began. If one dies, others take its tasks."""
 
-    client: Any
+    client: Any  # a `Client`, most of whose methods have no types
     addresses: list[str]
     threads: int
-    _refused: set[str] = field(default_factory=set)  # addresses that an error has named
+    _refused: set[str] = field(default_factory=set)  # workers already reported for their version
 
     @classmethod
     def of(cls, client: Any) -> Self:
-        if not isinstance(client, extra("distributed", "dask").Client):
+        if not isinstance(client, _distributed().Client):
             raise ClusterError(f"client must be a dask.distributed.Client, not {client!r}")
         try:
             client.wait_for_workers(1, _WAIT_SECONDS)
@@ -63,7 +73,10 @@ class Workers:
         return workers
 
     def _check_versions(self) -> None:
-        """A worker that has left again counts once, since its results may have been used."""
+        """Refuse a wrong version while its worker is there, and once even if it has left.
+
+        Results that it computed before leaving may have been used.
+        """
         versions = dict(report for _, report in self.client.get_events(_TOPIC))
         present = self.client.nthreads() if versions else {}
         for address, version in versions.items():
@@ -74,30 +87,31 @@ class Workers:
                     f"the worker {address} has {found}; install {__version__} there, or stop it"
                 )
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, near: int | None = None) -> Any:
+    def submit(
+        self, function: Callable[..., Result], *arguments: object, near: int | None = None
+    ) -> Future[Result]:
         """`near` is a shard's number: the same worker gets all of that shard's tasks."""
-        place = {}
-        if near is not None:
-            place = {
-                "workers": self.addresses[near % len(self.addresses)],
-                "allow_other_workers": True,
-            }
+        worker = None if near is None else self.addresses[near % len(self.addresses)]
+        place = {"workers": worker, "allow_other_workers": True} if worker else {}
         # Scattered data would die with its worker, so large arguments do go in the graph.
         with self._reporting(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"{_OWN_TASK}{extra('dask.utils', 'dask').funcname(function)}-{uuid.uuid4().hex}"
-            return self.client.submit(function, *arguments, key=key, **place)
+            future: Future[Result] = self.client.submit(function, *arguments, key=key, **place)
+            return future
 
-    def share(self, value: Any, near: int | None = None) -> Any:
+    def share(self, value: Result, near: int | None = None) -> Future[Result]:
+        """Send `value` to the cluster once, for use in many tasks."""
         return self.submit(_same, value, near=near)
 
-    def gather(self, futures: Any) -> Any:
+    def gather(self, futures: object) -> Any:
+        """The result of a future, or of each one in a list."""
         with self._reporting():
             self._wait(futures)
             self._check_inputs(futures)
             return self.client.gather(futures)
 
-    def _wait(self, futures: Any) -> None:
+    def _wait(self, futures: object) -> None:
         """Dask would wait for ever on a worker without fastrec, and after losing all workers."""
         client, idle = self.client, 0
         while not self._are_done(futures):
@@ -108,15 +122,15 @@ class Workers:
                 raise ClusterError("all workers were lost; start again, or resume a checkpoint")
         self._check_versions()
 
-    def _are_done(self, futures: Any) -> bool:
+    def _are_done(self, futures: object) -> bool:
         with contextlib.suppress(TimeoutError), self.client.as_current():
-            extra("distributed", "dask").wait(futures, _POLL_SECONDS)
+            _distributed().wait(futures, _POLL_SECONDS)
             return True
         return False
 
-    def _check_inputs(self, futures: Any) -> None:
-        """Tasks that are not fastrec's own make the partitions of the user's DataFrame."""
-        client, distributed = self.client, extra("distributed", "dask")
+    def _check_inputs(self, futures: object) -> None:
+        """Blame the user's DataFrame for a failure that began in a task that is not fastrec's."""
+        client, distributed = self.client, _distributed()
         failed = next((f for f in distributed.futures_of(futures) if f.status == "error"), None)
         if failed is None or isinstance(error := failed.exception(), distributed.KilledWorker):
             return
@@ -128,12 +142,11 @@ class Workers:
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
-        distributed = extra("distributed", "dask")
         try:
             yield
         except FastrecError:
             raise
-        except distributed.KilledWorker:
+        except _distributed().KilledWorker:
             raise ClusterError(
                 "workers died again and again on one task; give them more memory, or add workers"
             ) from None
@@ -146,7 +159,10 @@ class Workers:
 
 
 def spread(
-    client: Any, function: Callable[..., Result], shared: Any, jobs: Iterable[tuple[Any, ...]]
+    client: Client | None,
+    function: Callable[..., Result],
+    shared: object,
+    jobs: Iterable[tuple[object, ...]],
 ) -> Iterator[Result]:
     """function(shared, *job) for each job in order: here, or a few at a time on a cluster."""
     if client is None:
@@ -155,9 +171,8 @@ def spread(
     workers = Workers.of(client)
     held = workers.share(shared)
     futures = (workers.submit(function, held, *job) for job in jobs)
-    running = collections.deque(
-        itertools.islice(futures, 2 * len(workers.addresses) * workers.threads)
-    )
+    in_flight = 2 * len(workers.addresses) * workers.threads
+    running = collections.deque(itertools.islice(futures, in_flight))
     while running:
         running.extend(itertools.islice(futures, 1))
         yield workers.gather(running.popleft())
