@@ -3,25 +3,27 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
 
 from fastrec.commands.common import flags
-from fastrec.commands.common.cluster import cluster_options, connected
-from fastrec.commands.common.output import write_table
+from fastrec.commands.common.cluster import connected
+from fastrec.commands.common.loading import split_options
+from fastrec.commands.common.output import check_output, write_table
 from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
-from fastrec.evaluation.compare import MEASURES, Split, make_splits, run_all, summarise
+from fastrec.evaluation.compare import MEASURES, Row, Split, make_splits, run_all, summarise
 from fastrec.models.base import Model
 from fastrec.models.ensemble.blend import Blend
 from fastrec.models.item_item.ease import MOST_ITEMS
 from fastrec.models.registry import MODELS, create
+from fastrec.serving.predictor import Columns
+from fastrec.settings import Settings
 
 
-def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model]:
-    """Each takes those of the settings that it has."""
+def _models(names: tuple[str, ...], settings: Settings) -> dict[str, Model]:
+    """The named models, each with those of `settings` that it has."""
     models = [create(name.strip()) for name in ",".join(names).split(",")]
     for name in settings.keys() - {name for model in models for name in model.get_params()}:
         raise click.UsageError(f"none of these models has the setting {flags.flag_of(name)}")
@@ -31,16 +33,19 @@ def _models(names: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Model
     return {model.name: model for model in models}
 
 
-def _suitable(data: Ratings, settings: dict[str, Any]) -> tuple[str, ...]:
-    """Every single model that can take this data for this objective."""
+def _suitable(data: Ratings, settings: Settings) -> tuple[str, ...]:
+    """Every model but the blends that can be fitted on this data for this objective."""
     ranks = settings.get("objective", "ranking" if data.implicit else "rating") == "ranking"
-    singles = {name: model() for name, model in MODELS.items() if not issubclass(model, Blend)}
     # A model's `objective` is "ranking" if it can only rank, and is absent if it cannot.
-    unfit = "rating" if ranks else "ranking"
-    fitting = [
-        name for name, model in singles.items() if getattr(model, "objective", "rating") != unfit
-    ]
-    return tuple(name for name in fitting if name != "ease" or len(data.items) <= MOST_ITEMS)
+    other_objective = "rating" if ranks else "ranking"
+    return tuple(
+        name
+        for name, model in MODELS.items()
+        if not issubclass(model, Blend)
+        and getattr(model, "objective", "rating") != other_objective
+        and name != "popular"  # the table has its figures already, as the row "popularity"
+        and (name != "ease" or len(data.items) <= MOST_ITEMS)
+    )
 
 
 def _announced(splits: Iterator[Split]) -> Iterator[Split]:
@@ -49,22 +54,25 @@ def _announced(splits: Iterator[Split]) -> Iterator[Split]:
         yield train, test
 
 
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    def cell(row: dict[str, Any], measure: str) -> str:
-        if row[measure] is None:
-            return "-"
-        digits = 3 if measure == "fit_seconds" else 4
-        figures = row[measure], row[f"{measure}_std"]
-        return " +/- ".join(f"{figure:.{digits}f}" for figure in figures if figure is not None)
+def _cell(row: Row, measure: str) -> str:
+    digits = 3 if measure == "fit_seconds" else 4
+    figures = row[measure], row[f"{measure}_std"]
+    return " +/- ".join(f"{each:.{digits}f}" for each in figures if each is not None) or "-"
 
-    measures = [name for name in MEASURES if name in rows[0]]
-    lines = [
-        ["model", *measures],
-        *([row["model"], *(cell(row, each) for each in measures)] for row in rows),
-    ]
+
+def _print_table(summary: dict[str, Row]) -> None:
+    measures = [name for name in MEASURES if name in next(iter(summary.values()))]
+    lines = [["model", *measures]]
+    lines += [[label, *(_cell(row, each) for each in measures)] for label, row in summary.items()]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("   ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _columns(summary: dict[str, Row]) -> Columns:
+    rows = list(summary.values())
+    figures = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+    return {"model": np.array(list(summary), object), **figures}
 
 
 @click.command("compare")
@@ -75,7 +83,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
 @click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
 @flags.split_option
-@cluster_options
+@flags.cluster_options
 @flags.k_option
 @flags.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
@@ -95,32 +103,28 @@ def command(
     workers: int | None,
     as_csv: bool,
     out: Path | None,
-    **others: Any,
+    **others: object,
 ) -> None:
     """Prints each measure's mean and standard deviation. A setting goes to each model with it."""
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
-    reading, settings = flags.split_options(others)
+    loader, settings = split_options(others)
     if names:
         _models(names, settings)  # refuses a mistake before the data is read
-    flags.check_output(out, data, *flags.feature_files(reading))
+    check_output(out, data, *loader.feature_files)
     with announcing_compilation(), connected(scheduler, workers) as client:
-        ratings = flags.read_data(data, reading)
+        ratings = loader.data(data)
         models = _models(names or _suitable(ratings, settings), settings)
         splits = make_splits(ratings, folds, test, split, settings.get("seed", 0))
         runs = run_all(models, _announced(splits), k, client)
-    rows = summarise(runs)
+    summary = summarise(runs)
 
-    columns = {
-        name: np.array([row[name] for row in rows], object if name == "model" else float)
-        for name in rows[0]
-    }
     if out:
-        write_table([columns], out)
+        write_table([_columns(summary)], out)
     if as_csv:
-        write_table([columns], None)
+        write_table([_columns(summary)], None)
     elif as_json:
-        detailed = [row | {"splits": runs.get(row["model"], [])} for row in rows]
-        click.echo(json.dumps({"models": detailed}))
+        rows = [{"model": name, **summary[name], "splits": runs.get(name, [])} for name in summary]
+        click.echo(json.dumps({"models": rows}))
     else:
-        _print_table(rows)
+        _print_table(summary)

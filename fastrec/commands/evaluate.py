@@ -1,12 +1,10 @@
 """`fastrec evaluate`"""
 
-from typing import Any
-
 import click
 
 from fastrec.commands.common import flags
+from fastrec.commands.common.loading import open_model, split_options
 from fastrec.commands.common.terminal import announcing_compilation, report
-from fastrec.datasets.loading import load_dataset
 from fastrec.evaluation.evaluate import evaluate
 
 
@@ -26,15 +24,11 @@ def command(
     relevant: float | None,
     popularity: float | None,
     as_json: bool,
-    **others: Any,
+    **others: object,
 ) -> None:
     """Every row of TEST counts, also those with an id that was not in training."""
-    reading, settings = flags.split_options(others)
-    model = flags.open_model(model_file, settings)
+    loader, settings = split_options(others)
+    model = open_model(model_file, **settings)
     with announcing_compilation():
-        report(
-            evaluate(
-                model, load_dataset(test, **reading), k=k, relevant=relevant, popularity=popularity
-            ),
-            as_json,
-        )
+        held_out = loader.ratings(test)
+        report(evaluate(model, held_out, k=k, relevant=relevant, popularity=popularity), as_json)

@@ -3,25 +3,19 @@
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import click
 
 from fastrec.commands.common import flags
-from fastrec.commands.common.cluster import cluster_options, connected
+from fastrec.commands.common.cluster import connected
+from fastrec.commands.common.loading import split_options
+from fastrec.commands.common.output import check_output
 from fastrec.commands.common.terminal import announcing_compilation, note, report
-from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.data.ratings import Ratings
 from fastrec.evaluation.evaluate import evaluate
+from fastrec.models.registry import create
 
 _DEMO_TEST = 0.1
-
-
-def _split(ratings: RatingSet, test: float, seed: int, by: str) -> tuple[RatingSet, Ratings]:
-    if isinstance(ratings, Ratings):
-        return ratings.split(test, seed, by=by)
-    if by != "random":
-        raise click.UsageError("a cluster holds out random rows only; give --test a file")
-    return ratings.hold_out(test, seed)
 
 
 @click.command("fit")
@@ -33,7 +27,7 @@ def _split(ratings: RatingSet, test: float, seed: int, by: str) -> tuple[RatingS
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @click.option("--checkpoint", metavar="FOLDER", type=Path, help="Where to keep the fit's state.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
-@cluster_options
+@flags.cluster_options
 @flags.k_option
 @flags.json_option
 @flags.selection_options
@@ -52,38 +46,28 @@ def command(
     workers: int | None,
     k: int | None,
     as_json: bool,
-    **others: Any,
+    **others: object,
 ) -> None:
     """Trains on every row unless --test or --validation holds out a fraction."""
-    reading, settings = flags.split_options(others)
-    model = flags.new_model(name, settings, reading)
-    flags.check_output(out, data, test, validation, *flags.feature_files(reading))
+    loader, settings = split_options(others)
+    model = create(name, **settings)
+    model.check_can_fit(features=bool(loader.feature_files), cluster=bool(scheduler or workers))
+    check_output(out, data, test, validation, *loader.feature_files)
 
-    model.check_can_fit(cluster=bool(scheduler or workers))
     with announcing_compilation(), connected(scheduler, workers) as client:
-        held_out = flags.fraction_or_ratings("--test", test, reading)
-        checks = flags.fraction_or_ratings("--validation", validation, reading)
-        train = (
-            flags.read_spread_data(data, reading, client)
-            if client
-            else flags.read_data(data, reading)
-        )
+        held_out = loader.fraction_or_ratings("--test", test)
+        checks = loader.fraction_or_ratings("--validation", validation)
+        train = loader.data_on_cluster(data, client) if client else loader.data(data)
         if data is None and test is None:
             held_out = _DEMO_TEST
         if isinstance(held_out, float):
-            train, held_out = _split(train, held_out, model.seed, split)
+            train, held_out = train.split(held_out, model.seed, by=split)
             note(f"holding out {len(held_out):,} for the test")
         elif split != "random":
             raise click.UsageError("--split needs --test with a fraction")
         train = train.compacted()
-        start = time.perf_counter()
-        model.fit(
-            train,
-            validation=checks,
-            progress=sys.stderr.isatty(),
-            checkpoint=checkpoint,
-            resume=resume,
-        )
+        progress, start = sys.stderr.isatty(), time.perf_counter()
+        model.fit(train, validation=checks, progress=progress, checkpoint=checkpoint, resume=resume)
         seconds = time.perf_counter() - start
         if out:
             model.save(out)
@@ -91,16 +75,9 @@ def command(
         errors = evaluate(model, held_out, k=k) if isinstance(held_out, Ratings) else {}
 
     fitted = model.fitted
-    result = {
-        "model": model.name,
-        "settings": fitted.settings,
-        "train_rows": len(train),
-    }
-    if checks is not None and not fitted.report:
-        result |= {
-            "best_epoch": fitted.best_epoch,
-            "validation_error": min(fitted.validation_errors),
-        }
+    result = {"model": model.name, "settings": fitted.settings, "train_rows": len(train)}
     if fitted.report:
         result["report"] = fitted.report
+    elif checks is not None:
+        result.update(best_epoch=fitted.best_epoch, validation_error=min(fitted.validation_errors))
     report(result | errors | {"fit_seconds": round(seconds, 3)}, as_json)

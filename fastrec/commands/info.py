@@ -2,7 +2,6 @@
 
 import platform
 from importlib import metadata
-from typing import Any
 
 import click
 
@@ -14,27 +13,25 @@ from fastrec.devices import usable_cores
 from fastrec.models.registry import load
 
 
-def _installation() -> dict[str, Any]:
+def _installation() -> dict[str, object]:
     versions = {name: metadata.version(name) for name in ("numpy", "numba", "pyarrow")}
     python = platform.python_version()
     return {"fastrec": __version__, "python": python, **versions, "threads": usable_cores()}
 
 
-def _model(path: str) -> dict[str, Any]:
+def _model(path: str) -> dict[str, object]:
     model = load(path)
-    fitted, known = model.fitted, model.predictor.data
+    fitted, data = model.fitted, model.predictor.data
+    widths = [features.width if features else 0 for features in data.features]
     return {
         "model": fitted.model,
         "settings": fitted.settings,
-        "users": len(known.users),
-        "items": len(known.items),
-        "ratings": int(known.item_counts.sum()),
-        "scale": {"low": known.scale.low, "high": known.scale.high, "mean": known.scale.mean},
-        "titles": len(known.titles),
-        "features": {
-            str(side): each.width if each else 0
-            for side, each in zip(Side, known.features, strict=True)
-        },
+        "users": len(data.users),
+        "items": len(data.items),
+        "ratings": int(data.item_counts.sum()),
+        "scale": {"low": data.scale.low, "high": data.scale.high, "mean": data.scale.mean},
+        "titles": len(data.titles),
+        "features": dict(zip(map(str, Side), widths, strict=True)),
         "best_epoch": fitted.best_epoch,
         **({"report": fitted.report} if fitted.report else {}),
     }

@@ -36,7 +36,7 @@ class _NoPandas:
 
 
 def _keep_pandas_out_of_arrow() -> None:
-    """Arrow tries once to import pandas, to know its objects, of which no command has any."""
+    """Make Arrow's one attempt to import pandas fail: it is slow, and no command needs it."""
     sys.meta_path.insert(0, finder := _NoPandas())
     try:
         importlib.import_module("pyarrow").array([])
@@ -86,7 +86,7 @@ def _fail(message: object, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
-    # Importing Numba makes many objects that live to the end. Not walking them saves 0.2 s.
+    # Importing Numba makes many objects that live to the end. Not collecting them saves 0.2 s.
     gc.set_threshold(500_000)
     watch_for_ctrl_c()
     try:

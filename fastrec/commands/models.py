@@ -10,7 +10,7 @@ from fastrec.commands.common.terminal import report, spelled
 from fastrec.models.registry import MODELS, create
 
 
-def _summary(model: type) -> str:
+def _first_doc_line(model: type) -> str:
     return (inspect.getdoc(model) or "").partition("\n")[0]
 
 
@@ -20,7 +20,7 @@ def _summary(model: type) -> str:
 def command(name: str | None, as_json: bool) -> None:
     """With a NAME, lists that model's settings. "auto" is worked out from the data."""
     if name is None:
-        report({name: _summary(model) for name, model in MODELS.items()}, as_json)
+        report({name: _first_doc_line(model) for name, model in MODELS.items()}, as_json)
     elif as_json:
         report(create(name).get_params(), as_json)
     else:

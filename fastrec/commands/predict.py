@@ -1,21 +1,22 @@
 """`fastrec predict`"""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from fastrec.commands.common import flags
-from fastrec.commands.common.output import write_table
+from fastrec.commands.common.loading import open_model, split_options
+from fastrec.commands.common.output import check_output, write_table
 from fastrec.commands.common.terminal import announcing_compilation
 from fastrec.data.ids import Side
 from fastrec.io.files import read_pairs
+from fastrec.settings import Settings
 
 
 @click.command("predict")
 @flags.model_file
 @click.argument("pairs")
-@click.option("--out", metavar="FILE", type=Path, help="By default, standard output.")
+@flags.out_option
 @click.option(
     "--unknown",
     type=click.Choice(["fallback", "nan", "error"]),
@@ -27,19 +28,17 @@ from fastrec.io.files import read_pairs
 @flags.setting_options("threads", "device")
 @flags.file_options("rating", "time", "date_format")
 def command(
-    model_file: str, pairs: str, out: Path | None, unknown: str, std: bool, **others: Any
+    model_file: str, pairs: str, out: Path | None, unknown: str, std: bool, **others: object
 ) -> None:
     """Writes CSV with the columns user, item and prediction, one row for each row of PAIRS."""
-    reading, settings = flags.split_options(others)
-    flags.check_output(out, model_file, pairs, *flags.feature_files(reading))
-    model = flags.open_model(model_file, settings)
+    loader, settings = split_options(others)
+    check_output(out, model_file, pairs, *loader.feature_files)
+    model = open_model(model_file, **settings)
     with announcing_compilation():
-        given: dict[str, Any] = {"unknown": unknown, "return_std": std}
-        given |= {
-            f"{role}_features": flags.read_features(role, reading, like) or None
-            for role, like in zip(Side, model.fitted.data.features, strict=True)
-        }
-        users, items = read_pairs(pairs, **flags.for_files(reading))
+        given: Settings = {"unknown": unknown, "return_std": std}
+        for side, like in zip(Side, model.fitted.data.features, strict=True):
+            given[f"{side}_features"] = loader.features(side, like) or None
+        users, items = read_pairs(pairs, **loader.only(*flags.FILE_FLAGS))
         predictions = model.predict(users, items, **given)
     columns = zip(("prediction", "std"), predictions if std else [predictions], strict=False)
     write_table([{"user": users, "item": items, **dict(columns)}], out)

@@ -11,11 +11,13 @@ import click
 import numpy as np
 
 from fastrec.commands.common import flags
-from fastrec.commands.common.cluster import cluster_options, connected
-from fastrec.commands.common.output import Columns, titled, write_table
+from fastrec.commands.common.cluster import connected
+from fastrec.commands.common.loading import open_model
+from fastrec.commands.common.output import check_output, titled, write_table
 from fastrec.commands.common.terminal import announcing_compilation
-from fastrec.data.ids import Vocabulary
-from fastrec.models.base import Model
+from fastrec.data.ids import Id, Vocabulary
+from fastrec.data.training_data import TrainingData
+from fastrec.serving.predictor import Columns
 
 
 def _listed(text: str | None) -> list[str] | None:
@@ -26,25 +28,25 @@ def _listed(text: str | None) -> list[str] | None:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def _refuse_files(flag: str, ids: Iterable[str] | None, known: Vocabulary) -> None:
+def _refuse_files(flag: str, ids: Iterable[str] | None, vocabulary: Vocabulary) -> None:
+    """Catch the name of a file of ids, which would pass for one unknown id."""
     for label in ids or ():
-        if known.code_of(label) < 0 and os.path.isfile(os.path.expanduser(label)):
+        if vocabulary.code_of(label) < 0 and os.path.isfile(os.path.expanduser(label)):
             raise click.UsageError(f"{flag} takes ids, and {label} is a file; give its ids instead")
 
 
-def _ratings(text: str, model: Model) -> dict[str, Any]:
-    known = model.predictor.data
-    ratings: dict[str, Any] = {}
+def _ratings(text: str, data: TrainingData) -> dict[Id, Any]:
+    """From "A,B=4": a bare item gets the highest rating, and a given rating stays text."""
+    ratings: dict[Id, float | str] = {}
     for cell in _listed(text) or []:
         item, mark, rating = cell.rpartition("=")
-        is_plain = not mark or known.items.code_of(cell) >= 0
-        ratings.update({cell: known.scale.ceiling} if is_plain else {item.strip(): rating})
+        is_bare = not mark or data.items.code_of(cell) >= 0
+        ratings.update({cell: data.scale.ceiling} if is_bare else {item.strip(): rating})
     return ratings
 
 
 def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
-    bar: Any = click.progressbar(length=users, label="users", file=sys.stderr)
-    with bar:
+    with click.progressbar(range(users), label="users", file=sys.stderr) as bar:
         for block in blocks:
             yield block
             bar.update(int(np.count_nonzero(block["rank"] == 1)))
@@ -58,7 +60,7 @@ def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
 @flags.list_options
 @click.option("--candidates", metavar="A,B,C", help="List only these items.")
 @click.option("--exclude", metavar="A,B,C", help="Never list these items.")
-@cluster_options
+@flags.cluster_options
 @flags.popularity_option
 @flags.setting_options("threads", "device")
 def command(
@@ -68,34 +70,31 @@ def command(
     everyone: bool,
     n: int,
     out: Path | None,
-    form: str | None,
+    fmt: str | None,
     candidates: str | None,
     exclude: str | None,
     popularity: float | None,
     scheduler: str | None,
     workers: int | None,
-    **others: Any,
+    **settings: object,
 ) -> None:
     """Leaves out the items that each user has rated."""
     if bool(users) + (items is not None) + everyone != 1:
         raise click.UsageError("give one of --user, --items and --all")
-    flags.check_output(out, model_file)
+    check_output(out, model_file)
     with announcing_compilation(), connected(scheduler, workers) as client:
-        model = flags.open_model(model_file, flags.split_options(others)[1])
-        known = model.predictor.data
-        _refuse_files("--user", users, known.users)
-        for flag, text in (
-            ("--items", items),
-            ("--candidates", candidates),
-            ("--exclude", exclude),
-        ):
-            _refuse_files(flag, _listed(text), known.items)
+        model = open_model(model_file, **settings)
+        data = model.predictor.data
+        _refuse_files("--user", users, data.users)
+        _refuse_files("--items", _listed(items), data.items)
+        _refuse_files("--candidates", _listed(candidates), data.items)
+        _refuse_files("--exclude", _listed(exclude), data.items)
         ranker = model.ranker(n, popularity, _listed(candidates), _listed(exclude))
         blocks: Iterable[Columns]
         if items is not None:
-            blocks = [ranker.for_new_user(model.open_device(), _ratings(items, model))]
+            blocks = [ranker.for_new_user(model.open_device(), _ratings(items, data))]
         else:
             blocks = model.recommend_blocks(users or None, ranker, client=client)
         if everyone and sys.stderr.isatty() and (out or not sys.stdout.isatty()):
-            blocks = _with_progress(blocks, len(known.users))
-        write_table((titled(block, known.titles) for block in blocks), out, form)
+            blocks = _with_progress(blocks, len(data.users))
+        write_table((titled(block, data.titles) for block in blocks), out, fmt)

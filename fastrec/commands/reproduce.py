@@ -6,24 +6,25 @@ import json
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import click
 
 from fastrec.commands.common import flags
+from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.papers.experiments import EXPERIMENTS, Cell
 from fastrec.papers.protocol import Run
 from fastrec.papers.report import Table, markdown, plot
 from fastrec.papers.result_cache import ResultCache
+from fastrec.settings import Settings
 
-_USUAL_DATA = {"autorec": "ml-1m", "semi-ae-mf": "ml-100k"}
+_PAPERS_DATA = {"autorec": "ml-1m", "semi-ae-mf": "ml-100k"}
 _BOOK_CROSSING_CORE = 5
 
 
 def _measure(
-    cells: list[Cell], data: Ratings, runs: int, cache: ResultCache, machine: dict[str, Any]
+    cells: list[Cell], data: Ratings, runs: int, cache: ResultCache, machine: Settings
 ) -> dict[str, Table]:
     tables: dict[str, Table] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for number, share in itertools.product(range(runs), sorted({cell.share for cell in cells})):
@@ -46,14 +47,14 @@ def _measure(
 @flags.setting_options("threads", "device")
 @flags.file_options()
 def command(
-    paper: str, data: str | None, runs: int, out: Path | None, as_json: bool, **others: Any
+    paper: str, data: str | None, runs: int, out: Path | None, as_json: bool, **others: object
 ) -> None:
     """Prints tables of RMSE, and saves them with plots. Run it again to resume."""
-    reading, machine = flags.split_options(others)
-    source = data or _USUAL_DATA[paper]
+    loader, machine = split_options(others)
+    source = data or _PAPERS_DATA[paper]
     with announcing_compilation():
-        ratings = flags.read_data(source, reading)
-        if ratings.name == "book-crossing" and "core" not in reading:
+        ratings = loader.data(source)
+        if ratings.name == "book-crossing" and "core" not in loader.options:
             ratings = ratings.core(_BOOK_CROSSING_CORE)
             note(f"using its 5-core, which is our choice (--core 1 keeps all): {ratings}")
         folder = out or Path("reproduction", f"{paper}-{ratings.name or Path(source).stem}")

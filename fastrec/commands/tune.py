@@ -3,16 +3,19 @@
 import json
 import shlex
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
 from fastrec.commands.common import flags
-from fastrec.commands.common.cluster import cluster_options, connected
-from fastrec.commands.common.terminal import announcing_compilation, inert, note, spelled
+from fastrec.commands.common.cluster import connected
+from fastrec.commands.common.loading import split_options
+from fastrec.commands.common.terminal import announcing_compilation, escaped, note, spelled
 from fastrec.errors import extra
 from fastrec.evaluation.tune import Trial, tune
+from fastrec.models.registry import create
+from fastrec.settings import chosen
 
 
 def _show(trial: Trial) -> None:
@@ -26,7 +29,7 @@ def _show(trial: Trial) -> None:
 @click.option("--trials", type=int, default=30, show_default=True, help="How many fits in all.")
 @click.option("--validation", metavar="FILE|FRACTION", default="0.1", show_default=True)
 @click.option("--study", metavar="FILE", type=Path, help="Keeps the trials; run again to resume.")
-@cluster_options
+@flags.cluster_options
 @flags.json_option
 @flags.selection_options
 @flags.setting_options()
@@ -40,31 +43,23 @@ def command(
     as_json: bool,
     scheduler: str | None,
     workers: int | None,
-    **others: Any,
+    **others: object,
 ) -> None:
     """Prints the fit command for the best settings. A setting that you give stays fixed."""
-    reading, settings = flags.split_options(others)
+    loader, settings = split_options(others)
     extra("optuna", "tune")
-    model = flags.new_model(name, settings, reading)
+    model = create(name, **settings)
+    model.check_can_fit(features=bool(loader.feature_files))
     with announcing_compilation(), connected(scheduler, workers) as client:
-        checks = flags.fraction_or_ratings("--validation", validation, reading)
-        ratings = flags.read_data(data, reading)
-        result = tune(
-            model,
-            ratings,
-            trials=trials,
-            validation=checks,
-            study=study,
-            callback=_show,
-            client=client,
-        )
-    chosen = {"model": model.name, "data": data, **reading, **settings, **result.best.settings}
-    line = shlex.join(["fastrec", "fit", *flags.as_flags(chosen)])
+        checks = chosen(loader.fraction_or_ratings("--validation", validation))
+        search = partial(tune, trials=trials, study=study, callback=_show, client=client)
+        result = search(model, loader.data(data), validation=checks)
+    best = result.best
+    options = {"model": model.name, "data": data, **loader.options, **settings, **best.settings}
+    line = shlex.join(["fastrec", "fit", *flags.as_flags(options)])
     if as_json:
         trials_run = list(map(asdict, result.trials))
-        click.echo(json.dumps({"command": line, **asdict(result.best), "trials": trials_run}))
+        click.echo(json.dumps({"command": line, **asdict(best), "trials": trials_run}))
     else:
-        note(
-            f"best: trial {result.best.number}, validation error {result.best.validation_error:.5f}"
-        )
-        click.echo(inert(line))
+        note(f"best: trial {best.number}, validation error {best.validation_error:.5f}")
+        click.echo(escaped(line))

@@ -1,11 +1,12 @@
 """`fastrec update`"""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 from fastrec.commands.common import flags
+from fastrec.commands.common.loading import open_model, split_options
+from fastrec.commands.common.output import check_output
 from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.storage.atomic import sole_writer
 
@@ -15,10 +16,10 @@ from fastrec.storage.atomic import sole_writer
 @click.argument("ratings")
 @click.option("--out", metavar="MODEL", type=Path, required=True, help="It may be MODEL itself.")
 @flags.file_options()
-def command(model_file: str, ratings: str, out: Path, **others: Any) -> None:
-    flags.check_output(out, ratings)
+def command(model_file: str, ratings: str, out: Path, **others: object) -> None:
+    loader, _ = split_options(others)
+    check_output(out, ratings)
     # A second update of the same file waits, and then loads what the first has saved.
     with announcing_compilation(), sole_writer(out):
-        model = flags.open_model(model_file, {})
-        model.update(flags.read_data(ratings, flags.split_options(others)[0])).save(out)
+        open_model(model_file).update(loader.data(ratings)).save(out)
     note(f"saved {out}")

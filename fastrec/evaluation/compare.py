@@ -6,13 +6,14 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastrec.cluster.tasks import spread
+from fastrec.data.inputs import Client, RatingsLike
 from fastrec.data.ratings import Ratings
-from fastrec.errors import DivergenceError, SettingError
+from fastrec.errors import SettingError
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.io.convert import as_ratings
 from fastrec.metrics import NAMES
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 
 MEASURES = ("rmse", "mae", *NAMES, "fit_seconds")
 Split = tuple[Ratings, Ratings]
-Runs = list[dict[str, float]]
+Runs = list[dict[str, float]]  # a model's measures on each split
+Row = dict[str, float | None]  # each measure's mean, and with "_std" its standard deviation
 
 
 def make_splits(
@@ -40,55 +42,54 @@ def make_splits(
 
 
 def run_all(
-    models: Mapping[str, Model], splits: Iterable[Split], k: int | None, client: Any = None
+    models: Mapping[str, Model], splits: Iterable[Split], k: int | None, client: Client | None
 ) -> dict[str, Runs]:
-    """On a cluster each fit has one thread, and several run at once."""
-    own = {"threads": 1} if client else {}
-    jobs = (
-        (label, model.clone(**own), *split) for split in splits for label, model in models.items()
-    )
+    """Fit and test each model on each split. On a cluster each fit has one thread."""
+    changes = {"threads": 1} if client else {}
+    jobs = ((label, models[label].clone(**changes), split) for split in splits for label in models)
     runs: dict[str, Runs] = defaultdict(list)
     for label, result in spread(client, _run, k, jobs):
         runs[label].append(result)
     return runs
 
 
-def _run(k: int | None, label: str, model: Model, *split: Ratings) -> tuple[str, dict[str, float]]:
-    _compile(model)
+def _run(k: int | None, label: str, model: Model, split: Split) -> tuple[str, dict[str, float]]:
+    _warm_up(model)
     start = time.perf_counter()
     model.fit(split[0])
     seconds = time.perf_counter() - start
     return label, evaluate(model, split[1], k=k) | {"fit_seconds": seconds}
 
 
-def _compile(model: Model) -> None:
+def _warm_up(model: Model) -> None:
     """Load the model's kernels on a few rows, so that its first fit is timed like the others."""
     rows = np.arange(12)
-    with contextlib.suppress(DivergenceError):
+    # A user's model may need more rows than these. A real fault shows in the real fit.
+    with contextlib.suppress(Exception):
         model.clone(epochs=1).fit((rows % 3, rows % 4, rows % 5))
 
 
-def summarise(runs: Mapping[str, Runs]) -> list[dict[str, Any]]:
-    """Each measure's mean and standard deviation over the splits, by RMSE and then by nDCG."""
+def _row(results: Runs, measures: list[str]) -> Row:
+    row: Row = {}
+    for measure in measures:
+        values = [result[measure] for result in results if measure in result]
+        row[measure] = float(np.mean(values)) if values else None
+        row[f"{measure}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return row
+
+
+def summarise(runs: Mapping[str, Runs]) -> dict[str, Row]:
+    """A row for each model and one for the popularity baseline, sorted by RMSE and then nDCG."""
     runs, first = dict(runs), next(iter(runs.values()))
     if all("ndcg" in result for result in first):
-        runs["popularity"] = [
-            {name: each[f"popularity_{name}"] for name in NAMES} for each in first
-        ]
+        runs["popularity"] = [{name: run[f"popularity_{name}"] for name in NAMES} for run in first]
     measures = [name for name in MEASURES if any(name in results[0] for results in runs.values())]
-    rows: list[dict[str, Any]] = []
-    for label, results in runs.items():
-        rows.append({"model": label})
-        for measure in measures:
-            values = [result[measure] for result in results if measure in result]
-            spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
-            rows[-1] |= {
-                measure: float(np.mean(values)) if values else None,
-                f"{measure}_std": spread,
-            }
-    return sorted(
-        rows, key=lambda row: (row.get("rmse") is None, row.get("rmse") or -(row.get("ndcg") or 0))
-    )
+    rows = {label: _row(results, measures) for label, results in runs.items()}
+    return dict(sorted(rows.items(), key=lambda each: _sort_key(each[1])))
+
+
+def _sort_key(row: Row) -> tuple[bool, float]:
+    return row.get("rmse") is None, row.get("rmse") or -(row.get("ndcg") or 0)
 
 
 def _labelled(models: Iterable[Model | str] | Mapping[str, Model]) -> dict[str, Model]:
@@ -105,19 +106,45 @@ def _labelled(models: Iterable[Model | str] | Mapping[str, Model]) -> dict[str, 
 
 def cross_validate(
     model: Model | str,
-    data: Any,
+    data: RatingsLike,
     *,
     folds: int = 5,
     test: float | None = None,
     by: str = "random",
     seed: int = 0,
     k: int | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> pd.DataFrame:
-    """A row for each split, with the results of `evaluate` and `fit_seconds`.
+    """Fit and test one model on several splits of the same ratings.
 
-    The splits are `data.folds(folds, seed, by=by)`. With a fraction `test` they are
-    `data.split(test, seed + r, by=by)` for r below `folds`. `model` itself is not fitted.
+    Parameters
+    ----------
+    model : Model or str
+        Or its name. Copies of it are fitted, and it is not.
+    data : Ratings, or anything that `fit` takes
+    folds : int
+        The number of splits. They are `data.folds(folds, seed, by=by)`.
+    test : float, optional
+        Hold out this fraction instead: `data.split(test, seed + r, by=by)` for r below `folds`.
+        By time there is only one such split.
+    by : {"random", "user", "time"}
+    seed : int
+        Of the splits. Each model keeps its own.
+    k : int, optional
+        As for `evaluate`.
+    client : dask.distributed.Client, optional
+        Have its workers run several fits at once.
+
+    Returns
+    -------
+    DataFrame
+        A row for each split, with the results of `evaluate` and `fit_seconds`.
+
+    Examples
+    --------
+    >>> data = fastrec.synthetic_ratings(100, 80, 3000)
+    >>> len(fastrec.cross_validate("baseline", data, folds=3)["rmse"])
+    3
     """
     import pandas as pd
 
@@ -128,21 +155,38 @@ def cross_validate(
 
 def compare(
     models: Iterable[Model | str] | Mapping[str, Model],
-    data: Any,
+    data: RatingsLike,
     *,
     folds: int = 5,
     test: float | None = None,
     by: str = "random",
     seed: int = 0,
     k: int | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> pd.DataFrame:
-    """A row for each model: the mean and spread of its results on `cross_validate`'s splits."""
+    """Fit and test several models on the same splits.
+
+    Parameters
+    ----------
+    models : sequence of models or names, or mapping of labels to models
+        Copies of them are fitted, and they are not.
+    data, folds, test, by, seed, k, client
+        As for `cross_validate`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, best first, with each measure's mean over the splits and, with `_std`
+        added, its standard deviation. The row `popularity` lists the items most often liked.
+
+    Examples
+    --------
+    >>> data = fastrec.synthetic_ratings(100, 80, 3000)
+    >>> fastrec.compare(["baseline", "ease"], data, folds=2).shape[0]
+    3
+    """
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    return (
-        pd.DataFrame(summarise(run_all(_labelled(models), splits, k, client)))
-        .set_index("model")
-        .astype(float)
-    )
+    summary = summarise(run_all(_labelled(models), splits, k, client))
+    return pd.DataFrame.from_dict(summary, orient="index").rename_axis("model").astype(float)

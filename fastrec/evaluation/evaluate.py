@@ -9,7 +9,7 @@ from fastrec.data.ids import Labels, Vocabulary
 from fastrec.data.inputs import RatingsLike
 from fastrec.errors import DataError, FastrecWarning
 from fastrec.io.convert import as_ratings
-from fastrec.kernels.layout import Indices
+from fastrec.kernels.layout import FloatVector, Indices
 from fastrec.metrics import list_metrics
 from fastrec.models.base import Model
 from fastrec.models.popular import PopularityScorer
@@ -17,8 +17,8 @@ from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.settings import COUNT, Settings, real
 from fastrec.training.validation import HeldOut
 
-_MOST_UNASKED_CELLS = 2e10  # test users × items that a rating model ranks without being asked
-_ANY_NUMBER = real("a number", lambda value: bool(np.isfinite(value)))
+_MOST_RANKED_CELLS = 2e10  # test users × items; beyond it a rating model ranks only if k is given
+_FINITE = real("a number", lambda value: bool(np.isfinite(value)))
 
 
 def evaluate(
@@ -64,10 +64,10 @@ def evaluate(
     held_out = HeldOut.of(as_ratings(test), data)
     is_rated = not ranker.predictor.ranks and held_out.ratings.rated
     result = _errors(model, ranker, held_out) if is_rated else {}
-    is_affordable = len(held_out.users.codes) * len(data.items) <= _MOST_UNASKED_CELLS
+    is_affordable = len(held_out.users.codes) * len(data.items) <= _MOST_RANKED_CELLS
     if k or (k is None and (is_affordable or not result)):
         relevant = data.scale.liked if relevant is None else relevant
-        _ANY_NUMBER.check("relevant", relevant)
+        _FINITE.check("relevant", relevant)
         result |= _list_measures(model, ranker, held_out, relevant, popularity)
     if not result:
         raise DataError("there is nothing to measure: no held-out rating is relevant, or k is 0")
@@ -82,7 +82,7 @@ def _errors(model: Model, ranker: Ranker, held_out: HeldOut) -> dict[str, float]
         test = held_out.ratings
         users, items = test.users.labels[test.user_codes], test.items.labels[test.item_codes]
         with warnings.catch_warnings(action="ignore", category=FastrecWarning):  # of unseen ids
-            errors = np.asarray(model.predict(users, items)) - test.values
+            errors: FloatVector = np.asarray(model.predict(users, items)) - test.values
     else:
         errors = held_out.residuals(ranker.predictor, model.open_device())
     return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.mean(np.abs(errors)))}
@@ -101,15 +101,15 @@ def _list_measures(
     else:
         own = held_out.list_metrics(ranker, device, relevant)
     scorer = PopularityScorer.of(predictor.data, predictor.history, least)
-    plain = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), RecommendOptions(k))
-    floor = held_out.list_metrics(plain, device, relevant)
-    return {"k": k, **own, **{f"popularity_{name}": floor[name] for name in floor}}
+    popular = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), RecommendOptions(k))
+    baseline = held_out.list_metrics(popular, device, relevant)
+    return {"k": k, **own, **{f"popularity_{name}": baseline[name] for name in baseline}}
 
 
 def _subclass_lists(
     model: Model, items: Vocabulary, users: Labels, k: int, popularity: float | None
 ) -> Indices:
-    """By its own `recommend` or `recommend_array`: a row of item codes for each user."""
+    """A row of item codes for each user, from an overridden `recommend` or `recommend_array`."""
     options: Settings = {} if popularity is None else {"popularity": popularity}
     with warnings.catch_warnings(action="ignore", category=FastrecWarning):  # of unseen users
         if not model.overrides("recommend"):

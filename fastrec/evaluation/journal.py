@@ -8,7 +8,7 @@ from pathlib import Path
 from fastrec.errors import SettingError
 from fastrec.storage.atomic import replacing, sole_writer
 
-_OPENING = b'{"op_code":'
+_START = b'{"op_code":'  # of every record
 Record = dict[str, object]
 
 
@@ -19,14 +19,15 @@ def unusable(path: object, cause: object = "it holds something else") -> Setting
 class Journal:
     """A backend for `optuna.storages.JournalStorage`.
 
-    Optuna's own cannot read past half a record, and locks with a link, which Windows withholds.
+    Optuna's own fails on a half-written record, and locks with a symbolic link, which Windows
+    allows only to administrators.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path.expanduser().resolve()
         with self._reporting(), self._path.open("a+b") as stream:
             stream.seek(0)
-            if not self._path.is_file() or not _OPENING.startswith(stream.read(len(_OPENING))):
+            if not self._path.is_file() or not _START.startswith(stream.read(len(_START))):
                 raise unusable(self._path)
 
     @contextlib.contextmanager
@@ -37,9 +38,9 @@ class Journal:
             raise unusable(self._path, error.strerror or error) from None
 
     def _whole_lines(self) -> list[bytes]:
-        """Without a record that was cut short, or a line where another was appended to one."""
+        """The lines that hold exactly one whole record. A killed writer can leave others."""
         lines = self._path.read_bytes().splitlines(keepends=True)
-        return [line for line in lines if line.endswith(b"\n") and line.rfind(_OPENING) == 0]
+        return [line for line in lines if line.endswith(b"\n") and line.rfind(_START) == 0]
 
     def read_logs(self, log_number_from: int) -> list[Record]:
         # Windows cannot replace a file that is being read.

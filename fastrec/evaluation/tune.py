@@ -1,73 +1,115 @@
 """Searches a model's settings with Optuna, on validation rows only."""
 
+from __future__ import annotations
+
 import ast
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastrec.cluster.tasks import spread
+from fastrec.data.inputs import Client, PathLike, RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
 from fastrec.evaluation.journal import Journal, unusable
 from fastrec.io.convert import as_ratings
 from fastrec.models.base import Model
 from fastrec.models.registry import create
-from fastrec.settings import COUNT, Search
+from fastrec.settings import COUNT, Search, Settings, chosen
 from fastrec.training.loop import Epoch
 from fastrec.training.validation import hold_out
 
-_NEVER = 10**9
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.trial import BaseTrial, FrozenTrial
+
+_STUDY = "fastrec"  # its name in the file
+_NO_EARLY_STOPPING = 10**9  # as a patience
 
 
 @dataclass(frozen=True)
 class Trial:
-    number: int  # from 0, which has the default settings
-    settings: dict[str, Any]
-    validation_error: float | None  # None if it was pruned or diverged
+    """One fit of a search.
+
+    Attributes
+    ----------
+    number : int
+        From 0, which has the default settings.
+    settings : dict
+        Those that the search chose.
+    validation_error : float or None
+        After the last epoch. None if the trial was pruned or diverged.
+    """
+
+    number: int
+    settings: Settings
+    validation_error: float | None
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `tune` found. `model` is unfitted, and has the best settings."""
+    """What `tune` found.
+
+    Attributes
+    ----------
+    model : Model
+        Unfitted, with the best settings.
+    best : Trial
+        The one with the lowest validation error.
+    trials : list of Trial
+        In order, with those of an earlier call on the same study.
+    """
 
     model: Model
     best: Trial
     trials: list[Trial]
 
 
-def _suggest(trial: Any, name: str, search: Search, usual: Any) -> Any:
+@contextlib.contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    from optuna import logging
+
+    before = logging.get_verbosity()
+    logging.set_verbosity(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)
+
+
+def _suggest(trial: BaseTrial, name: str, search: Search, default: float) -> object:
     if search.options:
         return trial.suggest_categorical(name, search.options)
-    low, high = (end * usual if search.is_relative else end for end in search.ends)
+    low, high = (end * default if search.is_relative else end for end in search.ends)
     return float(f"{trial.suggest_float(name, low, high, log=low > 0):.3g}")
 
 
 @dataclass(frozen=True, eq=False)
 class _Objective:
     model: Model
-    usual: dict[str, Any]
-    rows: tuple[Ratings, Ratings]
+    resolved: Settings  # the model's settings, with the defaults for this data
+    training: Ratings
+    validation: Ratings
 
     def space(self) -> dict[str, Search]:
-        """Without what the user has set, and what this objective does not use."""
+        """The model's search space, less what the user has set and what a fit would not use."""
         own, defaults = self.model.get_params(), type(self.model)().get_params()
         return {
             name: search
             for name, search in self.model.search_space.items()
             if name in own
             and own[name] == defaults[name]
-            and (self.usual[name] or not search.is_relative)
+            and (self.resolved[name] or not search.is_relative)
         }
 
-    def run(self, earlier: list[Any], number: int) -> Any:
+    def run(self, earlier: list[FrozenTrial], number: int) -> FrozenTrial:
         """One trial, which depends on its arguments alone and so can run anywhere."""
         optuna = extra("optuna", "tune")
-        with _quiet(optuna):
-            study = optuna.create_study(
+        with _quiet_optuna():
+            study: Study = optuna.create_study(
                 sampler=optuna.samplers.TPESampler(seed=(self.model.seed + number) % 2**32),
                 pruner=optuna.pruners.MedianPruner(),
             )
@@ -75,36 +117,28 @@ class _Objective:
             study.optimize(lambda trial: self._error(trial, number), 1, catch=DivergenceError)
         return study.trials[-1]
 
-    def _error(self, trial: Any, number: int) -> float:
+    def _error(self, trial: BaseTrial, number: int) -> float:
         space = self.space() if number else {}
-        settings = {name: _suggest(trial, name, space[name], self.usual[name]) for name in space}
+        settings = {key: _suggest(trial, key, space[key], self.resolved[key]) for key in space}
         trial.set_user_attr("settings", settings)
 
         def prune(epoch: Epoch) -> None:
-            trial.report(epoch.validation_error, epoch.number)
-            # The rate falls to the end, so the first epochs say little about the last.
+            trial.report(chosen(epoch.validation_error), epoch.number)
+            # The learning rate decays over the whole fit, so the first third says little.
             if 3 * epoch.number > epoch.epochs > epoch.number and trial.should_prune():
                 raise extra("optuna", "tune").TrialPruned
 
-        model = self.model.clone(**settings, patience=_NEVER)
-        model.fit(self.rows[0], validation=self.rows[1], callback=prune)
-        return model.fitted.validation_errors[-1]  # a fit without validation ends there
+        model = self.model.clone(**settings, patience=_NO_EARLY_STOPPING)
+        model.fit(self.training, validation=self.validation, callback=prune)
+        return model.fitted.validation_errors[-1]  # not the best: the final fit runs every epoch
 
 
-@contextlib.contextmanager
-def _quiet(optuna: Any) -> Iterator[None]:
-    before = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.CRITICAL)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(before)
-
-
-def _open_study(optuna: Any, path: str | os.PathLike[str] | None, subject: dict[str, Any]) -> Any:
+def _open_study(path: PathLike | None, subject: Settings) -> Study:
+    """A new study, or the one in `path`, which must have the same data and settings: `subject`."""
+    optuna = extra("optuna", "tune")
     try:
         storage = None if path is None else optuna.storages.JournalStorage(Journal(Path(path)))
-        study = optuna.create_study(storage=storage, study_name="fastrec", load_if_exists=True)
+        study: Study = optuna.create_study(storage=storage, study_name=_STUDY, load_if_exists=True)
     except SettingError:
         raise
     except (ValueError, KeyError):
@@ -116,47 +150,72 @@ def _open_study(optuna: Any, path: str | os.PathLike[str] | None, subject: dict[
     return study
 
 
-def _summary(number: int, trial: Any) -> Trial:
+def _summary(number: int, trial: FrozenTrial) -> Trial:
     error = trial.value if trial.state.name == "COMPLETE" else None
     return Trial(number, trial.user_attrs["settings"], error)
 
 
 def tune(
     model: Model | str,
-    data: Any,
+    data: RatingsLike,
     *,
     trials: int = 30,
-    validation: Any = 0.1,
-    study: str | os.PathLike[str] | None = None,
+    validation: float | RatingsLike = 0.1,
+    study: PathLike | None = None,
     callback: Callable[[Trial], object] | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> Tuning:
-    """Try `trials` settings from `model.search_space`, of which the first is the default.
+    """Search `model.search_space` for the settings with the lowest validation error.
 
-    Settings that `model` has been given stay fixed. `validation` is a fraction of `data` or more
-    ratings. With a file as `study`, a later call goes on from the trials that it holds.
-    With a Dask `client`, its workers run several trials at once.
+    It needs the extra `tune`.
+
+    Parameters
+    ----------
+    model : Model or str
+        Or its name. Settings that it has been given stay fixed.
+    data : Ratings, or anything that `fit` takes
+    trials : int
+        How many fits in all. The first has the default settings.
+    validation : float or ratings
+        A fraction of `data` to hold out, or more ratings.
+    study : path, optional
+        A file that keeps the trials. A later call goes on from those that it holds.
+    callback : callable, optional
+        Is given each `Trial` as it ends.
+    client : dask.distributed.Client, optional
+        Have its workers run several trials at once.
+
+    Returns
+    -------
+    Tuning
+        An unfitted `model` with the best settings, the `best` trial, and all `trials`.
+
+    Examples
+    --------
+    >>> data = fastrec.synthetic_ratings(100, 80, 3000)
+    >>> result = fastrec.tune("biased-svd", data, trials=3)
+    >>> result.best.validation_error <= result.trials[0].validation_error
+    True
+    >>> model = result.model.fit(data)
     """
-    optuna = extra("optuna", "tune")
+    extra("optuna", "tune")  # so that its absence is reported before any work
     model = create(model) if isinstance(model, str) else model.clone()
     COUNT.check("trials", trials)
     model.check_can_fit()
     training, held_out = hold_out(as_ratings(data), validation, model.seed)
-    rows = training, as_ratings(held_out)
-    objective = _Objective(
-        model.clone(threads=1) if client else model, model.settings_for(training), rows
-    )
+    to_fit = model.clone(threads=1) if client else model
+    objective = _Objective(to_fit, model.settings_for(training), training, held_out)
     if not objective.space():
         raise SettingError(f"{model.name} has no setting left to tune")
-    subject = model.clone(threads=None).stored_params() | {"model": model.name}
-    with _quiet(optuna):
-        record = _open_study(optuna, study, subject | {"rows": [each.digest() for each in rows]})
-        # A job is made when there is room for it, and so knows every trial that has ended.
+    subject = model.clone(threads=None).stored_params()
+    subject |= {"model": model.name, "rows": [training.digest(), held_out.digest()]}
+    with _quiet_optuna():
+        record = _open_study(study, subject)
+        # A job is made only when a worker has room for it, so it sees every finished trial.
         numbers = range(len(record.trials), trials)
         jobs = ((record.trials, number) for number in numbers)
-        for number, trial in zip(
-            numbers, spread(client, _Objective.run, objective, jobs), strict=True
-        ):
+        results = spread(client, _Objective.run, objective, jobs)
+        for number, trial in zip(numbers, results, strict=True):
             record.add_trial(trial)
             if callback:
                 callback(_summary(number, trial))

@@ -14,7 +14,7 @@ class Cell:
     table: str
     row: str
     column: str
-    share: float
+    share: float  # of the ratings that train
     measure: Callable[[Run], float]
 
 
@@ -25,15 +25,13 @@ def autorec() -> Iterator[Cell]:
         "U-AutoRec": Entry("u-autorec", {"hidden": 500}),
         "I-AutoRec 500-250-500": Entry("i-autorec", {"hidden": (500, 250, 500)}),
     }.items():
-        as_published = entry.changed(residual=False, noise=0)
-        yield Cell(
-            "models", row, "the paper's model", 0.9, partial(Run.default_rmse, entry=as_published)
-        )
+        published = partial(Run.default_rmse, entry=entry.changed(residual=False, noise=0))
+        yield Cell("models", row, "the paper's model", 0.9, published)
         yield Cell("models", row, "fastrec's default", 0.9, partial(Run.default_rmse, entry=entry))
 
 
-# Each with the setting that is its dimension.
-_SIX = {
+# The paper's six models, each with the setting that the paper calls its dimension.
+_PAPER_MODELS = {
     "Biased SVD": (Entry("biased-svd", {"factors": 20}), "factors"),
     "PMF": (Entry("pmf", {"factors": 20}), "factors"),
     "SVD++": (Entry("svd++", {"factors": 20}), "factors"),
@@ -41,7 +39,7 @@ _SIX = {
     "DCF": (Entry("dcf", {"factors": 20}), "factors"),
     "Semi-AE MF": (Entry("semi-ae-mf", {"factors": 20}), "factors"),
 }
-_FURTHER = {
+_EXTRA_MODELS = {
     "U-AutoRec, default size": Entry("u-autorec"),
     "DCF, no features": Entry("dcf", {"factors": 20}, features=False),
     "Semi-AE MF, no features": Entry("semi-ae-mf", {"factors": 20}, features=False),
@@ -50,15 +48,14 @@ _FURTHER = {
 
 def semi_ae_mf() -> Iterator[Cell]:
     """Zhang, Xue and Liu: six models at 80% and 90%, then the dimension and β at 90%."""
-    entries = {row: entry for row, (entry, _) in _SIX.items()} | _FURTHER
+    entries = {row: entry for row, (entry, _) in _PAPER_MODELS.items()} | _EXTRA_MODELS
+    baseline = partial(Run.default_rmse, entry=Entry("baseline"))
     for share in (0.8, 0.9):
         column = f"{share:.0%} training"
         for row, entry in entries.items():
             yield Cell("models", row, column, share, partial(Run.tuned_rmse, entry=entry))
-        yield Cell(
-            "models", "Baseline", column, share, partial(Run.default_rmse, entry=Entry("baseline"))
-        )
-    for row, (entry, dimension) in _SIX.items():
+        yield Cell("models", "Baseline", column, share, baseline)
+    for row, (entry, dimension) in _PAPER_MODELS.items():
         for size in (10, 20, 40, 80):
             measure = partial(Run.tuned_rmse, entry=entry, changes={dimension: size})
             yield Cell("dimension", row, str(size), 0.9, measure)

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError
@@ -24,20 +23,22 @@ class Entry:
     """A model as an experiment runs it."""
 
     model: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
     features: bool = True
 
-    def changed(self, **settings: Any) -> "Entry":
+    def changed(self, **settings: object) -> "Entry":
         return Entry(self.model, {**self.settings, **settings}, self.features)
 
 
 @dataclass(frozen=True)
 class Run:
+    """One random split of `data`, on which each model is measured once."""
+
     data: Ratings
     share: float  # of the ratings that train
     number: int  # the seed of the split and of the models
     cache: ResultCache
-    machine: Mapping[str, Any]  # threads and device
+    machine: Mapping[str, object]  # threads and device
 
     @cached_property
     def _split(self) -> tuple[Ratings, Ratings]:
@@ -49,9 +50,9 @@ class Run:
 
     def _model(self, entry: Entry, train: Ratings, candidate: tuple[float, int]) -> Model:
         model = create(entry.model, seed=self.number, **entry.settings, **self.machine)
-        usual, (penalty, length) = model.settings_for(train), candidate
-        changes = {name: usual[name] * penalty for name in _PENALTIES if usual.get(name)}
-        return model.set_params(epochs=usual["epochs"] * length, **changes)
+        defaults, (penalty, length) = model.settings_for(train), candidate
+        changes = {name: defaults[name] * penalty for name in _PENALTIES if defaults.get(name)}
+        return model.set_params(epochs=defaults["epochs"] * length, **changes)
 
     def _rmse(self, entry: Entry, candidate: tuple[float, int], stage: str) -> float:
         def compute() -> float:
@@ -68,7 +69,7 @@ class Run:
     def default_rmse(self, entry: Entry) -> float:
         return self._rmse(entry, CANDIDATES[0], "test")
 
-    def tuned_rmse(self, entry: Entry, changes: Mapping[str, Any] | None = None) -> float:
+    def tuned_rmse(self, entry: Entry, changes: Mapping[str, object] | None = None) -> float:
         """With the candidate that is best on a tenth of this run's training rows."""
         best = min(CANDIDATES, key=lambda candidate: self._rmse(entry, candidate, "validation"))
         return self._rmse(entry.changed(**changes or {}), best, "test")

@@ -7,14 +7,11 @@ import numpy as np
 Table = dict[str, dict[str, list[float]]]  # each run's RMSE, by row and column
 
 
-def _spread(values: list[float]) -> float:
-    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
-
-
 def _cell(values: list[float]) -> str:
     if not np.isfinite(values).all():
         return "diverged"
-    return f"{np.mean(values):.4f}" + (f" +/- {_spread(values):.4f}" if len(values) > 1 else "")
+    mean = f"{np.mean(values):.4f}"
+    return f"{mean} +/- {np.std(values, ddof=1):.4f}" if len(values) > 1 else mean
 
 
 def markdown(name: str, table: Table) -> str:
@@ -32,9 +29,8 @@ def plot(name: str, table: Table, path: Path) -> None:
     figure = Figure(figsize=(6, 3.3), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel=name, ylabel="test RMSE, mean of the runs")
     for (row, cells), marker in zip(table.items(), "osD^vP", strict=False):
-        axes.plot(
-            list(map(float, cells)), list(map(np.mean, cells.values())), marker=marker, label=row
-        )
+        means = list(map(np.mean, cells.values()))
+        axes.plot(list(map(float, cells)), means, marker=marker, label=row)
     axes.set_xticks(list(map(float, cells)), list(cells))
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)

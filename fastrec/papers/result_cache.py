@@ -24,6 +24,7 @@ class ResultCache:
                 self._results[key] = float(result)
 
     def recall(self, name: str, compute: Callable[[], float]) -> float:
+        """The stored result, or else `compute()`, which is then stored."""
         key = f"{self._prefix} {name}"
         if key not in self._results:
             self._results[key] = compute()

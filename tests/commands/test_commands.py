@@ -163,7 +163,6 @@ def test_compare_on_a_click_log_takes_the_models_that_rank(run):
     assert names == {
         "ease",
         "item-knn",
-        "popular",
         "together",
         "mf",
         "i-autorec",

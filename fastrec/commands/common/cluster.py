@@ -1,30 +1,20 @@
-"""The flags that put a command on a cluster."""
+"""Connects a command to the cluster that --scheduler or --workers names."""
 
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
-from fastrec.commands.common.flags import together
+from fastrec.data.inputs import Client
 from fastrec.devices import usable_cores
 from fastrec.errors import ClusterError, extra
 
 _CONNECT_SECONDS = 15
 
-cluster_options = together(
-    [
-        click.option("--scheduler", metavar="ADDRESS", help="Of a running Dask cluster."),
-        click.option(
-            "--workers", type=click.IntRange(1, 1024), help="Start a cluster on this machine."
-        ),
-    ]
-)
-
 
 @contextlib.contextmanager
-def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+def connected(scheduler: str | None, workers: int | None) -> Iterator["Client | None"]:
     """A client, or None if neither flag is given."""
     if scheduler and workers:
         raise click.UsageError("give one of --scheduler and --workers")

@@ -14,6 +14,7 @@ _GRACE_SECONDS = 0.6
 
 
 def _watch(signals: socket.socket, kept_open: socket.socket) -> None:
+    """`kept_open` is the writing end, which would close if nothing referred to it."""
     while signals.recv(1)[0] != signal.SIGINT:
         pass
     time.sleep(_GRACE_SECONDS)

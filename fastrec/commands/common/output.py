@@ -2,28 +2,48 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import csv
 
-from fastrec.commands.common.terminal import inert
-from fastrec.kernels.layout import Array
+from fastrec.commands.common.terminal import escaped
+from fastrec.serving.predictor import Columns
 from fastrec.storage.atomic import replacing
 
-Columns = Mapping[str, Array]
 FORMATS = ("csv", "jsonl", "parquet")
 
 # What a spreadsheet would run. A sign or @ before a plain word or number, as in -5 or @bob, is not.
 _FORMULA = r"(?s)^(\s*(?:=|[-+@].*[^\pL\pN_.-])|[\t\r])"
 
 
-def _cells(column: Array) -> Any:
+def check_output(path: Path | None, *inputs: str | None) -> None:
+    """Refuse an --out that cannot be written, or would overwrite an input, before any work."""
+    if path is None:
+        return
+    folder, exists = path.resolve().parent, path.exists()
+    if path.is_dir():
+        problem = "is a folder; name a file"
+    elif exists and any(each and os.path.exists(each) and path.samefile(each) for each in inputs):
+        problem = "is also an input, which would be lost; name another file"
+    elif not exists and not folder.is_dir():
+        problem = "is in a folder that does not exist"
+    elif not os.access(path if exists else folder, os.W_OK):
+        problem = "cannot be written; check its permissions"
+    else:
+        return
+    raise click.UsageError(f"--out {path} {problem}")
+
+
+def _cells(column: NDArray[np.generic]) -> pa.Array:
     if column.dtype.kind == "f":  # more digits than float32's would be noise; NaN is left empty
         return pa.array(column.astype(np.float32), from_pandas=True)
     if column.dtype != object:
@@ -34,7 +54,7 @@ def _cells(column: Array) -> Any:
         return pa.array(map(str, column), pa.large_string())
 
 
-def _table(columns: Columns) -> Any:
+def _table(columns: Columns) -> pa.Table:
     return pa.table({name: _cells(column) for name, column in columns.items()})
 
 
@@ -43,7 +63,7 @@ def _write_csv(blocks: Iterable[Columns], stream: BinaryIO, on_terminal: bool) -
         table, quoting = _table(columns), "none"
         for index, text in enumerate(table.columns):
             if pa.types.is_large_string(text.type):
-                text = pa.array(map(inert, text.to_pylist()), text.type) if on_terminal else text
+                text = pa.array(map(escaped, text.to_pylist()), text.type) if on_terminal else text
                 text = pc.replace_substring_regex(text, _FORMULA, r"'\1", max_replacements=1)
                 table = table.set_column(index, table.column_names[index], text)
                 if pc.any(pc.match_substring_regex(text, '[,;"\t\r\n]')).as_py():
@@ -70,13 +90,13 @@ def _write_parquet(blocks: Iterable[Columns], stream: BinaryIO) -> None:
             writer.write_table(table)
 
 
-def write_table(blocks: Iterable[Columns], path: Path | None, form: str | None = None) -> None:
-    """To `path`, whole or not at all, or else to standard output. A suffix can give the form."""
-    form = form or (path.suffix.lower().lstrip(".") if path else "csv")
+def write_table(blocks: Iterable[Columns], path: Path | None, fmt: str | None = None) -> None:
+    """To `path`, whole or not at all, or else to standard output. A suffix can give the format."""
+    fmt = fmt or (path.suffix.lower().lstrip(".") if path else "csv")
     with replacing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as stream:
-        if form == "parquet":
+        if fmt == "parquet":
             _write_parquet(blocks, stream)
-        elif form in ("jsonl", "ndjson"):
+        elif fmt in ("jsonl", "ndjson"):
             _write_json_lines(blocks, stream)
         else:
             _write_csv(blocks, stream, path is None and sys.stdout.isatty())
@@ -84,6 +104,7 @@ def write_table(blocks: Iterable[Columns], path: Path | None, form: str | None =
 
 
 def titled(columns: Columns, titles: Mapping[str, str]) -> Columns:
+    """With a column of the items' titles, if the model has any."""
     if not titles or "item" not in columns:
         return columns
     found = [titles.get(str(item), "") for item in columns["item"].tolist()]

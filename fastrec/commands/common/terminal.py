@@ -11,16 +11,17 @@ import click
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
+def escaped(text: str) -> str:
     """The text with its control characters spelled out, so that a terminal cannot act on them."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def note(message: str) -> None:
-    click.echo(inert(message), err=True)
+    click.echo(escaped(message), err=True)
 
 
-def spelled(value: Any) -> str:
+def spelled(value: object) -> str:
+    """A setting or a figure as it is printed. None is a setting that the data decides."""
     if isinstance(value, Mapping):
         return " ".join(f"{name}={spelled(each)}" for name, each in value.items())
     if isinstance(value, tuple | list):  # a blend's members go by their names
@@ -29,7 +30,7 @@ def spelled(value: Any) -> str:
         )
     if isinstance(value, float):
         return f"{value:.4f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 else f"{value:.4g}"
-    return "auto" if value is None else inert(str(value))
+    return "auto" if value is None else escaped(str(value))
 
 
 def report(result: Mapping[str, Any], as_json: bool) -> None:
@@ -38,11 +39,11 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         return
     width = max(map(len, result))
     for name, value in result.items():
-        lines = _explained(value) if name == "report" else [spelled(value)]
+        lines = _member_lines(value) if name == "report" else [spelled(value)]
         click.echo(f"{name:{width}}  " + f"\n{'':{width}}  ".join(lines))
 
 
-def _explained(report: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+def _member_lines(report: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for row in report:
         member = spelled({"model": row["model"], **row["settings"]}).removeprefix("model=")
         figures = {name: row[name] for name in ("weight", "validation_error") if row[name]}
@@ -57,12 +58,12 @@ def announcing_compilation() -> Iterator[None]:
     class Announcer(event.Listener):
         announced = False
 
-        def on_start(self, event: Any) -> None:
+        def on_start(self, event: object) -> None:
             if not self.announced:
                 self.announced = True
                 note("compiling kernels for this machine; later runs will reuse them")
 
-        def on_end(self, event: Any) -> None:
+        def on_end(self, event: object) -> None:
             pass
 
     with event.install_listener("numba:compile", Announcer()):

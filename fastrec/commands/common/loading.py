@@ -1,0 +1,97 @@
+"""Loads the data and the models that the flags name."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from fastrec.cluster.reading import on_cluster, read_on_cluster
+from fastrec.commands.common.flags import FILE_FLAGS
+from fastrec.commands.common.terminal import note
+from fastrec.data.features import Features
+from fastrec.data.ids import Side
+from fastrec.data.inputs import Client
+from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.datasets import named
+from fastrec.datasets.loading import load_dataset
+from fastrec.datasets.synthetic import synthetic_ratings
+from fastrec.io.features import as_features
+from fastrec.models.base import Model
+from fastrec.models.registry import load
+from fastrec.settings import FRACTION, Settings
+
+_FEATURES = ("user_features", "item_features")
+_DATA_OPTIONS = (*FILE_FLAGS, *_FEATURES, "user_sheet", "item_sheet", "drop_zeros", "core")
+
+
+class Loader:
+    """Reads ratings and features as the flags in `options` say."""
+
+    def __init__(self, options: Settings) -> None:
+        self.options = options
+
+    def only(self, *names: str) -> Settings:
+        """Those of these options that were given."""
+        return {name: self.options[name] for name in names if name in self.options}
+
+    @property
+    def feature_files(self) -> list[str]:
+        return [path for path in self.only(*_FEATURES).values() if path != "none"]
+
+    def ratings(self, source: str) -> Ratings:
+        ratings = load_dataset(source, **self.only(*FILE_FLAGS))
+        return ratings.without_zeros() if self.options.get("drop_zeros") else ratings
+
+    def fraction_or_ratings(self, flag: str, text: str | None) -> float | Ratings | None:
+        if text is None:
+            return None
+        try:
+            fraction = float(text)
+        except ValueError:
+            return self.ratings(text)
+        FRACTION.check(flag, fraction)
+        return fraction
+
+    def features(
+        self, side: Side, like: Features | None = None
+    ) -> Features | Literal[False] | None:
+        """None without the flag and False for "none", as `with_features` takes them."""
+        path, sheet = self.options.get(f"{side}_features"), self.options.get(f"{side}_sheet")
+        if path is None or path == "none":
+            return None if path is None else False
+        return as_features(path, str(side), like, sheet=sheet, **self.only("encoding"))
+
+    def data(self, source: str | None) -> Ratings:
+        """What --data names, reduced to its k-core and with its features."""
+        if source is None:
+            note("no --data was given: using the synthetic demo set")
+        ratings = synthetic_ratings() if source is None else self.ratings(source)
+        if "core" in self.options:
+            ratings = ratings.core(self.options["core"])
+        note(f"read {ratings}")
+        return ratings.with_features(*map(self.features, Side))
+
+    def data_on_cluster(self, source: str | None, client: Client) -> RatingSet:
+        """The workers read a folder or a file. A named set and the demo are sent to them."""
+        path = Path(source or "").expanduser()
+        if not (source and path.exists()) or named.is_one_source(path):
+            return on_cluster(client, self.data(source))
+        if "core" in self.options:
+            raise click.UsageError("--core cannot be used on a cluster; filter the files first")
+        ratings = read_on_cluster(client, path, **self.only(*FILE_FLAGS, "drop_zeros"))
+        note(f"read {ratings}")
+        return ratings.with_features(*map(self.features, Side))
+
+
+def split_options(options: Settings) -> tuple[Loader, Settings]:
+    """A loader for the data flags that the user gave, and the rest, which are model settings."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return Loader({name: given.pop(name) for name in _DATA_OPTIONS if name in given}), given
+
+
+def open_model(path: str, **settings: object) -> Model:
+    """A saved model, to run on this machine's cores and not on those that it was fitted on."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    model = load(path).set_params(**{"threads": None} | given)
+    model.check_can_fit()
+    return model
