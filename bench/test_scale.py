@@ -35,9 +35,11 @@ def warm(model):
 
 
 def epoch_seconds(model, data, **options):
-    """The median epoch, or for a single one the whole fit."""
+    """The median epoch, or the whole fit of a closed form, which calls no callback."""
     stamps = [time.perf_counter()]
     model.fit(data, callback=lambda _: stamps.append(time.perf_counter()), **options)
+    if len(stamps) == 1:
+        return time.perf_counter() - stamps[0]
     seconds = [after - before for before, after in itertools.pairwise(stamps)]
     return statistics.median(seconds[1:] or seconds)
 
@@ -86,7 +88,6 @@ def test_whole_job(once, name, form, tmp_path):
 def growth(name, shape):
     model = fastrec.create(name, threads=THREADS, epochs=2 if shape in ("100M", "wide") else 4)
     warm(model.set_params(**{key: FIXED[key] for key in FIXED.keys() & model.get_params()}))
-    model.set_params(epochs=1 if name == "ease" else model.epochs)
     data = fastrec.read_ratings(large.path(shape, "ratings.parquet"))
     before = memory.restart_peak()
     try:

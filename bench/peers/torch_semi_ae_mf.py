@@ -9,12 +9,15 @@ import torch
 
 import fastrec
 from bench.peers.torch_autorec import fit_biases, layers_for, tensor
+from fastrec.data.ids import Side
 from fastrec.models.factorisation.semi_ae_mf import BIAS_STRENGTH, MAPPING_REG
 
 BATCHES, VECTOR_RATE = 12, 0.02
 
 
-class Biases(torch.nn.Module):
+class Half(torch.nn.Module):
+    """The autoencoder and the vectors of one side: the users or the items."""
+
     def __init__(self, left, observed, features, biases, config, factors):
         super().__init__()
         self.left, self.observed, self.features = (
@@ -55,8 +58,8 @@ def fit(users, items, ratings, features, model, bfloat16):
     """Takes the codes, the feature rows and the settings of a fitted fastrec `model`."""
     torch.manual_seed(0)
     epochs = model.settings_["epochs"]
-    settings, known = model.settings_, model.fitted.data
-    shape, mean, spread = known.history.shape, ratings.mean(), ratings.std()
+    settings, data = model.settings_, model.fitted.data
+    shape, mean, spread = data.history.shape, ratings.mean(), ratings.std()
     values = (ratings - mean) / spread
     *biases, _, _ = fit_biases(users, items, values, shape)
     left, observed = torch.zeros((2, *shape))
@@ -64,10 +67,10 @@ def fit(users, items, ratings, features, model, bfloat16):
     left[cells], observed[cells] = tensor(values - biases[0][users] - biases[1][items]), 1
     plan, beta = type(model)(**settings), settings["beta"]
     sides = [
-        Biases(
-            *matrices, features[side], biases[side], plan.config(known, side), settings["factors"]
+        Half(
+            *matrices, features[side], biases[side], plan._network(data, side), settings["factors"]
         )
-        for side, matrices in enumerate([(left, observed), (left.T, observed.T)])
+        for side, matrices in zip(Side, [(left, observed), (left.T, observed.T)], strict=True)
     ]
     strength = beta * settings["gamma"] * tensor([BIAS_STRENGTH] + [1] * settings["factors"])
     groups = []
@@ -121,7 +124,7 @@ def fit(users, items, ratings, features, model, bfloat16):
 def prepare(train, test, bfloat16=False):
     """The call to time, and a function from its result to the test RMSE."""
     model = fastrec.SemiAEMF().fit(train)
-    features = [model.fitted.data.feature_rows(side).to_scipy().toarray() for side in (0, 1)]
+    features = [model.fitted.data.feature_rows(side).to_scipy().toarray() for side in Side]
     users = train.users.lookup(test.users.labels)[test.user_codes]
     items = train.items.lookup(test.items.labels)[test.item_codes]
     return (
