@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from fastrec.data.csr import Csr
-from fastrec.data.ids import Vocabulary
-from fastrec.kernels.layout import Array
+from fastrec.data.ids import Labels, Vocabulary
+from fastrec.kernels.layout import FloatVector
 
 
 @dataclass(frozen=True)
@@ -16,18 +16,19 @@ class Column:
     "categories" has a slot for each of `values`; a cell is split at `separator`, if there is one.
     "bands" has a slot below, between and above the edges in `values`.
     "number" has (x - values[0]) / values[1], within ±4, and then a slot for a missing value.
+
+    Model files store the fields in this order.
     """
 
     name: str
-    kind: str
-    values: Sequence[Any]
+    kind: Literal["categories", "bands", "number"]
+    values: Sequence[Any]  # words or numbers, by `kind`
     separator: str = ""
 
     @property
     def width(self) -> int:
-        return {"categories": len(self.values), "bands": len(self.values) + 1, "number": 2}[
-            self.kind
-        ]
+        size = len(self.values)
+        return {"categories": size, "bands": size + 1, "number": 2}[self.kind]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +38,12 @@ class Features:
     ids: Vocabulary
     matrix: Csr  # a row for each id
     columns: Sequence[Column]  # none if the features came as a matrix
-    scales: Array | None = None  # of a matrix's columns
+    scales: FloatVector | None = None  # what each column of a given matrix was divided by
 
     @property
     def width(self) -> int:
         return self.matrix.columns
 
-    def for_ids(self, ids: Array) -> Csr:
+    def for_ids(self, ids: Labels) -> Csr:
         """A row for each of `ids`, which is empty for one without features."""
         return self.matrix.rows_or_empty(self.ids.lookup(ids))

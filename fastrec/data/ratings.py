@@ -41,18 +41,6 @@ def _generator(seed: int, by: str) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def superseded(by_user: Csr, order: Integers, timestamps: FloatVector | None) -> Integers:
-    """The entries whose pair has a later rating; among equals in time, the last is the latest."""
-    repeats = by_user.repeats()
-    if timestamps is None or not len(repeats):
-        return repeats
-    entries = np.union1d(repeats, repeats + 1)
-    is_earlier = np.isin(entries, repeats)
-    pairs: Integers = np.cumsum(~is_earlier) - ~is_earlier
-    times = np.nan_to_num(timestamps[order[entries]], nan=-np.inf)
-    return np.sort(entries[np.lexsort((times, pairs))][is_earlier])
-
-
 def _checksums(part: Csr) -> str:
     arrays = part.indptr, part.indices, part.values
     return "".join(f"{zlib.crc32(array.data):08x}" for array in arrays)

@@ -1,7 +1,5 @@
 """How Book-Crossing (Ziegler, McNee, Konstan and Lausen 2005) is laid out, and its features."""
 
-from typing import Any
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -18,24 +16,23 @@ from fastrec.io.table import Table
 _YEARS = Column("year", "bands", [1970, 1980, 1985, 1990, 1993, 1995, 1997, 1999, 2001, 2002, 2003])
 
 
-def _columns(path: AnyPath, *names: str) -> list[Any]:
+def _columns(path: AnyPath, *names: str) -> list[pa.ChunkedArray]:
+    types = dict.fromkeys(names, pa.string())
     with reading(path):
         table = csv.read_csv(
             pa.BufferReader(read_bytes(path)),
             csv.ReadOptions(encoding="latin-1"),
             csv.ParseOptions(delimiter=";", escape_char="\\", double_quote=False),
-            csv.ConvertOptions(
-                include_columns=names, column_types=dict.fromkeys(names, pa.string())
-            ),
+            csv.ConvertOptions(include_columns=names, column_types=types),
         )
     return list(table.columns)
 
 
-def _table(path: AnyPath, **columns: Any) -> Table:
+def _table(path: AnyPath, **columns: pa.ChunkedArray) -> Table:
     return Table(list(columns.values()), list(columns), str(path), lambda row: row + 2)
 
 
-def _matching(text: Any, pattern: str) -> Any:
+def _matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     """The cells that are plausible; the set has ages of 0 and 244, and years of 0."""
     return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
 
@@ -48,17 +45,14 @@ def read_book_crossing(files: Files) -> Ratings:
     if people := files.get("BX-Users.csv"):
         user, place, age = _columns(people, "User-ID", "Location", "Age")
         country = pc.replace_substring_regex(place, "^.*,", "")
-        table = _table(
-            people, user=user, age=_matching(age, "^([5-9]|[1-9][0-9])$"), country=country
-        )
+        age = _matching(age, "^([5-9]|[1-9][0-9])$")
+        table = _table(people, user=user, age=age, country=country)
         users = encode_features(table, "user", 0, [AGES, commonest("country", country, 3)])
     if books := files.get("BX-Books.csv"):
-        isbn, title, year, publisher = _columns(
-            books, "ISBN", "Book-Title", "Year-Of-Publication", "Publisher"
-        )
-        table = _table(
-            books, item=isbn, year=_matching(year, "^(1[0-9]|20)[0-9]{2}$"), publisher=publisher
-        )
+        names = "ISBN", "Book-Title", "Year-Of-Publication", "Publisher"
+        isbn, title, year, publisher = _columns(books, *names)
+        year = _matching(year, "^(1[0-9]|20)[0-9]{2}$")
+        table = _table(books, item=isbn, year=year, publisher=publisher)
         items = encode_features(table, "item", 0, [_YEARS, commonest("publisher", publisher, 20)])
         ratings = ratings.with_titles(dict(zip(isbn.to_pylist(), title.to_pylist(), strict=True)))
     return ratings.with_features(users, items)

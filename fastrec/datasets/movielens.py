@@ -16,17 +16,15 @@ Files = Mapping[str, AnyPath]
 
 AGES = Column("age", "bands", [18, 25, 35, 45, 50, 56])
 _GENDERS = Column("gender", "categories", ["f", "m"])
-_YEARS = Column(
-    "year",
-    "bands",
-    [*range(1930, 1970, 10), *range(1965, 1985, 5), 1983, 1986, 1989, *range(1991, 1999)],
-)
+_YEAR_EDGES = [1930, 1940, 1950, 1960, 1965, 1970, 1975, 1980, 1983, 1986, 1989, *range(1991, 1999)]
+_YEARS = Column("year", "bands", _YEAR_EDGES)
 # In the order of ML-100K's flags.
 _GENRE_NAMES = (
     "unknown action adventure animation children's comedy crime documentary drama fantasy "
     "film-noir horror musical mystery romance sci-fi thriller war western"
 )
 _GENRES = Column("genres", "categories", _GENRE_NAMES.split(), "|")
+_LATER_YEARS = Column("year", "bands", [*range(1925, 2020, 5)])
 
 
 def _rows(path: AnyPath, separator: str, encoding: str, width: int) -> list[list[str]]:
@@ -39,12 +37,16 @@ def _rows(path: AnyPath, separator: str, encoding: str, width: int) -> list[list
     return [row for row in rows if len(row) >= width]
 
 
-def _users(path: AnyPath, rows: list[list[str]], names: list[str]) -> Features | None:
-    if not rows:
+def _table(path: AnyPath, **columns: list[str]) -> Table:
+    return Table(list(columns.values()), list(columns), str(path), lambda row: row + 1)
+
+
+def _users(path: AnyPath | None, separator: str, *names: str) -> Features | None:
+    """`names` are those of the two columns between the id and the occupation."""
+    if not (path and (rows := _rows(path, separator, "latin-1", 4))):
         return None
-    table = Table(
-        [[row[at] for row in rows] for at in range(4)], names, str(path), lambda row: row + 1
-    )
+    headings = "user", *names, "occupation"
+    table = _table(path, **{name: [row[at] for row in rows] for at, name in enumerate(headings)})
     occupations = commonest("occupation", table.columns[3], 21)
     return encode_features(table, "user", 0, [_GENDERS, AGES, occupations])
 
@@ -59,43 +61,25 @@ def _assemble(
         return data
     ids, titles, genres = ([film[at] for film in films] for at in range(3))
     years = [(re.findall(r"\((\d{4})\)", title) or [""])[-1] for title in titles]
-    table = Table(
-        [ids, genres, years], ["item", "genres", "year"], str(source), lambda row: row + 1
-    )
-    if early:
-        columns = [_GENRES, _YEARS]
-    else:
-        columns = [
-            commonest("genres", genres, 19, "|"),
-            Column("year", "bands", [*range(1925, 2020, 5)]),
-        ]
-    items = encode_features(table, "item", 0, columns)
+    columns = [_GENRES, _YEARS] if early else [commonest("genres", genres, 19, "|"), _LATER_YEARS]
+    items = encode_features(_table(source, item=ids, genres=genres, year=years), "item", 0, columns)
     return data.with_titles(dict(zip(ids, titles, strict=True))).with_features(users, items)
 
 
 def read_100k(files: Files) -> Ratings:
     def genres(flags: list[str]) -> str:
-        return "|".join(
-            name for name, flag in zip(_GENRES.values, flags, strict=False) if flag == "1"
-        )
+        flagged = zip(_GENRES.values, flags, strict=False)
+        return "|".join(name for name, flag in flagged if flag == "1")
 
     films = [[*row[:2], genres(row[5:])] for row in _rows(files["u.item"], "|", "latin-1", 2)]
-    users = None
-    if path := files.get("u.user"):
-        users = _users(
-            path, _rows(path, "|", "latin-1", 4), ["user", "age", "gender", "occupation"]
-        )
+    users = _users(files.get("u.user"), "|", "age", "gender")
     return _assemble(files["u.data"], files["u.item"], films, users, early=True)
 
 
 def read_1m(files: Files) -> Ratings:
-    people, films = files["users.dat"], files["movies.dat"]
-    users = _users(
-        people, _rows(people, "::", "latin-1", 4), ["user", "gender", "age", "occupation"]
-    )
-    return _assemble(
-        files["ratings.dat"], films, _rows(films, "::", "latin-1", 3), users, early=True
-    )
+    users = _users(files["users.dat"], "::", "gender", "age")
+    films = _rows(files["movies.dat"], "::", "latin-1", 3)
+    return _assemble(files["ratings.dat"], files["movies.dat"], films, users, early=True)
 
 
 def read_10m(files: Files) -> Ratings:

@@ -1,4 +1,4 @@
-"""The named data sets: where they come from, and how to know their files."""
+"""The named data sets: where they come from, and how to recognise their files."""
 
 import logging
 import os
@@ -76,7 +76,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def is_one_source(path: Path) -> bool:
-    """A zip, or a named set's folder, and not a folder of parts."""
+    """Whether it is a zip or a named set's folder, and not a folder of parts for a cluster."""
     names = files_in(path).keys() if path.is_dir() else set()
     return path.suffix.lower() == ".zip" or any(names >= set(each.files) for each in SETS.values())
 
@@ -96,8 +96,8 @@ def _visible(folder: AnyPath) -> list[AnyPath]:
 
 
 def read_named_set(files: movielens.Files) -> Ratings | None:
-    """The ratings, titles and features, if these are the files of a known set."""
-    for name, known in SETS.items():
-        if files.keys() >= set(known.files):
-            return known.read(files).amended(name=name)
+    """The ratings, titles and features, if these are the files of a named set."""
+    for name, each in SETS.items():
+        if files.keys() >= set(each.files):
+            return each.read(files).amended(name=name)
     return None

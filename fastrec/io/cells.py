@@ -5,22 +5,21 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastrec.data.numbering import Numbering, is_text
+from fastrec.data.numbering import ArrowColumn, Numbering, is_text
 from fastrec.errors import DataError
 from fastrec.io.table import Table, as_arrow
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Indices, Mask
 
 _LARGEST = 1e30  # leaves float32 room for differences and sums
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
 _NUMBER = r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
-_NUMBERS = "numbers"  # stands among the formats of dates
+_NUMBERS = "numbers"  # in place of a date format: the times are plain numbers
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 _DATE = re.compile(
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d:\d\d|\d{8}t\d"
@@ -37,20 +36,24 @@ def is_number(cell: str) -> bool:
     return re.fullmatch(_NUMBER, cell, re.IGNORECASE) is not None
 
 
+def as_number(cell: str) -> float:
+    return float(cell.replace(",", "."))
+
+
 def is_time(cell: str) -> bool:
-    """A date, a year, or a number so large that it counts seconds or spells a day."""
+    """Whether it is a date, a year, or a number large enough to be seconds or YYYYMMDD."""
     if is_number(cell):
-        number = float(cell.replace(",", "."))
+        number = as_number(cell)
         return 1e7 <= number < np.inf or (number.is_integer() and 1900 <= number <= 2100)
     return _DATE.search(cell) is not None
 
 
-def _without_blanks(column: Any) -> Any:
+def _blanks_as_nulls(column: ArrowColumn) -> ArrowColumn:
     text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_BLANKS)), None, text)
 
 
-def spelled(column: Any, row: int) -> str:
+def spelled(column: ArrowColumn, row: int) -> str:
     """A cell of an Arrow column as text."""
     cell = column[row]
     if pa.types.is_timestamp(column.type):  # Python's own times have no nanoseconds
@@ -58,7 +61,7 @@ def spelled(column: Any, row: int) -> str:
     return str(cell.as_py()).strip()
 
 
-def first_filled(column: Any) -> str:
+def first_filled(column: ArrowColumn) -> str:
     """The first cell of an Arrow column that is not blank, or ""."""
     if column.type in (pa.string_view(), pa.binary(), pa.large_binary()):
         with contextlib.suppress(pa.ArrowInvalid):  # bytes that are not text
@@ -70,27 +73,27 @@ def first_filled(column: Any) -> str:
         return spelled(column, row) if row >= 0 else ""
     if not pc.max(pc.binary_length(column)).as_py():  # much the quickest test of an empty column
         return ""
-    return next(map(str, _without_blanks(column.unique()).drop_null()), "")
+    return next(map(str, _blanks_as_nulls(column.unique()).drop_null()), "")
 
 
 @dataclass
 class Commas:
-    """4,5 anywhere in a column shows that its commas are decimal. The likes of 1,250 do not."""
+    """Whether a column's commas are decimal: a cell like 4,5 proves it, and 1,250 does not."""
 
     are_decimal: bool = False
-    doubt: DataError | None = None
+    doubt: DataError | None = None  # about the first cell like 1,250
 
     def check(self) -> None:
         if self.doubt and not self.are_decimal:
             raise self.doubt
 
 
-def _floats(column: Any) -> Array:
+def _floats(column: ArrowColumn) -> FloatVector:
     return np.asarray(column.cast(pa.float64(), safe=False))
 
 
-def _repeated_numbers(column: Any, commas: Commas) -> Array | None:
-    """A long column of a few clean spellings, as ratings are, by parsing each of them once."""
+def _repeated_numbers(column: ArrowColumn, commas: Commas) -> FloatVector | None:
+    """A fast path for a long column of few distinct texts, which parses each once; or None."""
     if len(column) < 4096 or not is_text(column.type) or column.null_count:
         return None
     numbering = Numbering()
@@ -101,14 +104,14 @@ def _repeated_numbers(column: Any, commas: Commas) -> Array | None:
         numbers = read_numbers(Table([numbering.distinct()], None, ""), 0, commas=own)
         own.check()
     except DataError:
-        return None  # the whole column knows the line
+        return None  # the slow path reports the line
     commas.are_decimal = own.are_decimal
     return cpu.grouping.take(1, numbers, codes, codes.view(np.float32))
 
 
 def read_numbers(
     table: Table, index: int, noun: str = "rating", commas: Commas | None = None
-) -> Array:
+) -> FloatVector:
     """A column as float32, with NaN for the blank cells.
 
     The parts of one column share `commas`, which the caller checks after the last.
@@ -121,7 +124,7 @@ def read_numbers(
         try:
             column = _floats(column)
         except pa.ArrowInvalid:
-            column = _spelled_numbers(table, _without_blanks(column), noun, seen)
+            column = _spelled_numbers(table, _blanks_as_nulls(column), noun, seen)
         except pa.ArrowNotImplementedError:
             raise DataError(f"{table.source}: {noun}s must be numbers, not {column.type}") from None
     if not commas:
@@ -134,7 +137,7 @@ def read_numbers(
     return numbers
 
 
-def _spelled_numbers(table: Table, text: Any, noun: str, commas: Commas) -> Array:
+def _spelled_numbers(table: Table, text: ArrowColumn, noun: str, commas: Commas) -> FloatVector:
     valid = pc.match_substring_regex(text, f"^{_NUMBER}$", ignore_case=True)
     if (row := pc.index(valid, False).as_py()) >= 0:
         raise table.error(row, f"the {noun} {text[row].as_py()!r} is not a number")
@@ -147,13 +150,13 @@ def _spelled_numbers(table: Table, text: Any, noun: str, commas: Commas) -> Arra
     return _floats(pc.replace_substring(text, ",", "."))
 
 
-def _is_moment(kind: Any) -> bool:
+def is_temporal(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def plain_times(column: Any) -> Array | None:
+def plain_times(column: ArrowColumn) -> FloatVector | None:
     """Times, numbers or ISO dates, which Arrow reads by itself; None for anything else."""
-    if _is_moment(column.type):
+    if is_temporal(column.type):
         return _floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
     if is_text(column.type):
         for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
@@ -166,15 +169,15 @@ def plain_times(column: Any) -> Array | None:
     return None
 
 
-def read_times(table: Table, index: int, date_format: str | None, first: str = "") -> Array:
+def read_times(table: Table, index: int, date_format: str | None, first: str = "") -> FloatVector:
     """A column of times as float64, with NaN for the blank cells. Dates become seconds.
 
-    The first cell tells the form of all. For a later part of a column, it is given as `first`.
+    The first cell decides the format. For a later part of a column, it is given as `first`.
     """
     column = as_arrow(table.columns[index])
     own = first_filled(column)
     may_be_plain = not date_format and is_number(first or own) == is_number(own)
-    if (may_be_plain or _is_moment(column.type)) and (times := plain_times(column)) is not None:
+    if (may_be_plain or is_temporal(column.type)) and (times := plain_times(column)) is not None:
         return times
     dates = Dates(first or own, date_format)
     codes = dates.add(table, column)
@@ -182,50 +185,49 @@ def read_times(table: Table, index: int, date_format: str | None, first: str = "
 
 
 class Dates:
-    """Reads each spelling once, in every form that `first` may have: a later date may settle it."""
+    """Parses each distinct date in every format that fits `first`, as later ones may decide."""
 
     def __init__(self, first: str, date_format: str | None) -> None:
         self._numbering = Numbering()
         formats = [date_format] if date_format else _likely_formats(first)
-        self._readings: dict[str, list[Array]] = {each: [] for each in formats}
+        self._parsed: dict[str, list[FloatVector]] = {each: [] for each in formats}
         # The first failure of each format, and under None their first disagreement. Finding a line
         # is slow, so that waits until the error is certain.
         self._errors: dict[str | None, Callable[[], DataError]] = {}
 
-    def add(self, table: Table, column: Any) -> Array:
-        """Each cell's place in `seconds`."""
+    def add(self, table: Table, column: ArrowColumn) -> Indices:
+        """Each cell's position in the result of `seconds`."""
         try:
             column = column if is_text(column.type) else column.cast(pa.large_string())
         except pa.ArrowNotImplementedError:
             raise DataError(f"{table.source}: times cannot be of type {column.type}") from None
-        known, column = self._numbering.count, column.fill_null("")
+        before, column = self._numbering.count, column.fill_null("")
         codes = self._numbering.add(column)
-        new = _without_blanks(self._numbering.distinct()[known:])
+        new = _blanks_as_nulls(self._numbering.distinct()[before:])
         is_filled, spellings = np.asarray(new.is_valid()), new.drop_null().to_pylist()
 
-        def note(key: str | None, is_bad: Array, problem: str) -> None:
+        def note(key: str | None, is_bad: Mask, problem: str) -> None:
             if key not in self._errors and is_bad.any():
                 code = int(is_bad.argmax())
                 fix = "give its form with --date-format (date_format=), such as %d/%m/%Y"
                 message = f"the date {new[code].as_py()!r} {problem}; {fix}"
-                self._errors[key] = partial(
-                    table.error, int(np.argmax(codes == known + code)), message
-                )
+                row = int(np.argmax(codes == before + code))
+                self._errors[key] = partial(table.error, row, message)
 
-        for form, readings in self._readings.items():
-            readings.append(np.full(len(new), np.nan))
-            readings[-1][is_filled] = _seconds(spellings, form)
-            note(form, is_filled & np.isnan(readings[-1]), "cannot be read")
-        latest = [readings[-1] for readings in self._readings.values()]
+        for pattern, parts in self._parsed.items():
+            parts.append(seconds := np.full(len(new), np.nan))
+            seconds[is_filled] = _seconds(spellings, pattern)
+            note(pattern, is_filled & np.isnan(seconds), "cannot be read")
+        latest = [parts[-1] for parts in self._parsed.values()]
         note(None, abs(latest[0] - latest[-1]) > 0, "may have the day or the month first")
         return codes
 
-    def seconds(self) -> Array:
-        readings = {form: np.concatenate(each) for form, each in self._readings.items()}
-        best = min(readings, key=lambda form: np.isnan(readings[form]).sum())
+    def seconds(self) -> FloatVector:
+        parsed = {pattern: np.concatenate(parts) for pattern, parts in self._parsed.items()}
+        best = min(parsed, key=lambda pattern: np.isnan(parsed[pattern]).sum())
         if best in self._errors or self._errors.keys() == {None}:
             raise (self._errors.get(best) or self._errors[None])()
-        return readings[best]
+        return parsed[best]
 
 
 def _likely_formats(example: str) -> list[str]:
@@ -243,11 +245,9 @@ def _likely_formats(example: str) -> list[str]:
     return ["mixed"]  # the year comes first or the month is a word, so no guess is involved
 
 
-def _seconds(spellings: list[str], date_format: str) -> Array:
+def _seconds(spellings: list[str], date_format: str) -> FloatVector:
     if date_format == _NUMBERS:
-        return np.array(
-            [cell.replace(",", ".") if is_number(cell) else "nan" for cell in spellings], float
-        )
+        return np.array([as_number(cell) if is_number(cell) else np.nan for cell in spellings])
     import pandas as pd
 
     try:

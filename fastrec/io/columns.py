@@ -2,56 +2,52 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fastrec.data.csr import Scalar
 from fastrec.data.ids import Vocabulary
-from fastrec.data.numbering import Numbering, is_text
+from fastrec.data.numbering import ArrowColumn, Numbering, is_text
 from fastrec.devices import side_by_side, usable_cores
 from fastrec.errors import DataError
-from fastrec.io.cells import (
-    Commas,
-    Dates,
-    first_filled,
-    is_blank,
-    is_number,
-    is_time,
-    plain_times,
-    read_numbers,
-    read_times,
-    spelled,
-)
-from fastrec.io.roles import ColumnSelector, Survey, find_roles
+from fastrec.io import cells
+from fastrec.io.roles import Choices, Survey, find_roles
 from fastrec.io.table import Table, as_arrow, as_spelled, read_ids
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Indices
 
-_SMALL = 1 << 23
+_SMALL = 1 << 23  # whole numbers below this are counted in a table, and not hashed
+_Result = FloatVector | DataError  # a column, or why it cannot be read
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
+    """The rows of a source, in its order, with codes in place of ids."""
+
     source: str
     ids: tuple[Vocabulary, Vocabulary]
-    triples: list[Array]  # user codes, item codes and ratings; a list, so that they can be let go
-    times: Array | DataError | None  # an error matters only to what depends on times
+    triples: list[NDArray[Any]]  # user codes, item codes and ratings; a list, to free each early
     rating: str | None  # how --rating-column would name the column that the ratings came from
+    times: FloatVector | None
+    time_problem: DataError | None  # raised only by what depends on the times
+    missing: int = 0  # rows left out for having no rating
 
 
-class _Growing:
+class _Growing(Generic[Scalar]):
     """An array that grows in place. Joining pieces at the end would need twice the memory."""
 
-    def __init__(self, dtype: type) -> None:
-        self._array: Array = np.empty(1 << 22, dtype)
+    def __init__(self, dtype: type[Scalar]) -> None:
+        self._array = np.empty(1 << 22, dtype)
         self._size = 0
 
-    def extend(self, values: Array) -> None:
+    def extend(self, values: NDArray[np.generic]) -> None:
         if (size := self._size + len(values)) > len(self._array):
             self._array.flags.writeable = False  # or NumPy would fill, and so claim, the new pages
             self._array.resize(2 * size, refcheck=False)
@@ -61,17 +57,19 @@ class _Growing:
     def repeat(self, value: float, count: int) -> None:
         self.extend(np.broadcast_to(np.array(value, self._array.dtype), count))
 
-    def release(self) -> Array:
-        array, self._array = self._array, np.empty(0)
+    def release(self) -> NDArray[Scalar]:
+        array, self._array = self._array, np.empty(0, self._array.dtype)
         array.resize(self._size, refcheck=False)
         return array
 
 
 class _Ids:
+    """A column of ids, which is kept as codes."""
+
     def __init__(self, role: str, index: int) -> None:
         self._role, self.index = role, index
         self._numbering, self._codes = Numbering(), _Growing(np.int32)
-        self._unusual: list[Any] = []
+        self._unusual: list[pa.Array] = []  # chunks that are neither text nor signed integers
         self._highest: int | None = -1  # while all ids are small numbers, which are their own codes
 
     def add(self, table: Table) -> None:
@@ -84,9 +82,9 @@ class _Ids:
         if is_text(column.type) and len(new := self._numbering.distinct()[before:]):
             is_bad |= pc.any(pc.match_substring_regex(new, r"^$|[\r\n]")).as_py()
         if is_bad:
-            read_ids(table, self._role, self.index)  # which names the line
+            read_ids(table, self._role, self.index)  # raises an error that names the line
 
-    def _add_small(self, column: Any) -> bool:
+    def _add_small(self, column: ArrowColumn) -> bool:
         if self._highest is None:
             return False
         if not is_text(column.type):
@@ -99,11 +97,10 @@ class _Ids:
         self._codes.extend(self._numbering.add(pa.array(earlier)))
         return False
 
-    def result(self, whole: Table) -> tuple[Vocabulary, Array]:
+    def result(self, whole: Table) -> tuple[Vocabulary, Indices]:
         if self._unusual:
-            return read_ids(
-                replace(whole, columns=[pa.chunked_array(self._unusual)]), self._role, 0
-            )
+            table = replace(whole, columns=[pa.chunked_array(self._unusual)])
+            return read_ids(table, self._role, 0)
         codes = self._codes.release()
         if self._highest is None:
             ids, ranks = Vocabulary.ordered(self._numbering.distinct())
@@ -115,7 +112,7 @@ class _Ids:
 
 
 class _Cells(ABC):
-    """A column of ratings or times. Its error waits, as later rows may show that it is neither."""
+    """A column of ratings or times. Errors wait, as later rows may show that it is neither."""
 
     def __init__(self, index: int, blanks: int) -> None:
         """`blanks` rows came before the column's first part."""
@@ -129,7 +126,7 @@ class _Cells(ABC):
         except DataError as error:
             self._problem = error
 
-    def result(self) -> Array | DataError:
+    def result(self) -> _Result:
         try:
             return self._problem or self._result()
         except DataError as error:
@@ -139,19 +136,19 @@ class _Cells(ABC):
     def _add(self, table: Table) -> None: ...
 
     @abstractmethod
-    def _result(self) -> Array: ...
+    def _result(self) -> FloatVector: ...
 
 
 class _Values(_Cells):
     def __init__(self, index: int, blanks: int) -> None:
         super().__init__(index, blanks)
-        self._values, self._commas = _Growing(np.float32), Commas()
+        self._values, self._commas = _Growing(np.float32), cells.Commas()
         self._values.repeat(np.nan, blanks)
 
     def _add(self, table: Table) -> None:
-        self._values.extend(read_numbers(table, self._index, commas=self._commas))
+        self._values.extend(cells.read_numbers(table, self._index, commas=self._commas))
 
-    def _result(self) -> Array:
+    def _result(self) -> FloatVector:
         self._commas.check()
         return self._values.release()
 
@@ -162,40 +159,41 @@ class _Times(_Cells):
     def __init__(self, date_format: str | None, index: int, blanks: int) -> None:
         super().__init__(index, blanks)
         self._format, self._first = date_format, ""
-        self._dates: Dates | None = None
+        self._dates: cells.Dates | None = None
 
     def _add(self, table: Table) -> None:
         column = as_arrow(table.columns[self._index])
         if not self._first:
-            if not (first := first_filled(column)):
+            if not (first := cells.first_filled(column)):
                 self._blanks += len(table)
                 return
-            if not self._format and plain_times(column) is None:
-                self._dates = Dates(first, None)
+            if not self._format and cells.plain_times(column) is None:
+                self._dates = cells.Dates(first, None)
             blank = self._dates.add(table, pa.array([""]))[0] if self._dates else np.nan
-            self._first, self._values = first, _Growing(np.int32 if self._dates else np.float64)
+            self._values: _Growing[Any] = _Growing(np.int32 if self._dates else np.float64)
             self._values.repeat(blank, self._blanks)
+            self._first = first
         if self._dates:
             self._values.extend(self._dates.add(table, column))
         else:
-            self._values.extend(read_times(table, self._index, self._format, self._first))
+            self._values.extend(cells.read_times(table, self._index, self._format, self._first))
 
-    def _result(self) -> Array:
+    def _result(self) -> FloatVector:
         if not self._first:
             return np.full(self._blanks, np.nan)
         values = self._values.release()
         return cpu.grouping.take(1, self._dates.seconds(), values) if self._dates else values
 
 
-def _times(table: Table, index: int, date_format: str | None) -> Array | DataError:
+def _times(table: Table, index: int, date_format: str | None) -> _Result:
     try:
-        return np.array(read_times(table, index, date_format))
+        return np.array(cells.read_times(table, index, date_format))
     except DataError as error:
         return error
 
 
-def _values(table: Table, index: int | None) -> Array:
-    return np.ones(len(table), np.float32) if index is None else read_numbers(table, index)
+def _values(table: Table, index: int | None) -> FloatVector:
+    return np.ones(len(table), np.float32) if index is None else cells.read_numbers(table, index)
 
 
 def _name(table: Table, index: int | None) -> str | None:
@@ -205,13 +203,14 @@ def _name(table: Table, index: int | None) -> str | None:
 
 
 def _too_late(table: Table, role: str, index: int, first: str) -> DataError:
-    """Names the first cell of a column that is unlike `first`, with which the column began."""
+    """The error for a column whose role shows late, at its first cell that is unlike `first`."""
     column, name = as_arrow(table.columns[index]), _name(table, index)
-    cells = (spelled(column, row) for row in range(len(column)))
+    texts = (cells.spelled(column, row) for row in range(len(column)))
+    kind = cells.is_time(first), cells.is_number(first)
     unlike = (
         row
-        for row, cell in enumerate(cells)
-        if not is_blank(cell) and any(test(cell) != test(first) for test in (is_time, is_number))
+        for row, cell in enumerate(texts)
+        if not cells.is_blank(cell) and (cells.is_time(cell), cells.is_number(cell)) != kind
     )
     return table.error(
         next(unlike, 0),
@@ -220,11 +219,12 @@ def _too_late(table: Table, role: str, index: int, first: str) -> DataError:
     )
 
 
+def _or_problem(times: _Result | None) -> tuple[FloatVector | None, DataError | None]:
+    return (None, times) if isinstance(times, DataError) else (times, None)
+
+
 def _read_whole(
-    table: Table,
-    choices: Mapping[str, ColumnSelector],
-    date_format: str | None,
-    threads: int | None,
+    table: Table, choices: Choices, date_format: str | None, threads: int | None
 ) -> Columns:
     roles = find_roles(table, choices)
     rating, time = roles.get("rating"), roles.get("time")
@@ -236,15 +236,12 @@ def _read_whole(
         partial(_values, table, rating),
         lambda: None if time is None else _times(table, time, date_format),
     )
-    triples = [users[1], items[1], values]
-    return Columns(table.source, (users[0], items[0]), triples, times, _name(table, rating))
+    triples, name = [users[1], items[1], values], _name(table, rating)
+    return Columns(table.source, (users[0], items[0]), triples, name, *_or_problem(times))
 
 
 def read_columns(
-    parts: Iterable[Table],
-    choices: Mapping[str, ColumnSelector],
-    date_format: str | None,
-    threads: int | None,
+    parts: Iterable[Table], choices: Choices, date_format: str | None, threads: int | None
 ) -> Columns:
     """What the parts would give as one table, or an error if a column's role shows too late."""
     parts = iter(parts)
@@ -253,29 +250,29 @@ def read_columns(
         return _read_whole(first, choices, date_format, threads)
     survey, width = Survey(first, choices), 0
     ids: dict[str, _Ids] = {}
-    # Each column that has seemed to have a role is read on, as the last part has the last word.
-    cells: dict[tuple[str, int], _Cells] = {}
+    # Every column that has had a role is read to the end, since the last part decides the roles.
+    readers: dict[tuple[str, int], _Cells] = {}
     missed: dict[tuple[str, int], DataError] = {}
     for table in itertools.chain([first], second, parts):
         before, began = survey.rows, survey.first_cells()
         roles = survey.add(table)
         ids = ids or {role: _Ids(role, roles[role]) for role in ("user", "item")}
-        for role, index in roles.items() - cells.keys() - missed.keys():
+        for role, index in roles.items() - readers.keys() - missed.keys():
             if role in ids:
                 if index != ids[role].index:
                     missed[role, index] = _too_late(table, role, index, "")
             elif index >= width or began.get(index) == "":
                 kind = _Values if role == "rating" else partial(_Times, date_format)
-                cells[role, index] = kind(index, before)
+                readers[role, index] = kind(index, before)
             else:
                 missed[role, index] = _too_late(table, role, index, began.get(index, ""))
         width = len(table.columns)
         jobs = [partial(each.add, table) for each in ids.values()]
-        jobs += [partial(each.add, table) for each in cells.values()]
+        jobs += [partial(each.add, table) for each in readers.values()]
         try:
             side_by_side(threads, len(table), *jobs)
         except DataError:
-            survey.refuse_wide_sheet()  # whose gaps would be taken for missing ids
+            survey.refuse_wide_sheet()  # a better message than one about a missing id
             raise
     pa.default_memory_pool().release_unused()
     users, items = (each.result(first) for each in ids.values())
@@ -284,9 +281,10 @@ def read_columns(
     for key in roles.items():
         if key in missed:
             raise missed[key]
-    results = {key[0]: each.result() for key, each in cells.items() if key in roles.items()}
+    results = {key[0]: each.result() for key, each in readers.items() if key in roles.items()}
     values = results["rating"] if "rating" in roles else np.ones(survey.rows, np.float32)
     if isinstance(values, DataError):
         raise values
     triples, rating = [users[1], items[1], values], _name(table, roles.get("rating"))
-    return Columns(first.source, (users[0], items[0]), triples, results.get("time"), rating)
+    times, problem = _or_problem(results.get("time"))
+    return Columns(first.source, (users[0], items[0]), triples, rating, times, problem)

@@ -1,22 +1,23 @@
 """Makes `Ratings` from a table, and a table from whatever holds ratings in memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from fastrec.data.csr import Csr
-from fastrec.data.ratings import Ratings, RatingSet, superseded
-from fastrec.errors import DataError, counted, warn
+from fastrec.data.inputs import RatingsLike
+from fastrec.data.ratings import Ratings
+from fastrec.errors import DataError
+from fastrec.io.cleaning import report_left_out, superseded, without_missing
 from fastrec.io.columns import read_columns
-from fastrec.io.roles import ROLES, ColumnSelector
+from fastrec.io.roles import ROLES, Choices, ColumnSelector
 from fastrec.io.table import Table, check_sparse
 from fastrec.lazy import is_instance
 
 
 def as_ratings(
-    data: Any,
+    data: RatingsLike,
     *,
     user: ColumnSelector = None,
     item: ColumnSelector = None,
@@ -25,9 +26,31 @@ def as_ratings(
     date_format: str | None = None,
     threads: int | None = None,
 ) -> Ratings:
-    """Ratings from a DataFrame, a SciPy sparse matrix, or `(users, items, ratings)` arrays.
+    """Make `Ratings` from data in memory, which is never changed.
 
-    The keywords choose a DataFrame's columns, as in `read_ratings`. `data` is never changed.
+    Rows without a rating, and all but the latest of a repeated pair, are left out with a warning.
+
+    Parameters
+    ----------
+    data : DataFrame, Arrow table, SciPy sparse matrix, tuple of arrays or Ratings
+        A tuple holds users and items, and then any ratings and times. A matrix's row and column
+        numbers are the ids.
+    user, item, rating, time : str or int, optional
+        The column for each role, by name or by number from 1; "none" says that there is no such
+        column. Those that are not given are found from the names and the content.
+    date_format : str, optional
+        The `strptime` format of the times, such as "%d/%m/%Y", where it cannot be found.
+    threads : int, optional
+        By default, one for each core.
+
+    Returns
+    -------
+    Ratings
+
+    Examples
+    --------
+    >>> fastrec.as_ratings((["ann", "ann", "bob"], [7, 9, 7], [4, 5, 3]))
+    <Ratings: 3 ratings by 2 users of 2 items>
     """
     if isinstance(data, Ratings):
         return data
@@ -36,6 +59,7 @@ def as_ratings(
 
 
 def table_of(data: Any) -> Table:
+    """A table of whatever `as_ratings` was given."""
     if is_instance(data, "pandas", "DataFrame"):
         columns = [column for _, column in data.items()]
         named = any(isinstance(name, str) for name in data.columns)
@@ -56,45 +80,32 @@ def table_of(data: Any) -> Table:
     )
 
 
-def _is_column(column: Any) -> bool:
+def _is_column(column: object) -> bool:
     flat = getattr(column, "ndim", 1) == 1
     return flat and hasattr(column, "__len__") and not isinstance(column, str | bytes | set | dict)
 
 
 def ratings_from(
-    parts: Iterable[Table],
-    choices: Mapping[str, ColumnSelector],
-    date_format: str | None,
-    threads: int | None = None,
+    parts: Iterable[Table], choices: Choices, date_format: str | None, threads: int | None = None
 ) -> Ratings:
-    columns = read_columns(parts, choices, date_format, threads)
-    (users, items), times = columns.ids, columns.times
+    columns = without_missing(read_columns(parts, choices, date_format, threads))
+    (users, items), problem = columns.ids, columns.time_problem
+    if not len(users):
+        raise DataError(f"there are no ratings in {columns.source}")
+    if problem and date_format:
+        raise problem
     by_user, order = Csr.sorted(columns.triples, (len(users), len(items)), threads)
     ratings = Ratings(
         users=users,
         items=items,
         by_user=by_user,
         order=order,
-        timestamps=None if isinstance(times, DataError) else times,
+        timestamps=columns.times,
         rated=columns.rating is not None,
-        time_problem=str(times) if isinstance(times, DataError) else None,
+        missing=columns.missing,
+        time_problem=str(problem) if problem else None,
     )
-    del by_user, order
-    if len(blank := np.flatnonzero(np.isnan(ratings.by_user.values))):
-        ratings = ratings.without(blank).amended(missing=len(blank))
-    if not len(ratings):
-        raise DataError(f"there are no ratings in {columns.source}")
-    if len(earlier := superseded(ratings.by_user, ratings.order, ratings.timestamps)):
+    if len(earlier := superseded(by_user, order, columns.times)):
         ratings = ratings.without(earlier).amended(duplicates=len(earlier))
-    if isinstance(times, DataError) and (ratings.duplicates or date_format):
-        raise times
-    report_left_out(ratings, columns.source)
+    report_left_out(ratings, columns.source, problem)
     return ratings
-
-
-def report_left_out(ratings: RatingSet, source: str) -> None:
-    if ratings.missing:
-        warn(f"{source}: left out {counted(ratings.missing, 'row')} with no rating")
-    if ratings.duplicates:
-        repeats = counted(ratings.duplicates, "earlier rating")
-        warn(f"{source}: left out {repeats} of a repeated user and item")

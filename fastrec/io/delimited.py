@@ -7,7 +7,6 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -44,9 +43,8 @@ def parse(
             except pa.ArrowInvalid as error:
                 raise _explain(piece, layout, source, error) from None
         except csv.Error:
-            raise DataError(
-                f"{source} has an open quote, or a row past the limit of 1 MB"
-            ) from None
+            problem = "has an open quote, or a row past the limit of 1 MB"
+            raise DataError(f"{source} {problem}") from None
         yield Table(columns, layout.names, source, functools.partial(_line_of, piece, layout))
         layout = dataclasses.replace(layout, skipped_lines=0)
 
@@ -57,14 +55,14 @@ def _head(content: bytes) -> str:
 
 
 def _data_rows(piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """The slow way through a piece, which knows line numbers."""
+    """Each row with its line number, by Python's slow parser, for error messages."""
     for line, _, cells in records(piece.content.decode(), layout.separator):
         if line > layout.skipped_lines:
             yield piece.lines_before + line, cells
 
 
 def _line_of(piece: Piece, layout: Layout, row: int) -> int:
-    with contextlib.suppress(csv.Error):  # it takes only shorter cells than Arrow does
+    with contextlib.suppress(csv.Error):  # Python's limit on a cell's size is below Arrow's
         return next(itertools.islice(_data_rows(piece, layout), row, None), (0,))[0]
     return piece.lines_before + layout.skipped_lines + row + 1
 
@@ -95,7 +93,7 @@ def _with_one_byte_separator(body: bytes, separator: str) -> tuple[bytes, bytes]
     return body, delimiter
 
 
-def _read_columns(content: bytes, layout: Layout) -> list[Any]:
+def _read_columns(content: bytes, layout: Layout) -> list[pa.ChunkedArray]:
     skipped = re.match(rb"(?:[^\r\n]*+(?:\r\n|\r|\n|\Z)){%d}" % layout.skipped_lines, content)
     body = content[skipped.end() :] if skipped else content
     body, delimiter = _with_one_byte_separator(body, layout.separator)
@@ -111,7 +109,7 @@ def _read_columns(content: bytes, layout: Layout) -> list[Any]:
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    columns: list[Any] = table.columns
+    columns: list[pa.ChunkedArray] = table.columns
     if not body.isascii() or any(space != delimiter and space in body for space in (b" ", b"\t")):
         columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if len(table) and pc.min(pc.binary_length(columns[0])).as_py() == 0:

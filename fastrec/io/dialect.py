@@ -15,6 +15,8 @@ _SEPARATORS = ("::", "\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 50
 
+Record = tuple[int, int, list[str]]  # a row's first line, last line and trimmed cells
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -24,8 +26,8 @@ class Layout:
     names: list[str] | None
 
 
-def records(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """The first line, the last line and the trimmed cells of each row that has any content."""
+def records(text: str, separator: str) -> Iterator[Record]:
+    """The rows that have any content."""
     lines: Iterator[str] = io.StringIO(text, newline=None)
     if separator == SPACES:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -40,7 +42,7 @@ def records(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
         first = reader.line_num + 1
 
 
-def _sample(text: str, separator: str) -> list[tuple[int, int, list[str]]]:
+def _sample(text: str, separator: str) -> list[Record]:
     return list(itertools.islice(records(text, separator), _SAMPLE_ROWS))
 
 
@@ -63,7 +65,7 @@ def _find_separator(text: str) -> str:
 
 
 def _names_its_columns(first: list[str], rest: list[list[str]]) -> bool:
-    """For unfamiliar names: words stand above numbers or dates, and do not come again as ids."""
+    """Whether `first` is a header: words above numbers or dates, which never recur below."""
 
     def is_value(cell: str) -> bool:
         return is_number(cell) or is_time(cell)
@@ -96,7 +98,7 @@ def find_layout(
             if len(cells) == width and is_header(cells):
                 return Layout(separator, width, last, cells)
 
-    def is_title(row: tuple[int, int, list[str]]) -> bool:
+    def is_title(row: Record) -> bool:
         return _is_comment(row[2]) or sum(map(bool, row[2])) == 1
 
     if not (rows := list(itertools.dropwhile(is_title, rows))):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 
 from fastrec.data.features import Column
 from fastrec.errors import warn
-from fastrec.io.cells import is_blank, is_number, read_numbers, read_times
+from fastrec.io.cells import is_blank, is_number, is_temporal, read_numbers, read_times
 from fastrec.io.table import Table, as_arrow
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Integers
 
 MOST_CATEGORIES = 10_000  # for one column; the rarest beyond that are ignored
-Entries = tuple[Array, Array, Array]  # rows, columns and values
+Entries = tuple[Integers, Integers, FloatVector]  # rows, columns and values
 
 
 def encode(column: Column, table: Table, index: int) -> Entries:
+    """The entries of column `index` of `table` under the encoding `column`."""
     if column.kind == "categories":
         rows, slots = _slots(column, _as_text(table.columns[index]))
         return rows, slots, np.ones(len(rows))
@@ -32,7 +33,7 @@ def encode(column: Column, table: Table, index: int) -> Entries:
     return rows, missing[rows].astype(np.int64), scaled[rows]
 
 
-def _slots(column: Column, text: Any) -> tuple[Array, Array]:
+def _slots(column: Column, text: pa.Array) -> tuple[Integers, Integers]:
     distinct, slot_of = text.unique(), {word: slot for slot, word in enumerate(column.values)}
     slots = [
         sorted({slot_of[word] for word in _words(cell, column.separator) if word in slot_of})
@@ -42,18 +43,17 @@ def _slots(column: Column, text: Any) -> tuple[Array, Array]:
     return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
 
 
-def _as_text(column: Any) -> Any:
+def _as_text(cells: Collection[object]) -> pa.Array:
     """A list becomes its parts joined by `|`, and a missing cell becomes empty."""
-    column = as_arrow(column)
+    column = as_arrow(cells)
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
     text = column.cast(pa.string()).fill_null("")
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 
-def _as_numbers(table: Table, index: int) -> Array:
-    column = as_arrow(table.columns[index])
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+def _as_numbers(table: Table, index: int) -> FloatVector:
+    if is_temporal(as_arrow(table.columns[index]).type):
         return read_times(table, index, None)
     return read_numbers(table, index, "feature").astype(np.float64)
 
@@ -71,22 +71,19 @@ def _counted_words(cells: dict[str, int], separator: str) -> Counter[str]:
     return counts
 
 
-def _counted_cells(column: Any) -> dict[str, int]:
-    counted = _as_text(column).value_counts()
-    pairs = zip(
-        counted.field("values").to_pylist(), counted.field("counts").to_pylist(), strict=True
-    )
-    return {cell: count for cell, count in pairs if cell.strip()}
+def _counted_cells(column: Collection[object]) -> dict[str, int]:
+    cells, counts = (field.to_pylist() for field in _as_text(column).value_counts().flatten())
+    return {cell: count for cell, count in zip(cells, counts, strict=True) if cell.strip()}
 
 
-def commonest(name: str, column: Any, most: int, separator: str = "") -> Column:
+def commonest(name: str, column: Collection[object], most: int, separator: str = "") -> Column:
     """Categories for the `most` frequent words of a column."""
     counts = _counted_words(_counted_cells(column), separator)
     kept = sorted(counts, key=lambda word: (-counts[word], word))[:most]
     return Column(name, "categories", sorted(kept), separator)
 
 
-def _question_stray_text(table: Table, index: int, name: str, cells: dict[str, int]) -> None:
+def _check_stray_text(table: Table, index: int, name: str, cells: dict[str, int]) -> None:
     """A few words among numbers are mistakes, unless the numbers could be codes like postcodes."""
     numbers = [cell for cell in cells if is_number(cell.strip())]
     words = [cell for cell in cells if not (is_number(cell.strip()) or is_blank(cell.strip()))]
@@ -100,18 +97,17 @@ def _question_stray_text(table: Table, index: int, name: str, cells: dict[str, i
 
 
 def fit_column(table: Table, index: int, name: str) -> Column | None:
-    """An encoding that suits the column's content, or None if it tells no rows apart or all."""
+    """An encoding that suits the column's content, or None if all rows are alike or unique."""
     column = as_arrow(table.columns[index])
     cells = _counted_cells(column)
     declared = str(getattr(table.columns[index], "dtype", "")) == "category"
-    is_date = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
     filled = [cell.strip() for cell in cells if not is_blank(cell.strip())]
     if not filled:
         return None
-    if is_date or (not declared and all(map(is_number, filled))):
+    if is_temporal(column.type) or (not declared and all(map(is_number, filled))):
         return _fit_number(name, _as_numbers(table, index))
     if not declared:
-        _question_stray_text(table, index, name, cells)
+        _check_stray_text(table, index, name, cells)
     # A comma or a semicolon separates only if there are no more parts than whole cells.
     if any("|" in cell for cell in cells):
         separator = "|"
@@ -124,11 +120,11 @@ def fit_column(table: Table, index: int, name: str) -> Column | None:
     return commonest(name, column, MOST_CATEGORIES, separator)
 
 
-def _fit_number(name: str, numbers: Array) -> Column | None:
+def _fit_number(name: str, numbers: FloatVector) -> Column | None:
     present = numbers[~np.isnan(numbers)]
     if len(present) > 2 and len(np.unique(present)) == len(present) and not np.any(present % 1):
-        counts_rows = np.ptp(present) == len(present) - 1
-        if counts_rows or re.search(r"(?:^|[\W_])(?i:id)$|I[dD]$", name):
+        numbers_the_rows = np.ptp(present) == len(present) - 1
+        if numbers_the_rows or re.search(r"(?:^|[\W_])(?i:id)$|I[dD]$", name):
             return None
     if np.ptp(present) == 0 and len(present) == len(numbers):
         return None

@@ -3,24 +3,30 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from fastrec.data.csr import Csr, positions
 from fastrec.data.features import Column, Features
 from fastrec.data.ids import Vocabulary
+from fastrec.data.inputs import FeaturesLike
 from fastrec.errors import DataError, warn
 from fastrec.io.encoding import encode, fit_column
-from fastrec.io.files import read_table
+from fastrec.io.files import FormatOptions, read_table
 from fastrec.io.roles import find_id_column, plain_name
 from fastrec.io.table import Table, check_sparse, read_ids
+from fastrec.kernels.layout import FloatVector
 from fastrec.lazy import is_instance
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_FEATURES = 100_000
 
 
 def encode_features(table: Table, role: str, id_column: int, columns: Sequence[Column]) -> Features:
+    """The table's features under this encoding, with the ids that are in `id_column`."""
     ids, codes = read_ids(table, role, id_column)
     if len(ids) < len(codes):
         row = int(np.setdiff1d(positions(len(codes)), np.unique(codes, return_index=True)[1])[0])
@@ -49,11 +55,33 @@ def _names(table: Table) -> list[str]:
     return list(table.names or (f"column {number + 1}" for number in range(len(table.columns))))
 
 
-def as_features(data: Any, role: str, like: Features | None = None, **options: Any) -> Features:
-    """Features from a file, a DataFrame indexed by id, or a matrix whose row numbers are the ids.
+def as_features(
+    data: FeaturesLike, role: str, like: Features | None = None, **options: Unpack[FormatOptions]
+) -> Features:
+    """Encode side information about users or items as sparse vectors.
 
-    `role` is "user" or "item". The encoding is that of `like`, or else is fitted to the data.
-    `options` are `encoding`, `separator`, `header` and `sheet`, as for `read_ratings`.
+    Parameters
+    ----------
+    data : path, DataFrame or matrix
+        A file with a column of ids, a DataFrame indexed by id, or a matrix of numbers whose row
+        numbers are the ids.
+    role : {"user", "item"}
+        Whose features these are.
+    like : Features, optional
+        Features whose encoding to use. By default an encoding is fitted to the data.
+    **options
+        For a file: `encoding`, `separator`, `header` and `sheet`, as in `read_ratings`.
+
+    Returns
+    -------
+    Features
+        For `Ratings.with_features`, or a model's `user_features` and `item_features`.
+
+    Examples
+    --------
+    >>> features = fastrec.as_features(np.array([[1, 0], [1, 2], [0, 2]]), "item")
+    >>> len(features.ids), features.width
+    (3, 2)
     """
     if isinstance(data, Features):
         if like and (list(data.columns), data.width) != (list(like.columns), like.width):
@@ -63,7 +91,7 @@ def as_features(data: Any, role: str, like: Features | None = None, **options: A
         table = read_table(Path(data).expanduser(), {}, keyed=True, **options)
         id_column = find_id_column(table.names or [], role) or 0
     elif is_instance(data, "pandas", "DataFrame", "Series"):
-        table, id_column = _table_of_frame(data if data.ndim == 2 else data.to_frame(), role)
+        table, id_column = _table_of_frame(data, role)
     else:
         return _from_matrix(data, role, like)
     if like and not like.columns:
@@ -72,24 +100,18 @@ def as_features(data: Any, role: str, like: Features | None = None, **options: A
     return encode_features(table, role, id_column, columns)
 
 
-def _table_of_frame(frame: Any, role: str) -> tuple[Table, int]:
+def _table_of_frame(frame: "pd.DataFrame", role: str) -> tuple[Table, int]:
+    frame = frame if frame.ndim == 2 else frame.to_frame()
     names, source = list(map(str, frame.columns)), f"the {role} features"
     columns = [column for _, column in frame.items()]
-    # An unnamed index beside a column named for the id only counts rows.
-    id_column = find_id_column(names, role) if frame.index.name is None else None
-    if (
-        id_column is not None
-        and frame.index.dtype.kind == "i"
-        and _could_be_ids(frame, id_column, role)
-    ):
-        return Table(columns, names, source), id_column
+    # An unnamed index of integers beside a column named for the id only counts rows.
+    counts_rows = frame.index.name is None and frame.index.dtype.kind == "i"
+    if counts_rows and (at := find_id_column(names, role)) is not None:
+        # A repeated `artist_id` is a feature, but a repeated `item_id` is a mistake to report.
+        is_plainly_named = plain_name(names[at]) in (role, f"{role}id", "id")
+        if is_plainly_named or columns[at].is_unique:
+            return Table(columns, names, source), at
     return Table([frame.index, *columns], [" ", *names], source), 0
-
-
-def _could_be_ids(frame: Any, column: int, role: str) -> bool:
-    """A repeated `artist_id` is a feature, but a repeated `item_id` is a mistake to report."""
-    is_plainly_named = plain_name(str(frame.columns[column])) in (role, f"{role}id", "id")
-    return is_plainly_named or bool(frame.iloc[:, column].is_unique)
 
 
 def _fit_columns(table: Table, id_column: int) -> list[Column]:
@@ -109,31 +131,26 @@ def _fit_columns(table: Table, id_column: int) -> list[Column]:
     return columns
 
 
-def _from_matrix(data: Any, role: str, like: Features | None) -> Features:
-    import scipy.sparse
-
-    if scipy.sparse.issparse(data):
-        check_sparse(data)
+def _from_matrix(data: FeaturesLike, role: str, like: Features | None) -> Features:
+    check_sparse(data)
     try:
-        matrix = scipy.sparse.csr_array(data, dtype=np.float32, copy=True)
-        rows, width = matrix.shape
-    except (TypeError, ValueError):
-        raise DataError(
-            f"{role} features must be a file, a DataFrame or a matrix of numbers"
-        ) from None
-    matrix.sum_duplicates()
-    if np.isinf(matrix.data).any():
+        matrix = Csr.from_scipy(data)
+    except (TypeError, ValueError, IndexError):
+        problem = f"{role} features must be a file, a DataFrame or a matrix of numbers"
+        raise DataError(problem) from None
+    if np.isinf(matrix.values).any():
         raise DataError(f"the {role} features have an infinite value")
-    matrix.data[np.isnan(matrix.data)] = 0
-    matrix.eliminate_zeros()
+    matrix = matrix.only(np.flatnonzero(np.nan_to_num(matrix.values)))
+    rows, width = matrix.shape
     if like is None:
-        sums = np.bincount(matrix.indices, np.abs(matrix.data), _limited(width))
+        sums = np.bincount(matrix.indices, np.abs(matrix.values), _limited(width))
         counts = np.bincount(matrix.indices, minlength=width)
-        scales = np.where(counts > 0, sums / np.maximum(counts, 1), 1).astype(np.float32)
+        scales: FloatVector = np.where(counts > 0, sums / np.maximum(counts, 1), 1).astype(
+            np.float32
+        )
     elif like.scales is not None and width == like.width:
         scales = like.scales
     else:
         raise DataError(f"these {role} features do not have the columns that fit was given")
-    values = np.clip(matrix.data / scales[matrix.indices], -4, 4)
-    encoded = Csr(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), values, width)
-    return Features(Vocabulary(np.arange(rows)), encoded, [], scales)
+    values = np.clip(matrix.values / scales[matrix.indices], -4, 4)
+    return Features(Vocabulary(np.arange(rows)), matrix.with_values(values), [], scales)

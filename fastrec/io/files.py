@@ -4,28 +4,38 @@ import contextlib
 import gzip
 import io
 import itertools
-import os
 import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypedDict, Unpack
 
 import pyarrow as pa
 
+from fastrec.data.ids import Labels
+from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError
 from fastrec.io import delimited, json_lines, text, workbooks
-from fastrec.io.roles import ColumnSelector, find_roles, is_header
+from fastrec.io.roles import Choices, ColumnSelector, find_roles, is_header
 from fastrec.io.table import Table, read_ids
-from fastrec.kernels.layout import Array
 
 AnyPath = Path | zipfile.Path
 MOST_UNPACKED_BYTES = 8 << 30
 PART_BYTES, PART_ROWS = 1 << 23, 1 << 20
 _GZIP, _PARQUET, _ZIP, _OLD_WORKBOOK = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+class FormatOptions(TypedDict, total=False):
+    """How to parse a file, as in `read_ratings`."""
+
+    encoding: str | None
+    separator: str | None
+    header: bool | None
+    sheet: str | int | None
 
 
 @contextlib.contextmanager
@@ -46,7 +56,7 @@ def reading(source: object) -> Iterator[None]:
         raise DataError(f"cannot read {source}: {reason}") from None
 
 
-def _blocks(path: AnyPath) -> Iterator[bytes]:
+def _blocks(path: AnyPath) -> Generator[bytes, None, None]:
     with contextlib.ExitStack() as stack:
         stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
         is_packed, size = isinstance(path, zipfile.Path), 0
@@ -81,16 +91,16 @@ def _parquet(file: Path | IO[bytes], source: str) -> Iterator[Table]:
 
 def _parts(
     path: AnyPath,
-    choices: Mapping[str, ColumnSelector],
+    choices: Choices,
+    keyed: bool,
     *,
     encoding: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
     sheet: str | int | None = None,
-    keyed: bool = False,
 ) -> Iterator[Table]:
     source = "standard input" if str(path) == "-" else str(path)
-    with reading(source), contextlib.closing(_blocks(path)) as opened:  # type: ignore[type-var]
+    with reading(source), contextlib.closing(_blocks(path)) as opened:
         start = next(opened, b"")
         blocks: Iterator[bytes] = itertools.chain([start], opened)
         if start.startswith(_PARQUET) and (start.endswith(_PARQUET) or b"\0" in start):
@@ -109,20 +119,18 @@ def _parts(
         if re.match(rb'\s*\{\s*"', first.content):
             yield from json_lines.parse(pieces, source)
         else:
-            yield from delimited.parse(
-                pieces, source, separator, header, lambda cells: is_header(cells, choices, keyed)
-            )
+            has_names = partial(is_header, choices=choices, keyed=keyed)
+            yield from delimited.parse(pieces, source, separator, header, has_names)
 
 
 def read_parts(
-    path: AnyPath, choices: Mapping[str, ColumnSelector], **options: Any
+    path: AnyPath, choices: Choices, keyed: bool = False, **options: Unpack[FormatOptions]
 ) -> Iterator[Table]:
     """At least one table. The next is read while the caller works on this one.
 
-    `options` are those of `read_ratings`, and `keyed`: one column has ids, and the other columns
-    may have any names.
+    `keyed` is for features: one column has ids, and the others may have any names.
     """
-    parts = _parts(path, choices, **options)
+    parts = _parts(path, choices, keyed, **options)
     if not (isinstance(path, Path) and path.is_file() and path.stat().st_size > PART_BYTES):
         yield from parts  # a pipe may never answer, and Ctrl-C cannot stop another thread
         return
@@ -133,20 +141,24 @@ def read_parts(
             ahead = pool.submit(next, parts, None)
             yield part
     finally:
-        pool.shutdown(wait=False)  # the collector may end this generator in the pool's own thread
+        pool.shutdown(
+            wait=False
+        )  # garbage collection may end this generator in the pool's own thread
 
 
-def read_table(path: AnyPath, choices: Mapping[str, ColumnSelector], **options: Any) -> Table:
-    return Table.joined(list(read_parts(path, choices, **options)))
+def read_table(
+    path: AnyPath, choices: Choices, keyed: bool = False, **options: Unpack[FormatOptions]
+) -> Table:
+    return Table.joined(list(read_parts(path, choices, keyed, **options)))
 
 
 def read_pairs(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     user: ColumnSelector = None,
     item: ColumnSelector = None,
-    **options: Any,
-) -> tuple[Array, Array]:
+    **options: Unpack[FormatOptions],
+) -> tuple[Labels, Labels]:
     """The user and the item of every row, repeats included."""
     choices = {"user": user, "item": item, "rating": "none", "time": "none"}
     table = read_table(Path(path).expanduser(), choices, **options)

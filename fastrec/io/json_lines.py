@@ -4,7 +4,6 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -21,22 +20,22 @@ def _numbered(piece: Piece) -> list[tuple[int, bytes]]:
     return [(number, line) for number, line in lines if line.strip()]
 
 
-def _objects(text: bytes, count: int) -> list[dict[str, Any]] | None:
+def _objects(text: bytes, count: int) -> list[dict[str, object]] | None:
     try:
-        rows: list[Any] = _parse(b"[" + text + b"]")
+        rows: list[dict[str, object]] = _parse(b"[" + text + b"]")
     except (ValueError, RecursionError):
         return None
     return rows if len(rows) == count and set(map(type, rows)) <= {dict} else None
 
 
-def _spelled(cell: Any) -> str:
+def _spelled(cell: object) -> str:
     if isinstance(cell, list):
         return "|".join(map(_spelled, cell))
     text = cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell)
-    return text.encode(errors="backslashreplace").decode()  # JSON can spell half a character
+    return text.encode(errors="backslashreplace").decode()  # JSON allows lone surrogates
 
 
-def _column(cells: list[Any]) -> Any:
+def _column(cells: list[object]) -> pa.ChunkedArray:
     try:
         column = pa.array(cells, pa.string()).fill_null("")
     except (pa.ArrowException, UnicodeError):

@@ -2,19 +2,20 @@
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow.compute as pc
 
 from fastrec.errors import DataError
-from fastrec.io.cells import first_filled, is_blank, is_number, is_time, spelled
+from fastrec.io.cells import as_number, first_filled, is_blank, is_number, is_time, spelled
 from fastrec.io.table import Table, as_arrow
 
 ColumnSelector = str | int | None  # a column's name, its number from 1, or "none"
+Choices = Mapping[str, ColumnSelector]  # by role
 
 ROLES = ("user", "item", "rating", "time")
-_SAMPLE_ROWS, _WIDE_COLUMNS = 200, 12
+_SAMPLE_ROWS = 200
+_WIDE_COLUMNS = 12  # how many are sampled to recognise a users-by-items sheet
 
 
 def _names(words: str, *suffixes: str) -> list[str]:
@@ -26,6 +27,7 @@ _ITEMS = (
     "item iid movie film product book isbn asin sku song track artist article game business "
     "anime joke title movietitle booktitle"
 )
+_ROW_NUMBER_NAMES = ("", "unnamed0", "index")  # of the first column that pandas and R write
 # In order of preference, as `plain_name` spells them.
 _USUAL_NAMES = {
     "user": _names(_USERS, "id", "", "name"),
@@ -43,7 +45,7 @@ def role_named(name: str) -> str | None:
     return next((role for role, names in _USUAL_NAMES.items() if plain_name(name) in names), None)
 
 
-def is_header(cells: Sequence[str], choices: Mapping[str, ColumnSelector], keyed: bool) -> bool:
+def is_header(cells: Sequence[str], choices: Choices, keyed: bool) -> bool:
     """Whether a row has the usual or the chosen names of the columns that a table needs."""
     if keyed:
         return any(find_id_column(cells, role) is not None for role in ("user", "item"))
@@ -58,7 +60,7 @@ def find_id_column(names: Sequence[str], role: str) -> int | None:
     return next((plain.index(name) for name in usual if name in plain), None)
 
 
-def find_roles(table: Table, choices: Mapping[str, ColumnSelector]) -> dict[str, int]:
+def find_roles(table: Table, choices: Choices) -> dict[str, int]:
     """The column of each role that has one: as chosen, else by its usual name, else by position."""
     survey = Survey(table, choices)
     roles = survey.add(table)
@@ -71,11 +73,11 @@ class _Sample:
 
     def __init__(self) -> None:
         self._cells: dict[int, str] = {}
-        self.first = ""  # of the cells that are not blank
+        self.first = ""  # the first cell that is not blank
 
-    def add(self, column: Any, start: int) -> None:
-        stop = start + len(column := as_arrow(column))
-        step = 1 << (stop // (2 * _SAMPLE_ROWS)).bit_length()  # so earlier samples hold its rows
+    def add(self, cells: Collection[object], start: int) -> None:
+        column, stop = as_arrow(cells), start + len(cells)
+        step = 1 << (stop // (2 * _SAMPLE_ROWS)).bit_length()  # a multiple of earlier steps
         self._cells = {
             row: self._cells.get(row, "") if row < start else spelled(column, row - start)
             for row in range(0, stop, step)
@@ -91,24 +93,20 @@ class _Sample:
 class Survey:
     """Finds the roles of a table that comes in parts, as they would be found in the whole."""
 
-    def __init__(self, first: Table, choices: Mapping[str, ColumnSelector]) -> None:
+    def __init__(self, first: Table, choices: Choices) -> None:
         self._first, self._choices, self.rows = first, choices, 0
         self._samples: dict[int, _Sample] = collections.defaultdict(_Sample)
         self._wide, self._is_ambiguous = range(0), False
-        self._absent: list[DataError] = []  # chosen keys that have not come yet
+        self._absent: list[DataError] = []  # for chosen JSON keys not yet seen
 
     def add(self, table: Table) -> dict[str, int]:
-        """The roles by the rows so far. What later rows may put right is left to `check`."""
+        """The roles, going by the rows so far. `check` raises what later rows could undo."""
         roles = self._named(table)
         wanted = [role for role in ROLES if self._choices.get(role) is None and role not in roles]
         free = [index for index in range(len(table.columns)) if index not in roles.values()]
         by_name = bool(roles) and table.names is not None
-        if (
-            table.names
-            and len(free) > 1
-            and plain_name(table.names[0]) in ("", "unnamed0", "index")
-        ):
-            free = [index for index in free if index]  # the row numbers that pandas and R write
+        if table.names and len(free) > 1 and plain_name(table.names[0]) in _ROW_NUMBER_NAMES:
+            free = [index for index in free if index]
         for role in ("user", "item"):
             if role in wanted:
                 if not free:
@@ -179,13 +177,11 @@ class Survey:
             )
 
     def _looks_wide(self) -> bool:
-        """One column names each row once, and the others hold ratings."""
+        """Whether the first column has each id once, and the others hold ratings."""
         if len(self._wide) < (2 if self._first.names else 3):
             return False
         samples = [self._samples[index].filled() for index in self._wide]
-        numbers = [
-            [float(cell.replace(",", ".")) for cell in each if is_number(cell)] for each in samples
-        ]
+        numbers = [[as_number(cell) for cell in each if is_number(cell)] for each in samples]
         cells = [cell for sample in samples for cell in sample]
         if sum(map(len, numbers)) < 0.8 * len(cells) or any(map(is_time, cells)):
             return False

@@ -1,16 +1,20 @@
 """A table from any source, before its columns have a meaning, and its columns of ids."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastrec.data.ids import BadIdError, Vocabulary
+from fastrec.data.numbering import ArrowColumn
 from fastrec.errors import DataError, warn
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import Indices
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,9 @@ class Table:
             number = int(np.searchsorted(starts, row, "right")) - 1
             return (parts[number].line_of or int)(row - starts[number])
 
-        def chunks(part: Table, at: int) -> Any:
-            return part.columns[at].chunks if at < len(part.columns) else [pa.repeat("", len(part))]
+        def chunks(part: Table, at: int) -> Sequence[pa.Array]:
+            is_there = at < len(part.columns)
+            return list(part.columns[at].chunks) if is_there else [pa.repeat("", len(part))]
 
         columns = [
             pa.chunked_array([chunk for part in parts for chunk in chunks(part, at)], each.type)
@@ -51,17 +56,17 @@ class Table:
         return DataError(f"{self.source}, {place}: {problem}")
 
 
-def as_arrow(column: Any) -> Any:
+def as_arrow(cells: Collection[object]) -> ArrowColumn:
     """The column as one Arrow type. A mix of types becomes text."""
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        try:
-            column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            column = pa.array([None if cell is None else str(cell) for cell in column], pa.string())
+    try:
+        is_arrow = isinstance(cells, pa.Array | pa.ChunkedArray)
+        column: ArrowColumn = cells if is_arrow else pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        column = pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Array]:
+def read_ids(table: Table, role: str, index: int) -> tuple[Vocabulary, Indices]:
     try:
         ids, codes = Vocabulary.encode(table.columns[index])
     except BadIdError as error:
@@ -84,8 +89,8 @@ def as_spelled(ids: Vocabulary, table: Table, role: str) -> Vocabulary:
     return integers or ids
 
 
-def check_sparse(matrix: Any) -> None:
-    """SciPy trusts a matrix's indices, as the kernels do."""
+def check_sparse(matrix: "sparray | spmatrix") -> None:
+    """Refuse indices that are out of bounds, which neither SciPy nor the kernels check."""
     if hasattr(matrix, "check_format"):
         try:
             copy.copy(matrix).check_format(full_check=True)

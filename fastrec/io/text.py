@@ -46,7 +46,7 @@ def _as_utf8(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iter
 
 
 def _end_of_rows(content: bytes) -> int:
-    """After the last line end outside quotes, or if stray quotes leave none, after the last."""
+    """The position after the last line end outside quotes, or failing that after the last one."""
     end = b"\n" if b"\n" in content else b"\r"
     last = cut = content.rfind(end, 0, len(content) - (end == b"\r")) + 1
     if b'"' in content:
@@ -60,7 +60,7 @@ def _end_of_rows(content: bytes) -> int:
 
 
 def pieces(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iterator[Piece]:
-    """At least one. `encoding` is UTF-8 unless a byte-order mark or the caller says otherwise."""
+    """At least one piece. The text is UTF-8 unless `encoding` or a byte-order mark says not."""
     held = Piece(b"", 0)
     for block, lines in _as_utf8(blocks, source, encoding):
         cut = _end_of_rows(held.content)
@@ -69,9 +69,8 @@ def pieces(blocks: Iterator[bytes], source: str, encoding: str | None) -> Iterat
         if cut:
             yield Piece(held.content[:cut], held.lines_before)
             rest = held.content[cut:]
-            held = Piece(
-                rest + block, lines - _count_lines(rest) * (b"\n" in rest or b"\n" not in block)
-            )
+            carried = _count_lines(rest) if b"\n" in rest or b"\n" not in block else 0
+            held = Piece(rest + block, lines - carried)
         else:
             held = Piece(held.content + block, held.lines_before)
     yield held

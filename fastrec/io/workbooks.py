@@ -5,9 +5,12 @@ import io
 import re
 import zipfile
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastrec.errors import DataError
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
 
 SEPARATOR = "\t"
 MOST_CELLS, MOST_BYTES = 50_000_000, 1 << 30
@@ -35,7 +38,9 @@ def _check_size(content: bytes, source: str) -> None:
                     )
 
 
-def _chosen_sheet(book: Any, source: str, wanted: str | int | None) -> Any:
+def _chosen_sheet(
+    book: "CalamineWorkbook", source: str, wanted: str | int | None
+) -> "CalamineSheet":
     names, read = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
     if wanted is None:
         sheets = [sheet for sheet in map(read, names) if sheet.height]
@@ -50,7 +55,7 @@ def _chosen_sheet(book: Any, source: str, wanted: str | int | None) -> Any:
     raise DataError(f"{source} {problem}; its sheets are {', '.join(map(repr, names))}")
 
 
-def _spelled(cell: Any, place: str) -> str:
+def _spelled(cell: object, place: str) -> str:
     if not isinstance(cell, float) or not cell.is_integer():
         return re.sub(r"[\r\n]+", " ", cell) if isinstance(cell, str) else str(cell)
     if abs(cell) >= _EXACT:
