@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr
+from fastrec.data.csr import Csr, positions
 from fastrec.data.events import Events
 from fastrec.data.features import Features
 from fastrec.data.ids import Side, Vocabulary
-from fastrec.data.ratings import RatingSet
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
@@ -139,6 +139,21 @@ class TrainingData:
         if not self.history.local:
             raise DataError("these ratings are in shards")
         return self.history.local
+
+    def to_ratings(self) -> Ratings:
+        """The same rows with their ids, to fit another model on.
+
+        Returns
+        -------
+        Ratings
+        """
+        rows = Ratings(
+            users=self.users,
+            items=self.items,
+            by_user=self.ratings(),
+            order=positions(self.history.entries),
+        )
+        return rows.amended(kept_times=self.times).with_features(*self.features)
 
     def events(self) -> Events:
         """What each user did, in order, for a model that `needs_events`.

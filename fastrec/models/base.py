@@ -377,6 +377,9 @@ class Model(ABC):
         losses = [float(learned.pop("loss"))] if "loss" in learned else []
         if wrong := misfits(learned, self._shapes(data)):
             raise TypeError(f"{type(self).__name__}._learn and _shapes disagree on {wrong}")
+        for name, part in learned.items():  # a file holds one set of ids for all of its models
+            if isinstance(part, Model) and part.fitted.data.users is not data.users:
+                raise TypeError(f"the model {name!r} must be fitted on data.to_ratings()")
         errors = (
             [checks.error(self._predictor(data, learned), self.open_device())] if checks else []
         )

@@ -60,7 +60,6 @@ class FittedState:
         """By their public names, which end in an underscore."""
         fitted, data = self.fitted, (self.updated or self.fitted).data
         values = {
-            **fitted.learned,
             **fitted.arrays,
             "user_ids": data.users.labels,
             "item_ids": data.items.labels,

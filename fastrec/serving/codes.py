@@ -1,6 +1,6 @@
 """The user's ids as codes: known, known by their features, or unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.features import Features
-from fastrec.data.ids import Labels, Side, Vocabulary, as_id_column
+from fastrec.data.ids import Id, Labels, Side, Vocabulary, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, UnknownIdError, counted, warn
@@ -61,7 +61,7 @@ class Ids:
 
     @classmethod
     def given(
-        cls, ids: IdsLike, data: TrainingData, side: Side, features: "FeaturesLike | None"
+        cls, ids: Collection[Id], data: TrainingData, side: Side, features: "FeaturesLike | None"
     ) -> Self:
         """From a column of the user's own ids, and any features that came with them."""
         if features is not None and not data.features[side]:

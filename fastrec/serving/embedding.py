@@ -18,8 +18,7 @@ from fastrec.serving.factor_matrices import FactorMatrices, apply_link
 from fastrec.serving.fold_in import FoldIn, Moved
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Change, Lists, Scorer
-from fastrec.serving.uncertainty import Uncertainty
+from fastrec.serving.scorer import Change, Lists, Scorer, Uncertainty
 
 
 @dataclass(frozen=True, eq=False)

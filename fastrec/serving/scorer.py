@@ -14,10 +14,29 @@ from fastrec.serving.codes import Ids
 from fastrec.serving.history import History, Row
 from fastrec.serving.overlay import Overlay
 from fastrec.serving.query import Query
-from fastrec.serving.uncertainty import Uncertainty
 
 BLOCK_CELLS = 1 << 22  # of the scores or vectors that are held at once
 Lists = tuple[Indices, FloatMatrix]  # a row of items for each user, and their scores
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """A rating's variance is noise[user] noise[item] + doubt[user] + doubt[item], standardised.
+
+    `doubt` is the posterior variance of an id's scores. Each array ends in an entry for the ids
+    that were not fitted.
+    """
+
+    noise: tuple[FloatVector, FloatVector]
+    doubt: tuple[FloatVector, FloatVector]
+
+    def deviations(self, users: Indices, items: Indices) -> FloatVector:
+        users, items = (
+            users.clip(-1, len(self.noise[0]) - 1),
+            items.clip(-1, len(self.noise[1]) - 1),
+        )
+        noise = self.noise[0][users] * self.noise[1][items]
+        return np.sqrt(noise + self.doubt[0][users] + self.doubt[1][items], dtype=np.float64)
 
 
 class Scorer(ABC):

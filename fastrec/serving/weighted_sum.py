@@ -16,8 +16,7 @@ from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import similarities
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Change, Scorer, updated_scorer, vectors_of, widened
-from fastrec.serving.uncertainty import Uncertainty
+from fastrec.serving.scorer import Change, Scorer, Uncertainty, updated_scorer, vectors_of, widened
 
 
 def weighted_sum(scorers: Sequence[Scorer], weights: Sequence[float], items: int) -> Scorer:

@@ -53,7 +53,7 @@ class Everything(fastrec.Model):
     objective: str = fastrec.ranking_only()
 
     def _learn(self, data):
-        events, member = data.events(), fastrec.Baseline().fit(LOG)
+        events, member = data.events(), fastrec.Baseline().fit(data.to_ratings())
         return {
             "items": events.items,
             "times": events.times,
@@ -79,7 +79,8 @@ def test_a_model_receives_events_and_stores_typed_arrays_sparse_matrices_and_mod
     assert (model.items_.dtype, model.item_ids_[model.items_].tolist()) == ("int32", list("xyzzy"))
     assert model.times_.tolist() == [10, 20, 30, 40, 50]
     assert model.ratings_.to_scipy().toarray().tolist() == [[4, 3, 5], [0, 2, 1]]
-    assert model.biases_.predict("b", "x") == fastrec.Baseline().fit(LOG).predict("b", "x")
+    member = model.fitted.learned["biases"]
+    assert member.predict("b", "x") == fastrec.Baseline().fit(LOG).predict("b", "x")
 
 
 def test_events_keep_their_times_beside_a_validation_share(split):
@@ -105,6 +106,13 @@ def test_mistakes_in_a_model_are_named(tmp_path):
 
     with pytest.raises(TypeError, match=r"disagree on \['items'\]"):
         Misdeclared().fit(LOG)
+
+    class Foreign(Everything):
+        def _learn(self, data):
+            return {**super()._learn(data), "biases": fastrec.Baseline().fit(([1], [1], [3]))}
+
+    with pytest.raises(TypeError, match="'biases' must be fitted on"):
+        Foreign().fit(LOG)
     (model := Everything().fit(LOG)).predictor.scorer.scores = lambda *_: np.zeros((2, 3))
     with pytest.raises(ValueError, match="a row for each of 1 users"):
         model.recommend("a")

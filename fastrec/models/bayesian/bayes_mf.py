@@ -13,8 +13,7 @@ from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
 from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
-from fastrec.serving.scorer import Scorer
-from fastrec.serving.uncertainty import Uncertainty
+from fastrec.serving.scorer import Scorer, Uncertainty
 from fastrec.settings import COUNT, Search, Settings, chosen, setting, whole
 from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.loop import Learner
