@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +13,7 @@ from fastrec.errors import DivergenceError
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Array
 from fastrec.training.checkpoint import Checkpoint, Progress
+from fastrec.training.progress_bar import progress_bar
 
 # In units of the ratings' variance, so predicting their mean scores 1.
 _WORST_LOSS, _WORST_FINAL_LOSS = 100.0, 2.0
@@ -93,7 +94,7 @@ class Trainer:
         if state.losses:
             learner.state().restore(saved)
         del saved
-        with _progress_bar(self.epochs) if monitor.progress else contextlib.nullcontext() as show:
+        with progress_bar(self.epochs) if monitor.progress else contextlib.nullcontext() as show:
             stopped = False
             while not (stopped or self._is_over(state)):
                 epoch = self._run_epoch(learner, state)
@@ -142,28 +143,3 @@ class Trainer:
         return DivergenceError(
             f"training diverged by epoch {number}; {self.remedy or 'try another seed'}"
         )
-
-
-@contextlib.contextmanager
-def _progress_bar(epochs: int) -> Iterator[Callable[[Epoch], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = (
-        "epoch",
-        MofNCompleteColumn(),
-        BarColumn(),
-        TimeRemainingColumn(),
-        "{task.description}",
-    )
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as bar:
-        task = bar.add_task("", total=epochs)
-
-        def show(epoch: Epoch) -> None:
-            text = f"loss {epoch.loss:.4g}"
-            if epoch.validation_error is not None:
-                text += f", validation error {epoch.validation_error:.4f}"
-            bar.update(task, completed=epoch.number, description=text)
-
-        yield show

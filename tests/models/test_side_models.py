@@ -6,8 +6,8 @@ import pytest
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.models.factorisation.dcf import Denoising
-from fastrec.models.factorisation.semi_ae_mf import BIAS_STRENGTH
+from fastrec.models.factorisation.dcf_learner import Denoising
+from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH
 from fastrec.models.registry import MODELS
 from fastrec.serving.cold_start import ColdStart
 from tests.models_by_kind import brief, create
