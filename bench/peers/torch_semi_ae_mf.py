@@ -10,7 +10,8 @@ import torch
 import fastrec
 from bench.peers.torch_autorec import fit_biases, layers_for, tensor
 from fastrec.data.ids import Side
-from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH, MAPPING_REG
+from fastrec.models.factorisation.semi_ae_mf import MAPPING_REG
+from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH
 
 BATCHES, VECTOR_RATE = 12, 0.02
 

@@ -1,12 +1,11 @@
 """User and item biases: the floor that every other model must beat."""
 
-from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, FloatVector, Link
+from fastrec.kernels.layout import FloatVector, Link
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
 from fastrec.serving.embedding import EmbeddingScorer
@@ -25,6 +24,25 @@ class Baseline(EpochModel):
 
     An epoch solves exactly for the users and then for the items. Each λ is `reg`, or by default is
     estimated from the data. An unknown id has a bias of 0.
+
+    Parameters
+    ----------
+    reg : float, optional
+        The penalty λ on each bias. By default, the ratio of the noise's variance to that side's.
+    epochs : int, optional
+        By default 3, or 8 on sparse data.
+    patience, seed, threads, device
+        As in `Model`.
+
+    Attributes
+    ----------
+    user_biases_, item_biases_ : array
+        b_u and b_i, in rating units.
+
+    Examples
+    --------
+    >>> fastrec.Baseline().fit((["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])).item_biases_.shape
+    (2,)
     """
 
     name = "baseline"
@@ -46,40 +64,34 @@ class Baseline(EpochModel):
         return 4 * data.local_ratings + 50 * sum(data.history.shape)
 
     def _learner(self, data: TrainingData) -> Learner:
-        solver = BiasSolver(data.standardised(), data.item_counts, self.reg)
-        return _BaselineLearner(solver, data.scale.spread)
+        return _BaselineLearner(data, self.reg)
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return data.bias_shapes()
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return EmbeddingScorer.of(
-            FactorMatrices.of(Link(), data.standard_biases(arrays)), data, False
-        )
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        matrices = FactorMatrices.of(Link(), data.standard_biases(learned))
+        return EmbeddingScorer.of(matrices, data, False)
 
 
-@dataclass
 class _BaselineLearner:
-    solver: BiasSolver
-    spread: float
-    penalties: Array = field(default_factory=lambda: np.zeros(2))
+    def __init__(self, data: TrainingData, reg: float | None) -> None:
+        self._solver = BiasSolver(data.standardised(), data.item_counts, reg)
+        self._users, self._items = self._solver.rows, self._solver.columns
+        self._spread = data.scale.spread
+        # Both sides' penalties again, as an array that a checkpoint can restore.
+        self._penalties = np.array([self._users.penalty, self._items.penalty])
 
     def state(self) -> State:
-        solver = self.solver
-        return State(
-            None, [solver.rows.biases, solver.columns.biases, solver.error, self.penalties]
-        )
+        biases = self._users.biases, self._items.biases
+        return State(None, [*biases, self._solver.error, self._penalties])
 
     def run_epoch(self, epoch: int) -> float:
-        rows, columns = self.solver.rows, self.solver.columns
-        if epoch:
-            rows.penalty, columns.penalty = self.penalties.tolist()
-        loss = self.solver.sweep()
-        self.penalties[:] = rows.penalty, columns.penalty
+        self._users.penalty, self._items.penalty = self._penalties.tolist()
+        loss = self._solver.sweep()
+        self._penalties[:] = self._users.penalty, self._items.penalty
         return loss
 
     def learned(self) -> Arrays:
-        sides = {"user_biases": self.solver.rows, "item_biases": self.solver.columns}
-        return {
-            name: (side.biases * self.spread).astype(np.float32) for name, side in sides.items()
-        }
+        sides = {"user_biases": self._users.biases, "item_biases": self._items.biases}
+        return {name: (each * self._spread).astype(np.float32) for name, each in sides.items()}

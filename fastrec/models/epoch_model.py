@@ -17,13 +17,20 @@ from fastrec.training.validation import HeldOut
 class EpochModel(Model):
     """A model that the training loop fits, with early stopping, callbacks and checkpoints.
 
-    A subclass gives `_learner` in place of `_learn`, and a value for `epochs` in `_defaults`.
+    A subclass gives `_learner` in place of `_learn`, and a value for `epochs` in `_defaults`. The
+    learner has `run_epoch(epoch)`, `state()` and `learned()`; see `fastrec.training.loop.Learner`.
+
+    Parameters
+    ----------
+    epochs, patience, seed, threads, device
+        As in `Model`.
     """
 
     takes_cluster = True
 
     @abstractmethod
-    def _learner(self, data: TrainingData) -> Learner: ...
+    def _learner(self, data: TrainingData) -> Learner:
+        """A new fit of this model to `data`, before its first epoch."""
 
     def _remedy(self) -> str | None:
         """What to change if the loss grows, or None if a large one means no harm."""
@@ -41,13 +48,13 @@ class EpochModel(Model):
             subject = {"model": self.name, **self.stored_params(), "threads": None, **rows}
             checkpoint = Checkpoint(monitor.checkpoint / "fit.checkpoint", subject)
         trainer = Trainer(
-            chosen(self.epochs),
-            1.0 if self.ranks(data) else data.scale.spread**2,
-            self._remedy(),
-            validate if checks else None,
-            self.patience,
-            monitor,
-            checkpoint,
+            epochs=chosen(self.epochs),
+            variance=1.0 if self.ranks(data) else data.scale.spread**2,
+            remedy=self._remedy(),
+            validate=validate if checks else None,
+            patience=self.patience,
+            monitor=monitor,
+            checkpoint=checkpoint,
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
             progress = trainer.run(lambda: self._learner(data))

@@ -1,7 +1,10 @@
-"""The methods that factorisations and autoencoders share, since both take gradient steps."""
+"""The methods that factorisations and autoencoders share, since both take gradient steps.
+
+`Factorisation` and `AutoRec` assign these functions in their bodies, which saves a common base.
+"""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,15 +13,18 @@ from fastrec.data.inputs import RatingsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
 from fastrec.io.convert import as_ratings
+from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Rule
 from fastrec.models.base import Model
-from fastrec.settings import NON_NEGATIVE, POSITIVE, SWITCH, one_of
+from fastrec.settings import NON_NEGATIVE, POSITIVE, PROBABILITY, SIZES, SWITCH, one_of
 from fastrec.training.loop import Arrays, Learner
 from fastrec.training.parameters import Weights
 
 LEARNING_RATE = POSITIVE, "The rate at its peak."
 REG = NON_NEGATIVE, "The weight of the L2 penalty."
 OPTIMIZER = one_of("adam", "sgd"), "The update rule."
+HIDDEN = SIZES, "The size of each hidden layer."
+NOISE = PROBABILITY, "The share of inputs hidden in each training step."
 CALIBRATE = SWITCH, "Shrink towards the biases as far as a few held-out ratings say."
 
 
@@ -27,31 +33,38 @@ class GradientLearner(Learner, Protocol):
         """Pass every rating through the training step once, and return the whole loss."""
 
 
-def _learner_with(plan: Model, data: TrainingData, weights: Weights) -> GradientLearner:
-    learner: GradientLearner = plan._gradient_learner(data, weights)  # type: ignore[attr-defined]
-    return learner
+@runtime_checkable
+class TakesGradientSteps(Protocol):
+    """What these functions need of a model."""
+
+    seed: int
+    optimizer: str
+    learning_rate: float | None
+
+    def open_device(self) -> Device: ...
+
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner: ...
 
 
-def learner(self: Model, data: TrainingData) -> Learner:
-    rule = Rule[self.get_params()["optimizer"].upper()]
-    return _learner_with(self, data, Weights(self.open_device(), np.float32, rule, self.seed))
+def learner(self: TakesGradientSteps, data: TrainingData) -> Learner:
+    weights = Weights(self.open_device(), np.float32, Rule[self.optimizer.upper()], self.seed)
+    return self._gradient_learner(data, weights)
 
 
-def remedy(self: Model) -> str:
-    rate = self.get_params()["learning_rate"]
-    return f"set --learning-rate (learning_rate=) well below {rate:.3g}"
+def remedy(self: TakesGradientSteps) -> str:
+    return f"set --learning-rate (learning_rate=) well below {self.learning_rate:.3g}"
 
 
-def _recorder(
-    model: Model, ratings: RatingsLike, dtype: DTypeLike
-) -> tuple[GradientLearner, Weights]:
+def _recorder(model: Model, rows: RatingsLike, dtype: DTypeLike) -> tuple[GradientLearner, Weights]:
     """A learner that stores each gradient in place of applying it."""
     model.check_settings()
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise SettingError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
-    data = model.training_data(as_ratings(ratings))
+    if (dtype := np.dtype(dtype)) not in (np.float32, np.float64):
+        raise SettingError(f"dtype must be float32 or float64, not {dtype}")
+    data = model.training_data(as_ratings(rows))
     weights = Weights(model.open_device(), dtype, Rule.RECORD, model.seed)
-    return _learner_with(model.resolved(data), data, weights), weights
+    plan = model.resolved(data)
+    assert isinstance(plan, TakesGradientSteps)
+    return plan._gradient_learner(data, weights), weights
 
 
 def initial_parameters(self: Model, data: RatingsLike, *, dtype: DTypeLike = np.float64) -> Arrays:
@@ -92,6 +105,13 @@ def loss_and_gradient(
         On the standardised scale.
     gradient : dict of arrays
         One for each parameter.
+
+    Examples
+    --------
+    >>> ratings = (["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])
+    >>> loss, gradient = fastrec.MF(factors=4).loss_and_gradient(ratings)
+    >>> gradient["user_factors"].shape
+    (2, 4)
     """
     recorder, weights = _recorder(self, data, dtype)
     if parameters is not None:

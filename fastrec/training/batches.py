@@ -11,7 +11,19 @@ from fastrec.data.shards import Matrix
 from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link, Optimizer, Parameter, Pattern, Targets
+from fastrec.kernels.layout import (
+    Counters,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Integers,
+    Link,
+    Optimizer,
+    Parameter,
+    Pattern,
+    Targets,
+)
 from fastrec.lazy import cached_property
 
 
@@ -22,9 +34,9 @@ class InputTransform:
     The offsets, a row's plus a column's, are also the fixed part of the score for v.
     """
 
-    offsets: tuple[Array, Array]
-    gains: Array  # of each row
-    penalties: Array  # each column's penalty weight for each of its entries
+    offsets: tuple[FloatVector, FloatVector]
+    gains: FloatVector  # of each row
+    penalties: FloatVector  # each column's penalty weight for each of its entries
     slope: float = 1.0
     shift: float = 0.0
     limit: float = np.inf
@@ -33,12 +45,12 @@ class InputTransform:
     noise: float = 0.0
     further: Csr | None = None  # entries that each row has beside the matrix's
 
-    def of_rows(self, rows: Array) -> Self:
+    def of_rows(self, rows: Integers) -> Self:
         further = self.further and self.further.rows_or_empty(rows)
         offsets = self.offsets[0][rows], self.offsets[1]
         return replace(self, offsets=offsets, gains=self.gains[rows], further=further)
 
-    def inputs(self, rows: Csr) -> Array:
+    def inputs(self, rows: Csr) -> FloatVector:
         counts, inputs = rows.row_counts(), rows.values * np.float32(self.slope)
         inputs -= np.repeat(self.offsets[0], counts)
         inputs -= cpu.grouping.take(1, self.offsets[1], rows.indices)
@@ -49,29 +61,33 @@ class InputTransform:
 
 
 class Workspace(NamedTuple):
+    """What the batches of one fit share."""
+
     device: Device
     seed: int
-    step: Array
-    scratch: Array  # (3, entries)
+    step: Counters  # the optimiser's count of steps; with the seed, it decides the noise
+    scratch: FloatMatrix  # (3, entries)
 
-    def put(self, numbers: Array) -> Array:
+    def put(self, numbers: FloatArray) -> FloatArray:
         return self.device.put(np.ascontiguousarray(numbers, self.scratch.dtype))
 
 
 class SparseBatch(Protocol):
-    """X is its inputs, with this step's noise."""
+    """Some rows of a sparse matrix. X stands for their inputs, with this step's noise."""
 
-    def encode(self, matrix: Array, out: Array) -> None:
+    def encode(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
         """out = X @ matrix"""
 
-    def step_encoder(self, gradient: Array, parameter: Parameter, optimizer: Optimizer) -> None:
-        """By the gradient X.T @ `gradient`."""
+    def step_encoder(
+        self, gradient: FloatMatrix, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
+        """Update `parameter` by the gradient X.T @ `gradient`."""
 
     def decode(
         self,
-        codes: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        gradient: FloatMatrix,
+        losses: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:
@@ -79,16 +95,19 @@ class SparseBatch(Protocol):
 
 
 class Transposed(NamedTuple):
-    """Without the columns that the batch leaves empty, which makes wide data affordable."""
+    """A batch by column. Empty columns are left out, which makes wide data affordable."""
 
     pattern: Pattern
-    order: Array  # where its entries are among the batch's
-    touched: Array  # its columns
-    shares: Array  # the part of each one's penalty that falls to this batch
+    order: Integers  # where its entries are among the batch's
+    touched: Indices  # the columns that have entries
+    shares: FloatVector  # the part of each one's penalty that falls to this batch
 
 
 class Block:
-    """`transform` is for these rows alone. `first` numbers their entries within the whole batch."""
+    """A `SparseBatch` on one device, or a shard's part of one.
+
+    `transform` is for these rows alone. `first` is their first entry's number in the whole batch.
+    """
 
     def __init__(
         self, rows: Csr, transform: InputTransform, space: Workspace, first: int = 0
@@ -96,23 +115,18 @@ class Block:
         if transform.further:
             rows = rows.beside(transform.further)
         self._rows, self._transform, self._space, self._first = rows, transform, space, first
-        self._pattern, self._inputs = (
-            rows.pattern.moved(space.device.put),
-            space.put(transform.inputs(rows)),
-        )
-        self._masked, self._errors, self._spare = (
-            space.scratch[at, : rows.entries] for at in range(3)
-        )
+        self._pattern = rows.pattern.moved(space.device.put)
+        self._inputs = space.put(transform.inputs(rows))
+        scratch: list[FloatVector] = [space.scratch[at, : rows.entries] for at in range(3)]
+        self._masked, self._errors, self._spare = scratch
 
     @cached_property
     def transposed(self) -> Transposed:
         rows, put = self._rows, self._space.device.put
         indptr, order = cpu.grouping.group(usable_cores(), rows.indices, rows.columns)
         touched = np.flatnonzero(counts := np.diff(indptr))
-        pattern = Pattern(
-            np.append(indptr[touched], rows.entries),
-            cpu.grouping.take(usable_cores(), rows.entry_rows(), order),
-        )
+        entry_rows = cpu.grouping.take(usable_cores(), rows.entry_rows(), order)
+        pattern = Pattern(np.append(indptr[touched], rows.entries), entry_rows)
         shares = self._space.put(counts[touched] * self._transform.penalties[touched])
         return Transposed(pattern.moved(put), put(order), put(touched.astype(np.int32)), shares)
 
@@ -120,13 +134,12 @@ class Block:
     def _targets(self) -> Targets:
         # A squared error is weighted by scaling both the prediction and the target.
         transform, put, root = self._transform, self._space.put, self._transform.weight**0.5
-        link = transform.link._replace(
-            origin=transform.link.origin * root, gain=transform.link.gain * root
-        )
+        link = transform.link
+        link = link._replace(origin=link.origin * root, gain=link.gain * root)
         values = self._rows.values if root == 1 else self._rows.values * np.float64(root)
         return Targets(put(values), put(transform.offsets[0]), put(transform.offsets[1]), link)
 
-    def _noisy_inputs(self) -> Array:
+    def _noisy_inputs(self) -> FloatVector:
         if not self._transform.noise:
             return self._inputs
         device, seed, step, _ = self._space
@@ -134,23 +147,25 @@ class Block:
         return self._masked
 
     def _step(
-        self, values: Array, dense: Array, parameter: Parameter, optimizer: Optimizer
+        self, values: FloatVector, dense: FloatMatrix, parameter: Parameter, optimizer: Optimizer
     ) -> None:
         device, (pattern, order, touched, shares) = self._space.device, self.transposed
         device.take(values, order, self._spare)
         device.spmm_update(pattern, self._spare, dense, touched, shares, parameter, optimizer)
 
-    def encode(self, matrix: Array, out: Array) -> None:
+    def encode(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
         self._space.device.spmm(self._pattern, self._noisy_inputs(), matrix, out)
 
-    def step_encoder(self, gradient: Array, parameter: Parameter, optimizer: Optimizer) -> None:
+    def step_encoder(
+        self, gradient: FloatMatrix, parameter: Parameter, optimizer: Optimizer
+    ) -> None:
         self._step(self._noisy_inputs(), gradient, parameter, optimizer)
 
     def decode(
         self,
-        codes: Array,
-        gradient: Array,
-        losses: Array,
+        codes: FloatMatrix,
+        gradient: FloatMatrix,
+        losses: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
     ) -> None:
@@ -161,13 +176,13 @@ class Block:
 
 @singledispatch
 def sparse_batch(
-    matrix: Matrix, rows: Array, transform: InputTransform, space: Workspace
+    matrix: Matrix, rows: Integers, transform: InputTransform, space: Workspace
 ) -> SparseBatch:
-    """These rising rows of a matrix. `fastrec.cluster` registers a version for its shards."""
+    """A batch of these sorted rows. `fastrec.cluster` registers a version for its shards."""
     return Block(matrix.rows_or_empty(rows), transform.of_rows(rows), space)
 
 
-def partition(count: int, batch_size: int, rng: np.random.Generator) -> list[Array]:
-    """Rows dealt at random into batches of near-equal size, at most `batch_size`."""
+def partition(count: int, batch_size: int, rng: np.random.Generator) -> list[Integers]:
+    """Rows split at random into batches of near-equal size, at most `batch_size`."""
     batches = np.array_split(rng.permutation(count), -(-count // batch_size))
     return [np.sort(batch) for batch in batches]

@@ -9,42 +9,48 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import Array
+from fastrec.kernels.layout import FloatVector, Indices, Offsets
 
 _FIRST_PENALTY = 4.0
 _PENALTY_RANGE = 0.01, 1e4
 
 
 def usual_sweeps(matrix: Matrix) -> int:
-    """Sparse data converges more slowly."""
+    """How many sweeps the biases need. Sparse data converges more slowly."""
     return 3 if matrix.entries >= 20 * sum(matrix.shape) else 8
 
 
 @dataclass
 class Biases:
-    counts: Array
-    biases: Array
+    """One side's biases, with each id's count of ratings and the ridge penalty."""
+
+    counts: Offsets
+    biases: FloatVector
     penalty: float
 
-    def freedom(self) -> float:
-        """How many parameters the biases amount to."""
+    def degrees_of_freedom(self) -> float:
+        """The effective number of parameters."""
         return float(np.sum(self.counts / (self.counts + self.penalty)))
 
     def variance(self) -> float:
-        """That of the true biases, of which these are shrunken estimates."""
-        return max(float(np.sum(self.biases**2)), 1e-12) / self.freedom()
+        """The variance of the true biases, of which these are shrunken estimates."""
+        return max(float(np.sum(self.biases**2)), 1e-12) / self.degrees_of_freedom()
 
-    def without(self, codes: Array, residuals: Array) -> Self:
+    def without(self, codes: Indices, residuals: FloatVector) -> Self:
         """As if the ratings with these codes and residuals had not been there."""
         counts = self.counts - np.bincount(codes, minlength=len(self.counts))
         change = np.bincount(codes, residuals, len(counts)) / (counts + self.penalty)
         return type(self)(counts, self.biases - change, self.penalty)
 
 
-def _sweep(penalty: float, column_biases: Array, part: Csr) -> tuple[Array, Array, float]:
+BiasPair = tuple[Biases, Biases]  # of the rows and of the columns
+
+
+def _sweep(reg: float, columns: FloatVector, part: Csr) -> tuple[FloatVector, FloatVector, float]:
+    """Row biases given the column biases, and the residuals' column sums and sum of squares."""
     biases, sums = np.empty(part.shape[0]), np.zeros(part.columns)
-    left = cpu.biases.sweep(part.pattern, part.values, penalty, biases, column_biases, sums)
-    return biases, sums, left
+    squares = cpu.biases.sweep(part.pattern, part.values, reg, biases, columns, sums)
+    return biases, sums, squares
 
 
 class BiasSolver:
@@ -54,9 +60,11 @@ class BiasSolver:
     re-estimated before every sweep by MacKay's evidence rule.
     """
 
-    def __init__(self, matrix: Matrix, column_counts: Array, penalty: float | None = None) -> None:
+    def __init__(
+        self, matrix: Matrix, column_counts: Offsets, penalty: float | None = None
+    ) -> None:
         self._matrix, self._adapts = matrix, penalty is None
-        self.error = np.zeros(1)
+        self.error = np.zeros(1)  # the sum of squares; an array, so that a checkpoint can hold it
         first = _FIRST_PENALTY if penalty is None else float(penalty)
         self.rows = Biases(matrix.row_counts(), np.zeros(matrix.shape[0]), first)
         self.columns = Biases(column_counts, np.zeros(matrix.columns), first)
@@ -68,20 +76,20 @@ class BiasSolver:
             self._estimate_penalties()
         parts = matrix.collect(lambda _: partial(_sweep, rows.penalty, columns.biases))
         rows.biases[:] = np.concatenate([part[0] for part in parts])
-        sums, left = sum(part[1] for part in parts), sum(part[2] for part in parts)
+        sums, squares = sum(part[1] for part in parts), sum(part[2] for part in parts)
         columns.biases[:] = sums / (columns.counts + columns.penalty)
         explained = np.sum(columns.biases * (2 * sums - columns.counts * columns.biases))
-        self.error[0] = max(left - float(explained), 0)
+        self.error[0] = max(squares - float(explained), 0)
         return float(self.error[0]) / matrix.entries
 
     def _estimate_penalties(self) -> None:
-        freedom = self.rows.freedom() + self.columns.freedom()
-        noise = self.error[0] / max(self._matrix.entries - freedom, 1)
+        fitted = self.rows.degrees_of_freedom() + self.columns.degrees_of_freedom()
+        noise = self.error[0] / max(self._matrix.entries - fitted, 1)
         for side in (self.rows, self.columns):
             side.penalty = float(np.clip(noise / side.variance(), *_PENALTY_RANGE))
 
 
-def fit_biases(matrix: Matrix, column_counts: Array) -> tuple[Biases, Biases]:
+def fit_biases(matrix: Matrix, column_counts: Offsets) -> BiasPair:
     solver = BiasSolver(matrix, column_counts)
     for _ in range(usual_sweeps(matrix)):
         solver.sweep()

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array, Link
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Link
 from fastrec.serving.factor_matrices import apply_link
-from fastrec.training.biases import Biases
+from fastrec.training.biases import BiasPair
 
 # Equally likely candidates. They crowd towards 0, so weak evidence leaves the biases almost alone.
 _CANDIDATES = 1.5 * np.linspace(0, 1, 400) ** 4
@@ -17,10 +17,10 @@ _CANDIDATES = 1.5 * np.linspace(0, 1, 400) ** 4
 
 @dataclass(frozen=True, eq=False)
 class CalibrationSet:
-    entries: Array  # rising positions in the matrix
-    rows: Array
-    columns: Array
-    values: Array
+    entries: Integers  # sorted positions in the matrix
+    rows: Indices
+    columns: Indices
+    values: FloatVector
 
     @classmethod
     def of(cls, matrix: Matrix, wanted: bool, seed: int) -> Self:
@@ -31,21 +31,22 @@ class CalibrationSet:
         rows = (np.searchsorted(matrix.indptr, entries, "right") - 1).astype(np.int32)
         return cls(entries, rows, *matrix.at(entries))
 
-    def offsets(self, sides: tuple[Biases, Biases]) -> Array:
-        offsets: Array = sides[0].biases[self.rows] + sides[1].biases[self.columns]
-        return offsets
+    def offsets(self, biases: BiasPair) -> FloatVector:
+        """Each rating's row bias plus its column bias."""
+        return biases[0].biases[self.rows] + biases[1].biases[self.columns]
 
-    def hidden_from(self, sides: tuple[Biases, Biases]) -> tuple[Biases, Biases]:
-        residuals = self.values - self.offsets(sides)
-        return sides[0].without(self.rows, residuals), sides[1].without(self.columns, residuals)
+    def hidden_from(self, biases: BiasPair) -> BiasPair:
+        """The row and column biases, as if these ratings had not been there."""
+        residuals = self.values - self.offsets(biases)
+        return biases[0].without(self.rows, residuals), biases[1].without(self.columns, residuals)
 
-    def trust(self, device: Device, link: Link, plain: Array, full: Array) -> float:
+    def trust(self, device: Device, link: Link, plain: FloatVector, full: FloatVector) -> float:
         """The share to keep of the way from the `plain` scores to the `full` ones."""
         plain, full = apply_link(device, link, plain), apply_link(device, link, full)
         return estimate_trust(self.values - plain, full - plain)
 
 
-def estimate_trust(residuals: Array, corrections: Array) -> float:
+def estimate_trust(residuals: FloatVector, corrections: FloatVector) -> float:
     """The posterior mean of t in residuals = t * corrections + noise."""
     residuals, corrections = residuals.astype(np.float64), corrections.astype(np.float64)
     errors = (

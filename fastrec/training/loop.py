@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.errors import DivergenceError
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Array
-from fastrec.training.checkpoint import Checkpoint, Progress
+from fastrec.kernels.layout import FloatArray
+from fastrec.training.checkpoint import Checkpoint, Progress, StateArrays
 from fastrec.training.progress_bar import progress_bar
 
-# In units of the ratings' variance, so predicting their mean scores 1.
+# Losses that count as divergence, in any epoch and in the one that is kept.
+# They are in units of the ratings' variance, so predicting their mean scores 1.
 _WORST_LOSS, _WORST_FINAL_LOSS = 100.0, 2.0
 
-Arrays = dict[str, Array]
+Arrays = dict[str, FloatArray]
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,19 @@ class State:
     """The live arrays that training changes. Random draws depend on the epoch alone."""
 
     device: Device | None
-    arrays: list[Array]
+    arrays: StateArrays
 
-    def _holder(self, array: Array) -> Device | None:
+    def _device_of(self, array: NDArray[np.number]) -> Device | None:
+        """The device, if the array is on it and not on the host."""
         is_there = self.device and isinstance(array, type(self.device.zeros((1,), np.float32)))
         return self.device if is_there else None
 
-    def fetch(self) -> list[Array]:
-        return [
-            device.get(each) if (device := self._holder(each)) else each for each in self.arrays
-        ]
+    def fetch(self) -> StateArrays:
+        return [on.get(each) if (on := self._device_of(each)) else each for each in self.arrays]
 
-    def restore(self, saved: list[Array]) -> None:
+    def restore(self, saved: StateArrays) -> None:
         for array, values in zip(self.arrays, saved, strict=True):
-            array[:] = device.put(values) if (device := self._holder(array)) else values
+            array[:] = on.put(values) if (on := self._device_of(array)) else values
 
 
 class Learner(Protocol):
@@ -48,7 +49,8 @@ class Learner(Protocol):
     def run_epoch(self, epoch: int) -> float:
         """Train on every rating once, and return their mean squared error, standardised."""
 
-    def state(self) -> State: ...
+    def state(self) -> State:
+        """What a checkpoint saves and restores."""
 
     def learned(self) -> Arrays:
         """Copies of all that scoring needs, as of now."""
@@ -56,11 +58,32 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class Epoch:
-    """What a callback is told. It stops the fit by returning True."""
+    """What the `callback` of `Model.fit` is given after each epoch.
 
-    number: int  # from 1
+    Attributes
+    ----------
+    number : int
+        Counted from 1.
+    epochs : int
+        How many are planned.
+    loss : float
+        The mean squared error of the training ratings during this epoch.
+    validation_error : float or None
+        The RMSE of the validation rows, or under ranking 1 - nDCG@10. None without such rows.
+
+    Examples
+    --------
+    A callback stops the fit by returning True.
+
+    >>> model = fastrec.BiasedSVD()
+    >>> model = model.fit(fastrec.synthetic_ratings(), callback=lambda epoch: epoch.number == 2)
+    >>> len(model.loss_history_)
+    2
+    """
+
+    number: int
     epochs: int
-    loss: float  # the mean squared error of the training ratings during this epoch
+    loss: float
     validation_error: float | None
 
 
@@ -77,7 +100,7 @@ class Monitor:
 @dataclass(frozen=True)
 class Trainer:
     epochs: int
-    variance: float
+    variance: float  # of the ratings; turns a standardised loss into their units
     remedy: str | None  # what to change after divergence; None if the model cannot diverge
     validate: Callable[[Arrays], float] | None
     patience: int
@@ -87,59 +110,59 @@ class Trainer:
     def run(self, make_learner: Callable[[], Learner]) -> Progress:
         """Train to the end, or until the callback stops it. `best` is then what was learned."""
         checkpoint, monitor = self.checkpoint, self.monitor
-        state, saved = checkpoint.start(monitor.resume) if checkpoint else (Progress(), [])
-        if state.is_finished:
-            return state
+        progress, saved = checkpoint.start(monitor.resume) if checkpoint else (Progress(), [])
+        if progress.is_finished:
+            return progress
         learner = make_learner()
-        if state.losses:
+        if progress.losses:
             learner.state().restore(saved)
         del saved
         with progress_bar(self.epochs) if monitor.progress else contextlib.nullcontext() as show:
             stopped = False
-            while not (stopped or self._is_over(state)):
-                epoch = self._run_epoch(learner, state)
+            while not (stopped or self._is_over(progress)):
+                epoch = self._run_epoch(learner, progress)
                 if show:
-                    show(epoch)
-                if checkpoint and checkpoint.is_due and not self._is_over(state):
-                    checkpoint.write(state, learner.state().fetch)
+                    show(epoch.number, epoch.loss, epoch.validation_error)
+                if checkpoint and checkpoint.is_due and not self._is_over(progress):
+                    checkpoint.write(progress, learner.state().fetch)
                 verdict = monitor.callback(epoch) if monitor.callback else None
                 stopped = isinstance(verdict, bool | np.bool_) and bool(verdict)
-        result = replace(state, best=self._checked(learner, state), is_finished=True)
-        if checkpoint:
-            checkpoint.write(
-                *((result, list) if self._is_over(state) else (state, learner.state().fetch))
-            )
+        result = replace(progress, best=self._checked(learner, progress), is_finished=True)
+        if checkpoint and self._is_over(progress):
+            checkpoint.write(result, list)  # a finished fit needs none of the learner's state
+        elif checkpoint:
+            checkpoint.write(progress, learner.state().fetch)
         return result
 
-    def _is_over(self, state: Progress) -> bool:
-        done = len(state.losses)
-        return done >= self.epochs or done - state.best_epoch >= self.patience
+    def _is_over(self, progress: Progress) -> bool:
+        done = len(progress.losses)
+        return done >= self.epochs or done - progress.best_epoch >= self.patience
 
-    def _checked(self, learner: Learner, state: Progress) -> Arrays:
-        learned, loss = state.best or learner.learned(), state.losses[state.best_epoch - 1]
+    def _checked(self, learner: Learner, progress: Progress) -> Arrays:
+        learned = progress.best or learner.learned()
+        loss = progress.losses[progress.best_epoch - 1]
         # The extremes show any NaN or infinity, and need no array of flags.
         finite = all(np.isfinite([each.min(), each.max()]).all() for each in learned.values())
         if not finite or (self.remedy and loss > _WORST_FINAL_LOSS * self.variance):
-            raise self._diverged(state.best_epoch)
+            raise self._diverged(progress.best_epoch)
         return learned
 
-    def _run_epoch(self, learner: Learner, state: Progress) -> Epoch:
-        number = len(state.losses) + 1
+    def _run_epoch(self, learner: Learner, progress: Progress) -> Epoch:
+        number = len(progress.losses) + 1
         loss = learner.run_epoch(number - 1)
         if not math.isfinite(loss) or (self.remedy and loss > _WORST_LOSS):
             raise self._diverged(number)
-        state.losses.append(loss * self.variance)
-        if not self.validate:
-            return Epoch(number, self.epochs, state.losses[-1], None)
-        learned = learner.learned()
-        if not math.isfinite(rmse := self.validate(learned)):
-            raise self._diverged(number)
-        state.validation_errors.append(rmse)
-        if state.best_epoch == number:
-            state.best = learned
-        return Epoch(number, self.epochs, state.losses[-1], rmse)
+        progress.losses.append(loss * self.variance)
+        error = None
+        if self.validate:
+            learned = learner.learned()
+            if not math.isfinite(error := self.validate(learned)):
+                raise self._diverged(number)
+            progress.validation_errors.append(error)
+            if progress.best_epoch == number:
+                progress.best = learned
+        return Epoch(number, self.epochs, progress.losses[-1], error)
 
     def _diverged(self, number: int) -> DivergenceError:
-        return DivergenceError(
-            f"training diverged by epoch {number}; {self.remedy or 'try another seed'}"
-        )
+        remedy = self.remedy or "try another seed"
+        return DivergenceError(f"training diverged by epoch {number}; {remedy}")

@@ -3,11 +3,11 @@
 from fastrec.cgroups import memory_rooms
 from fastrec.errors import TooLargeError
 
-_ALWAYS_THERE = 100_000_000  # bytes that are not worth asking the system about
+_NEGLIGIBLE_BYTES = 100_000_000  # not worth asking the system about
 
 
 def available() -> int:
-    """Bytes: the machine's, or less under the limit of a container, a batch job or `ulimit -v`."""
+    """Free bytes: the machine's, or less under a limit: a container's, a job's or `ulimit -v`."""
     import psutil
 
     rooms = [psutil.virtual_memory().available, *memory_rooms()]
@@ -17,7 +17,8 @@ def available() -> int:
 
 
 def require(needed: float, subject: str, remedy: str) -> None:
-    if needed > _ALWAYS_THERE and needed > (free := available()):
+    """Raise `TooLargeError` unless `needed` bytes are free."""
+    if needed > _NEGLIGIBLE_BYTES and needed > (free := available()):
         raise TooLargeError(
             f"{subject} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
             f"is free; {remedy}"

@@ -10,7 +10,7 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.data.shards import Matrix
-from fastrec.kernels.layout import Array, Link
+from fastrec.kernels.layout import FloatVector, Link
 from fastrec.settings import one_of, setting
 
 _ROOT = (1 - UNSEEN_WEIGHT) ** 0.5
@@ -18,19 +18,23 @@ OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error i
 
 
 def objective_setting() -> str | None:
-    return setting(
-        None, one_of("rating", "ranking"), "rating, or ranking: the default without ratings."
-    )
+    """Declare the setting `objective` of a model that can either predict ratings or rank."""
+    meaning = "rating, or ranking: the default without ratings."
+    return setting(None, one_of("rating", "ranking"), meaning)
 
 
 def ranking_only() -> str:
-    """Declare the setting `objective` of a model that makes lists and predicts no ratings."""
+    """Declare the setting `objective` of a model that makes lists and predicts no ratings.
+
+    Returns
+    -------
+    A setting whose one value is "ranking", for `objective: str = fastrec.ranking_only()`.
+    """
     return setting("ranking", one_of("ranking"), "It only ranks.")
 
 
-def observed_targets(preferences: Array) -> Array:
-    targets: Array = preferences / preferences.dtype.type(_ROOT)
-    return targets
+def observed_targets(preferences: FloatVector) -> FloatVector:
+    return preferences / preferences.dtype.type(_ROOT)
 
 
 def sum_of_squares(matrix: Matrix) -> float:

@@ -54,7 +54,8 @@ class RatingGrid(Protocol):
     def step(self, users: Factors, items: Factors, priors: Priors, link: Link) -> None:
         """An epoch of `Device.step_ratings`. The vectors may be out of date until `fetch`."""
 
-    def fetch(self) -> None: ...
+    def fetch(self) -> None:
+        """Bring the vectors back from wherever they were stepped."""
 
     def loss(self) -> float:
         """The sum of squared errors in the last epoch."""
@@ -82,11 +83,8 @@ class _DeviceOperand:
         gradient: FloatMatrix,
         losses: FloatVector,
     ) -> None:
-        targets, results = (
-            Targets(self.values, *self.offsets, link),
-            (errors.values, gradient, losses),
-        )
-        self.weights.device.reconstruct(self.pattern, targets, codes, weights, *results)
+        device, targets = self.weights.device, Targets(self.values, *self.offsets, link)
+        device.reconstruct(self.pattern, targets, codes, weights, errors.values, gradient, losses)
 
 
 class _DeviceGrid:

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastrec.data.csr import Csr
 from fastrec.kernels.device import Device
@@ -14,7 +12,8 @@ from fastrec.kernels.layout import (
     ADAM_BETA1,
     ADAM_BETA2,
     ADAM_EPSILON,
-    Array,
+    FloatArray,
+    FloatMatrix,
     FloatVector,
     Optimizer,
     Parameter,
@@ -23,30 +22,39 @@ from fastrec.kernels.layout import (
     pad,
     padded,
 )
+from fastrec.training.checkpoint import StateArrays
+
+Part = tuple[slice | int, ...]  # an index expression, such as np.s_[:, :4]
+PerColumn = float | FloatVector  # one number for all columns, or one for each
 
 
-def decay(rate: float, steps: int, warm_up: float = 0) -> Array:
+def decay(rate: float, steps: int, warm_up: float = 0) -> FloatVector:
     """Each step's rate: a linear rise over the fraction `warm_up`, then a linear fall."""
     step, peak = np.arange(1, steps + 1), max(1.0, warm_up * steps)
-    rates: Array = rate * np.minimum(step / peak, (steps + 1 - step) / (steps + 1 - peak))
+    rates: FloatVector = rate * np.minimum(step / peak, (steps + 1 - step) / (steps + 1 - peak))
     return rates
 
 
 @dataclass(eq=False)
 class Weights:
+    """Makes a fit's parameters, and keeps their names, their optimiser and their random seed."""
+
     device: Device
-    dtype: DTypeLike
+    dtype: type[np.floating] | np.dtype[np.floating]
     rule: Rule
     seed: int
     prefix: str = ""  # of the public names
     optimizer: Optimizer = field(init=False)
     parameters: list[Parameter] = field(default_factory=list)
-    _public: dict[str, tuple[Parameter, Any]] = field(default_factory=dict)
+    _public: dict[str, tuple[Parameter, Part]] = field(default_factory=dict)
     _branches: list["Weights"] = field(default_factory=list)
     _stream: int = 0
 
-    def plan(self, rates: Array, corrected: bool = True) -> None:
-        """Adam's bias corrections hold only if a step updates each row at most once."""
+    def plan(self, rates: FloatVector, corrected: bool = True) -> None:
+        """Make the optimiser, with a rate for each step.
+
+        Adam's bias corrections hold only if a step updates each row at most once.
+        """
         epsilons = np.full(len(rates), ADAM_EPSILON)
         if self.rule == Rule.ADAM and corrected:
             step = np.arange(1, len(rates) + 1)
@@ -55,12 +63,16 @@ class Weights:
         table = self.put(np.column_stack([rates, epsilons]))
         self.optimizer = Optimizer(int(self.rule), table, self.device.zeros((1,), np.int64))
 
-    def put(self, numbers: Array) -> Array:
+    def put(self, numbers: FloatArray) -> FloatArray:
         """Host numbers on the device, in this fit's precision."""
         return self.device.put(np.ascontiguousarray(numbers, self.dtype))
 
+    def put_padded(self, matrix: FloatMatrix) -> FloatMatrix:
+        """`put`, with each row padded as the kernels need."""
+        return self.device.put(pad(matrix, self.dtype))
+
     @property
-    def cast(self) -> Callable[[Array], Array]:
+    def cast(self) -> Callable[[FloatArray], FloatArray]:
         """To this fit's precision, on the host."""
         return partial(np.asarray, dtype=self.dtype)
 
@@ -72,64 +84,56 @@ class Weights:
         """A pattern and its values, for the device's sparse operations."""
         return matrix.pattern.moved(self.device.put), self.put(matrix.values)
 
-    def zeros(self, *shape: int) -> Array:
+    def zeros(self, *shape: int) -> FloatArray:
         return self.device.zeros(shape, self.dtype)
 
     def branch(self, rule: Rule, prefix: str = "") -> "Weights":
         """Further parameters of this fit, with their own rule, schedule and random draws."""
         rule = Rule.RECORD if self.rule == Rule.RECORD else rule
         seed = (self.seed + (len(self._branches) + 1) * 0x9E3779B97F4A7C15) % 2**63
-        self._branches.append(
-            Weights(self.device, self.dtype, rule, seed, prefix, _public=self._public)
-        )
-        return self._branches[-1]
+        branch = Weights(self.device, self.dtype, rule, seed, prefix, _public=self._public)
+        self._branches.append(branch)
+        return branch
 
     def add(
-        self,
-        rows: int,
-        width: int,
-        penalty: float | Array = 0.0,
-        rate_multiplier: float | Array = 1.0,
+        self, rows: int, width: int, penalty: PerColumn = 0.0, rate_multiplier: PerColumn = 1.0
     ) -> Parameter:
-        """A new matrix of zeros. The last two are numbers, or one for each column."""
+        """A new matrix of zeros."""
         rule, value = self.rule, self.zeros(rows, padded(width))
         mean = self.zeros(0 if rule == Rule.SGD else rows, padded(width))
         variance = self.zeros(rows if rule == Rule.ADAM else 0, padded(width))
-        lanes = (
-            pad(np.broadcast_to(each, (1, width)), self.dtype)
-            for each in (penalty, rate_multiplier)
-        )
-        self.parameters.append(Parameter(value, mean, variance, *map(self.device.put, lanes)))
+        lanes = (np.broadcast_to(each, (1, width)) for each in (penalty, rate_multiplier))
+        self.parameters.append(Parameter(value, mean, variance, *map(self.put_padded, lanes)))
         return self.parameters[-1]
 
-    def randomize(self, matrix: Array, units: int, deviation: float) -> None:
+    def randomize(self, matrix: FloatMatrix, units: int, deviation: float) -> None:
         self._stream -= 1  # streams from 0 up belong to the steps
         self.device.randomize(matrix, units, deviation * 3**0.5, self.seed, self._stream)
 
-    def publish(self, name: str, parameter: Parameter, part: Any) -> None:
+    def publish(self, name: str, parameter: Parameter, part: Part) -> None:
         """Give the index expression `part` of a padded matrix its public name."""
         self._public[self.prefix + name] = parameter, part
 
-    def values(self) -> dict[str, Array]:
+    def values(self) -> dict[str, FloatArray]:
         return {name: self._copy(each.value[part]) for name, (each, part) in self._public.items()}
 
-    def gradients(self) -> dict[str, Array]:
+    def gradients(self) -> dict[str, FloatArray]:
         """What `Rule.RECORD` has gathered."""
         return {name: self._copy(each.mean[part]) for name, (each, part) in self._public.items()}
 
-    def assign(self, values: dict[str, Array]) -> None:
+    def assign(self, values: dict[str, FloatArray]) -> None:
         for name, (parameter, part) in self._public.items():
             parameter.value[part] = self.put(values[name])
 
-    def state(self) -> list[Array]:
+    def state(self) -> StateArrays:
         """The live arrays that training changes. With the epoch's number, they resume a fit."""
         moving = (array for each in self.parameters for array in each[:3])
         return [self.optimizer.step, *moving, *(a for each in self._branches for a in each.state())]
 
-    def penalty(self, parameter: Parameter, row_weights: float | Array = 1.0) -> float:
+    def penalty(self, parameter: Parameter, row_weights: float | FloatVector = 1.0) -> float:
         """The L2 term of a matrix."""
         value, penalty = self.device.get(parameter.value), self.device.get(parameter.penalty)
         return float(np.sum(row_weights * (value**2 * penalty).sum(axis=1, dtype=np.float64))) / 2
 
-    def _copy(self, array: Array) -> Array:
+    def _copy(self, array: FloatArray) -> FloatArray:
         return np.array(self.device.get(array), order="C")

@@ -75,6 +75,7 @@ class HeldOut:
         return Relevant(users, rows, self.items.codes[matrix.indices[entries]])
 
     def liked(self, data: TrainingData) -> Relevant:
+        """The pairs in the top quarter of the scale. There must be some."""
         if not len((relevant := self.relevant(data.scale.liked)).users):
             raise DataError("no validation rating is high enough to count as liked")
         return relevant

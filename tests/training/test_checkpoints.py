@@ -31,7 +31,7 @@ def data():
 
 @pytest.fixture(autouse=True)
 def every_epoch(monkeypatch):
-    monkeypatch.setattr(checkpoint, "_PATIENCE", 0)
+    monkeypatch.setattr(checkpoint, "_WRITE_INTERVAL", 0)
 
 
 def fit_in_spurts(model, data, folder, every, **options):

@@ -9,42 +9,17 @@ import numpy as np
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
-from fastrec.kernels.layout import (
-    Activation,
-    FloatArray,
-    FloatMatrix,
-    FloatVector,
-    Link,
-)
+from fastrec.kernels.layout import Activation, FloatArray, FloatMatrix, FloatVector, Link
 from fastrec.models import gradients
-from fastrec.models.autoencoder.autoencoder import AutoencoderConfig
+from fastrec.models.autoencoder import sizing
+from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.learner import AutoRecLearner
-from fastrec.models.autoencoder.sizing import (
-    _rows_and_columns,
-    affordable_units,
-    batch_size_for,
-    layer_sizes,
-    network_memory,
-    network_seconds,
-    network_shapes,
-)
 from fastrec.models.epoch_model import EpochModel
-from fastrec.models.gradients import GradientLearner
 from fastrec.models.state import Learned
 from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.scorer import Scorer
-from fastrec.settings import (
-    COUNT,
-    PROBABILITY,
-    SIZES,
-    SWITCH,
-    Search,
-    Settings,
-    chosen,
-    one_of,
-    setting,
-)
+from fastrec.settings import COUNT, SWITCH, Search, Settings, chosen, one_of, setting
 from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.objectives import OBSERVED_LINK, objective_setting
 from fastrec.training.parameters import Weights
@@ -53,6 +28,8 @@ _ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
 
 
 class _Recipe(NamedTuple):
+    """The defaults for one kind of fit."""
+
     hidden: int
     noise: float
     steps: int
@@ -88,6 +65,49 @@ class AutoRec(EpochModel):
 
     Under the ranking objective, x and the targets are preferences, c = 0, t = w = 1, and the loss
     adds a third of the squared score of every unobserved cell.
+
+    Parameters
+    ----------
+    hidden : int or tuple of int, optional
+        The size of each hidden layer. By default 500 (255 for ranking), or fewer on sparse data.
+    activation : {"sigmoid", "identity", "tanh", "relu"}, default "sigmoid"
+        g.
+    output_activation : {"identity", "sigmoid", "tanh", "relu"}, default "identity"
+        f.
+    noise : float, optional
+        The share of inputs hidden in each training step; by default 0.3, or 0.5 for ranking.
+    residual : bool, default True
+        Learn on top of biases. False is the paper's model.
+    objective : {"rating", "ranking"}, optional
+        By default "rating", or "ranking" for data without ratings.
+    optimizer : {"adam", "sgd"}, default "adam"
+    batch_size : int, optional
+        Rows in a step. By default a twelfth of them, or about ten million ratings.
+    epochs : int, optional
+        By default 8, or 16 with several layers; more for ranking or without `residual`.
+    learning_rate : float, optional
+        By default 0.0033 at 500 units and 96 steps, and lower for more of either.
+    reg : float, optional
+        By default 1.8 (ratings a column)^¾, and four times that with several layers.
+    calibrate : bool, default True
+        Estimate t on a few held-out ratings. False trains on them too, and keeps t at 1.
+    patience, seed, threads, device
+        As in `Model`.
+
+    Attributes
+    ----------
+    weights1_, bias1_ : array
+        V and a.
+    weights2_, bias2_ : array
+        Those of a second hidden layer, and so on for further ones.
+    decoder_, decoder_bias_ : array
+        W and b.
+    codes_ : array
+        h, for each row.
+    trust_ : float array
+        t.
+    user_biases_, item_biases_ : array
+        In rating units.
     """
 
     search_space: ClassVar[dict[str, Search]] = {
@@ -101,17 +121,17 @@ class AutoRec(EpochModel):
     optimizer: str = setting("adam", *gradients.OPTIMIZER)
     calibrate: bool = setting(True, *gradients.CALIBRATE)
     objective: str | None = objective_setting()
-    hidden: int | tuple[int, ...] | None = setting(None, SIZES, "The size of each hidden layer.")
+    hidden: int | tuple[int, ...] | None = setting(None, *gradients.HIDDEN)
     batch_size: int | None = setting(None, COUNT, "Rows (users or items) in a step.")
     activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
     output_activation: str = setting("identity", _ACTIVATIONS, "The output's function, f.")
-    noise: float | None = setting(
-        None, PROBABILITY, "The share of inputs hidden in each training step."
-    )
+    noise: float | None = setting(None, *gradients.NOISE)
     residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
 
     weights1_ = Learned[FloatMatrix]()
     bias1_ = Learned[FloatVector]()
+    weights2_ = Learned[FloatMatrix]()
+    bias2_ = Learned[FloatVector]()
     decoder_ = Learned[FloatMatrix]()
     decoder_bias_ = Learned[FloatVector]()
     codes_ = Learned[FloatMatrix]()
@@ -129,9 +149,8 @@ class AutoRec(EpochModel):
     def side(self) -> Side:
         """Whether a row is a user or an item."""
 
-    @property
-    def _sizes(self) -> tuple[int, ...]:
-        return layer_sizes(self.hidden)
+    def _size(self, data: TrainingData) -> sizing.NetworkSize:
+        return sizing.NetworkSize(data, self.side, chosen(self.hidden), chosen(self.batch_size))
 
     def _feature_reg(self) -> float:
         return 0.0
@@ -140,23 +159,19 @@ class AutoRec(EpochModel):
         ranks = self.ranks(data)
         if ranks and self.output_activation != "identity":
             raise SettingError("the ranking objective needs the output_activation identity")
-        rows, columns = _rows_and_columns(data, self.side)
-        per_column = data.history.entries / columns
+        per_column = data.history.entries / data.history.shape[self.side.other]
         recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
-        recipe = recipes[len(self._sizes) > 1]
-        hidden = affordable_units(data, self.side, recipe.hidden)
+        recipe = recipes[isinstance(self.hidden, tuple) and len(self.hidden) > 1]
+        hidden = self.hidden or sizing.usual_units(data, self.side, recipe.hidden)
 
-        batch_size = self.batch_size or batch_size_for(data, self.side)
-        batches = math.ceil(rows / batch_size)
+        batch_size = self.batch_size or sizing.usual_batch_size(data, self.side)
+        batches = math.ceil(data.history.shape[self.side] / batch_size)
         epochs = self.epochs or max(8, math.ceil(recipe.steps / batches))
 
-        # The short distance travelled regularises, so a longer fit takes smaller steps.
-        brevity = recipe.steps / (epochs * batches)
-        rate = (
-            recipe.rate
-            * (500 / (self._sizes[0] or hidden)) ** 0.4
-            * min(brevity, math.sqrt(brevity), 1.5 if ranks else math.inf)
-        )
+        # Stopping early regularises, so a longer fit takes smaller steps to travel as far.
+        step_ratio = recipe.steps / (epochs * batches)
+        rate = recipe.rate * (500 / sizing.layer_sizes(hidden)[0]) ** 0.4
+        rate *= min(step_ratio, math.sqrt(step_ratio), 1.5 if ranks else math.inf)
         reg = recipe.reg * per_column**recipe.reg_power
         if self.activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
@@ -173,17 +188,15 @@ class AutoRec(EpochModel):
         }
 
     def seconds(self, data: TrainingData) -> float:
-        return network_seconds(
-            data, self.side, self._sizes, chosen(self.batch_size), chosen(self.epochs)
-        )
+        return self._size(data).seconds(chosen(self.epochs))
 
     def memory(self, data: TrainingData) -> float:
-        network = network_memory(data, self.side, self._sizes, chosen(self.batch_size))
-        return max(network, (12 + 8 * self.side) * data.local_ratings)
+        preparation = (20 if self.side == Side.ITEM else 12) * data.local_ratings
+        return max(self._size(data).memory(), preparation)
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> AutoRecLearner:
         config = AutoencoderConfig(
-            sizes=self._sizes,
+            sizes=self._size(data).layers,
             activation=Activation[self.activation.upper()],
             link=OBSERVED_LINK if self.ranks(data) else self._link(data),
             noise=chosen(self.noise),
@@ -200,44 +213,86 @@ class AutoRec(EpochModel):
         return data.scale.link(Activation[self.output_activation.upper()])
 
     def _shapes(self, data: TrainingData) -> Shapes:
-        codes = len(data.vocabularies[self.side]), self._sizes[-1]
-        shapes = network_shapes(data, self.side, self._sizes) | data.bias_shapes()
-        return shapes | {"codes": codes, "trust": ()}
+        size = self._size(data)
+        codes = size.rows, size.layers[-1]
+        return {**size.shapes(), **data.bias_shapes(), "codes": codes, "trust": ()}
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         matrices = self._ranking_matrices if self.ranks(data) else self._rating_matrices
-        return EmbeddingScorer.of(matrices(data, arrays), data, self.ranks(data))
+        return EmbeddingScorer.of(matrices(data, learned), data, self.ranks(data))
 
-    def _rating_matrices(self, data: TrainingData, arrays: Parts) -> FactorMatrices:
-        rows, columns = data.standard_biases(arrays)[:: -1 if self.side else 1]
-        known_rows, known_columns = np.ones((len(rows), 1)), np.ones((len(columns), 1))
+    def _rating_matrices(self, data: TrainingData, learned: Parts) -> FactorMatrices:
+        biases = data.standard_biases(learned)
+        rows, columns = biases[self.side], biases[self.side.other]
+        row_ones, column_ones = np.ones((len(rows), 1)), np.ones((len(columns), 1))
         terms = [
-            (arrays["trust"] * arrays["codes"], arrays["decoder"]),
-            (arrays["trust"] * known_rows, arrays["decoder_bias"][:, None]),
+            (learned["trust"] * learned["codes"], learned["decoder"]),
+            (learned["trust"] * row_ones, learned["decoder_bias"][:, None]),
         ]
         if not self.residual:  # the biases serve unknown ids only, and cancel for a known pair
-            terms += [(-rows[:, None], known_columns), (known_rows, -columns[:, None])]
-        scorer = FactorMatrices.of(self._link(data), (rows, columns), *terms)
-        return scorer.transposed() if self.side else scorer
+            terms += [(-rows[:, None], column_ones), (row_ones, -columns[:, None])]
+        matrices = FactorMatrices.of(self._link(data), (rows, columns), *terms)
+        return matrices.transposed() if self.side == Side.ITEM else matrices
 
-    def _ranking_matrices(self, data: TrainingData, arrays: Parts) -> FactorMatrices:
-        codes = np.column_stack([arrays["codes"], np.ones(len(arrays["codes"]), np.float32)])
-        decoder = np.column_stack([arrays["decoder"], arrays["decoder_bias"]])
-        factors = (decoder, codes) if self.side else (codes, decoder)
-        return FactorMatrices.averaging(
-            Link(), factors, (data.counts(Side.USER), data.counts(Side.ITEM))
-        )
+    def _ranking_matrices(self, data: TrainingData, learned: Parts) -> FactorMatrices:
+        codes = np.column_stack([learned["codes"], np.ones(len(learned["codes"]), np.float32)])
+        decoder = np.column_stack([learned["decoder"], learned["decoder_bias"]])
+        factors = (decoder, codes) if self.side == Side.ITEM else (codes, decoder)
+        counts = data.counts(Side.USER), data.counts(Side.ITEM)
+        return FactorMatrices.averaging(Link(), factors, counts)
 
 
 class IAutoRec(AutoRec):
-    """An autoencoder of each item's ratings by all users."""
+    """An autoencoder of each item's ratings by all users.
+
+        h_i = g(x_i V + a)        ẑ_ui = f(c_ui + t (h_i · W_u + b_u))
+
+    x_i is the item's ratings, and c the biases. `AutoRec` has the loss and the other symbols.
+
+    Parameters
+    ----------
+    hidden, activation, output_activation, noise, residual, objective
+        The network and its loss, as in `AutoRec`.
+    optimizer, batch_size, epochs, learning_rate, reg, calibrate
+        Its training, as in `AutoRec`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    weights1_, bias1_, decoder_, decoder_bias_ : array
+        V, a, W and b. V and W have a row for each user.
+    codes_ : array
+        h, with a row for each item.
+    trust_, user_biases_, item_biases_ : array
+        t, and the biases in rating units.
+    """
 
     name = "i-autorec"
     side = Side.ITEM
 
 
 class UAutoRec(AutoRec):
-    """An autoencoder of each user's ratings of all items."""
+    """An autoencoder of each user's ratings of all items.
+
+        h_u = g(x_u V + a)        ẑ_ui = f(c_ui + t (h_u · W_i + b_i))
+
+    x_u is the user's ratings, and c the biases. `AutoRec` has the loss and the other symbols.
+
+    Parameters
+    ----------
+    hidden, activation, output_activation, noise, residual, objective
+        The network and its loss, as in `AutoRec`.
+    optimizer, batch_size, epochs, learning_rate, reg, calibrate
+        Its training, as in `AutoRec`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    weights1_, bias1_, decoder_, decoder_bias_ : array
+        V, a, W and b. V and W have a row for each item.
+    codes_ : array
+        h, with a row for each user.
+    trust_, user_biases_, item_biases_ : array
+        t, and the biases in rating units.
+    """
 
     name = "u-autorec"
     side = Side.USER

@@ -6,7 +6,8 @@ from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import Link, Rule
-from fastrec.models.autoencoder.autoencoder import Autoencoder, AutoencoderConfig
+from fastrec.models.autoencoder.autoencoder import Autoencoder
+from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.views import TrainingView
 from fastrec.training.biases import fit_biases
 from fastrec.training.calibration import CalibrationSet
@@ -30,31 +31,30 @@ class AutoRecLearner:
         if config.ranks:
             targets = data.preferences().converted(observed_targets)
             self._surplus = surplus(targets)
-            self._all = self._training = TrainingView.ranking(
-                targets.transposed() if side else targets
-            )
+            rows = targets.transposed() if side == Side.ITEM else targets
+            self._all = self._training = TrainingView.ranking(rows)
             self._biases = [np.zeros(size, np.float32) for size in data.history.shape]
         else:
             self._view_ratings(data, residual, calibrate)
         self._network = Autoencoder(weights, config, self._training, data.feature_rows(side))
 
     def _view_ratings(self, data: TrainingData, residual: bool, calibrate: bool) -> None:
+        """Set `_training`, and `_all`, which has the calibration set too and makes the codes."""
         weights, side = self._weights, self._side
-        matrix = data.standardised().transposed() if side else data.standardised()
+        matrix = data.standardised().transposed() if side == Side.ITEM else data.standardised()
         baseline = fit_biases(matrix, data.counts(side.other))
-        self._biases = [each.biases.astype(np.float32) for each in baseline[:: -1 if side else 1]]
+        self._biases = [baseline[each].biases.astype(np.float32) for each in (side, side.other)]
         if not residual:
             self._all = self._training = TrainingView.papers(matrix, data.scale)
             return
-        self._calibrates, usual_count = (
-            calibrate and weights.rule != Rule.RECORD,
-            matrix.entries / matrix.shape[0],
-        )
-        self._calibration = probe = CalibrationSet.of(matrix, self._calibrates, weights.seed)
-        matrix, self._sides = matrix.without(probe.entries), probe.hidden_from(baseline)
-        self._training = TrainingView.residual(matrix, self._sides, usual_count)
-        further = Csr.grouped(probe.rows, probe.columns, probe.values, matrix.shape)
-        self._all = TrainingView.residual(matrix, baseline, usual_count, further)
+        self._calibrates = calibrate and weights.rule != Rule.RECORD
+        mean_count = matrix.entries / matrix.shape[0]
+        self._calibration = held_out = CalibrationSet.of(matrix, self._calibrates, weights.seed)
+        matrix, biases = matrix.without(held_out.entries), held_out.hidden_from(baseline)
+        self._bias_scores = held_out.offsets(biases)
+        self._training = TrainingView.residual(matrix, biases, mean_count)
+        further = Csr.grouped(held_out.rows, held_out.columns, held_out.values, matrix.shape)
+        self._all = TrainingView.residual(matrix, baseline, mean_count, further)
 
     def state(self) -> State:
         return State(self._weights.device, self._weights.state())
@@ -66,21 +66,15 @@ class AutoRecLearner:
         return self._network.run_epoch(0) - self._surplus + self._network.penalty()
 
     def _measure_trust(self) -> float:
-        """On the probe, which neither the weights nor the inputs of `_training` have seen."""
-        device, rows, columns = (
-            self._weights.device,
-            self._calibration.rows,
-            self._calibration.columns,
-        )
+        """On the calibration set, which neither the weights nor their inputs have seen."""
+        device, held_out = self._weights.device, self._calibration
+        rows, columns, plain = held_out.rows, held_out.columns, self._bias_scores
         scores, decoder = self._weights.zeros(len(rows)), self._network.decoder.matrix.value
         for first, codes in self._network.codes(self._training):
             part = slice(*np.searchsorted(rows, [first, first + len(codes)]))
             pairs = device.put(rows[part] - first), device.put(columns[part])
             device.score_pairs(Link(), codes, pairs[0], decoder, pairs[1], scores[part])
-        offsets = self._calibration.offsets(self._sides)
-        return self._calibration.trust(
-            device, self._config.link, offsets, offsets + device.get(scores)
-        )
+        return held_out.trust(device, self._config.link, plain, plain + device.get(scores))
 
     def learned(self) -> Arrays:
         codes = np.empty((self._all.matrix.shape[0], self._config.sizes[-1]), np.float32)
@@ -89,6 +83,6 @@ class AutoRecLearner:
         return self._weights.values() | {
             "codes": codes,
             "trust": np.array(self._measure_trust() if self._calibrates else 1, np.float32),
-            "user_biases": self._biases[0] * self._scale.spread,
-            "item_biases": self._biases[1] * self._scale.spread,
+            "user_biases": self._biases[Side.USER] * self._scale.spread,
+            "item_biases": self._biases[Side.ITEM] * self._scale.spread,
         }

@@ -9,6 +9,8 @@ from fastrec.models.autoencoder.autorec import AutoRec
 from fastrec.models.state import Learned
 from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, one_of, setting
 
+_SIDES = one_of("user", "item")
+
 
 def feature_reg_setting() -> float | None:
     return setting(None, NON_NEGATIVE, "The L2 penalty on the weights of the features.")
@@ -21,6 +23,22 @@ class SemiAE(AutoRec):
 
     The loss is `AutoRec`'s plus feature_reg/2 ‖F‖². With one penalty for both, the features would
     count for nothing beside the ratings.
+
+    Parameters
+    ----------
+    encodes : {"item", "user"}, optional
+        What a row is. By default "item", or "user" if only users have features.
+    feature_reg : float, optional
+        The L2 penalty on F; by default 2.
+    hidden, activation, output_activation, noise, residual, objective
+        The network and its loss, as in `AutoRec`.
+    optimizer, batch_size, epochs, learning_rate, reg, calibrate
+        Its training, as in `AutoRec`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    feature_weights_ : array
+        F, if the rows have features. The other attributes are those of `AutoRec`.
     """
 
     name = "semi-ae"
@@ -29,22 +47,21 @@ class SemiAE(AutoRec):
     }
     takes_features = True
 
-    encodes: str | None = setting(
-        None, one_of("user", "item"), "Whose ratings and features are a row."
-    )
+    encodes: str | None = setting(None, _SIDES, "Whose ratings and features are a row.")
     feature_reg: float | None = feature_reg_setting()
 
     feature_weights_ = Learned[FloatMatrix]()
 
     @property
     def side(self) -> Side:
+        """Whether a row is a user or an item."""
         return Side[chosen(self.encodes).upper()]
 
     def _feature_reg(self) -> float:
         return chosen(self.feature_reg)
 
     def _defaults(self, data: TrainingData) -> Settings:
-        only_users = data.features[0] and not data.features[1]
+        only_users = data.features[Side.USER] and not data.features[Side.ITEM]
         encodes = self.encodes or ("user" if only_users else "item")
         defaults = AutoRec._defaults(self.clone(encodes=encodes), data)
         return defaults | {"encodes": encodes, "feature_reg": 2.0}

@@ -8,9 +8,9 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
-from fastrec.kernels.layout import Array
-from fastrec.training.batches import InputTransform
-from fastrec.training.biases import Biases
+from fastrec.kernels.layout import FloatVector, Integers
+from fastrec.training.batches import InputTransform, SparseBatch, Workspace, sparse_batch
+from fastrec.training.biases import BiasPair
 from fastrec.training.objectives import OBSERVED_LINK
 
 
@@ -18,15 +18,15 @@ from fastrec.training.objectives import OBSERVED_LINK
 class TrainingView:
     matrix: Matrix  # the targets
     transform: InputTransform
-    column_weights: Array  # of the penalty
+    column_weights: FloatVector  # each column's weight in the L2 penalty
 
     @classmethod
     def plain(cls, matrix: Matrix, slope: float = 1.0, shift: float = 0.0) -> Self:
+        """The inputs are slope × value + shift."""
         rows, columns = (np.zeros(size, np.float32) for size in matrix.shape)
         counts = matrix.column_counts()
-        transform = InputTransform(
-            (rows, columns), rows + 1, 1 / np.maximum(counts, 1), slope, shift
-        )
+        penalties = 1 / np.maximum(counts, 1)
+        transform = InputTransform((rows, columns), np.ones_like(rows), penalties, slope, shift)
         return cls(matrix, transform, np.sign(counts))
 
     @classmethod
@@ -39,25 +39,22 @@ class TrainingView:
     def ranking(cls, targets: Matrix) -> Self:
         """The inputs are the preferences that these `observed_targets` come from."""
         view, counts = cls.plain(targets, OBSERVED_LINK.gain), targets.row_counts()
-        return view.changed(gains=np.sqrt(counts.mean() / counts).astype(np.float32))
+        gains = np.sqrt(counts.mean() / counts).astype(np.float32)
+        return replace(view, transform=replace(view.transform, gains=gains))
 
     @classmethod
     def residual(
-        cls,
-        matrix: Matrix,
-        sides: tuple[Biases, Biases],
-        usual_count: float,
-        further: Csr | None = None,
+        cls, matrix: Matrix, biases: BiasPair, mean_count: float, further: Csr | None = None
     ) -> Self:
-        rows, columns = (side.biases.astype(np.float32) for side in sides)
-        gains = (2 * np.sqrt(usual_count / np.maximum(sides[0].counts, 1))).astype(np.float32)
-        weights = np.sqrt(sides[1].counts / sides[1].counts.mean())
-        penalties = weights / np.maximum(sides[1].counts, 1)
+        """The inputs are what the row and column `biases` leave. `mean_count` is a row's."""
+        rows, columns = biases
+        offsets = rows.biases.astype(np.float32), columns.biases.astype(np.float32)
+        gains = (2 * np.sqrt(mean_count / np.maximum(rows.counts, 1))).astype(np.float32)
+        weights = np.sqrt(columns.counts / columns.counts.mean())
+        penalties = weights / np.maximum(columns.counts, 1)
         # The shift lets the encoder see which ratings exist, not only how they deviate.
-        transform = InputTransform(
-            (rows, columns), gains, penalties, shift=0.9, limit=3, further=further
-        )
+        transform = InputTransform(offsets, gains, penalties, shift=0.9, limit=3, further=further)
         return cls(matrix, transform, weights)
 
-    def changed(self, **changes: object) -> Self:
-        return replace(self, transform=replace(self.transform, **changes))  # type: ignore[arg-type]
+    def batch(self, rows: Integers, space: Workspace) -> SparseBatch:
+        return sparse_batch(self.matrix, rows, self.transform, space)

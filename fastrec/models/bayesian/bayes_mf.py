@@ -19,8 +19,8 @@ from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.loop import Learner
 from fastrec.training.parameters import Weights
 
-_USUAL_SECONDS = 5.0
-_SWEEPS = 60, 200
+_FACTORS = whole(1, 511)
+_USUAL_SECONDS, _SWEEP_RANGE = 5.0, (60, 200)  # decide the default `epochs`
 
 
 class BayesMF(EpochModel):
@@ -36,15 +36,34 @@ class BayesMF(EpochModel):
     An epoch draws each of them once. The mean prediction of the samples is kept at the rank
     2 (factors + 1), and that is the model: r̂ = μ + user_factors[u] · item_factors[i]. An unknown
     id has the mean vector of the ids.
+
+    Parameters
+    ----------
+    factors : int, optional
+        By default 15, or 31 from 50 ratings for each id. One less than a multiple of 16 wastes no
+        work.
+    epochs : int, optional
+        Gibbs sweeps. By default 200, and down to 60 on large data; more only improve it.
+    patience : int, default 50
+        With validation rows, how many epochs without a lower error end the fit.
+    seed, threads, device
+        As in `Model`.
+
+    Attributes
+    ----------
+    user_factors_, item_factors_ : array of shape (ids, 2 (factors + 1))
+        The posterior mean prediction, as a product.
+    user_noise_, item_noise_ : array
+        Their product is a pair's noise variance, standardised. The last entry is an unknown id's.
+    user_doubt_, item_doubt_ : array
+        The posterior variance that each id's vector adds to a prediction, likewise.
     """
 
     name = "bayes-mf"
     takes_features, takes_cluster = True, False
     search_space: ClassVar[dict[str, Search]] = {"factors": Search.among(7, 15, 31, 47, 63)}
 
-    factors: int | None = setting(
-        None, whole(1, 511), "The length of each user's and item's vector."
-    )
+    factors: int | None = setting(None, _FACTORS, "The length of each user's and item's vector.")
     patience: int = setting(50, COUNT, "Epochs without a better validation error before stopping.")
 
     user_factors_ = Learned[FloatMatrix]()
@@ -62,7 +81,7 @@ class BayesMF(EpochModel):
         is_dense = data.history.entries >= 50 * sum(data.history.shape)
         factors = self.factors or (31 if is_dense else 15)
         sweeps = _USUAL_SECONDS / self.clone(factors=factors, epochs=1).seconds(data)
-        return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEPS))}
+        return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEP_RANGE))}
 
     def seconds(self, data: TrainingData) -> float:
         width = padded(chosen(self.factors) + 1)
@@ -70,9 +89,8 @@ class BayesMF(EpochModel):
         return chosen(self.epochs) * (1e-3 + 3e-9 * width**3 + rows * width * (width + 16))
 
     def memory(self, data: TrainingData) -> float:
-        return 22 * data.local_ratings + 72 * padded(chosen(self.factors) + 1) * sum(
-            data.history.shape
-        )
+        width = padded(chosen(self.factors) + 1)
+        return 22 * data.local_ratings + 72 * width * sum(data.history.shape)
 
     def _learner(self, data: TrainingData) -> Learner:
         weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)
@@ -85,11 +103,10 @@ class BayesMF(EpochModel):
             shapes[f"{side}_noise"] = shapes[f"{side}_doubt"] = (rows + 1,)
         return shapes
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        factors = arrays["user_factors"] / data.scale.spread, arrays["item_factors"]
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        factors = learned["user_factors"] / data.scale.spread, learned["item_factors"]
         counts = np.ones(len(data.users)), np.ones(len(data.items))
         scorer = EmbeddingScorer.of(FactorMatrices.averaging(Link(), factors, counts), data, False)
-        noise, doubt = (
-            (arrays[f"user_{kind}"], arrays[f"item_{kind}"]) for kind in ("noise", "doubt")
-        )
+        noise = learned["user_noise"], learned["item_noise"]
+        doubt = learned["user_doubt"], learned["item_doubt"]
         return replace(scorer, uncertainty=Uncertainty(noise, doubt))

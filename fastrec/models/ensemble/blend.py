@@ -1,6 +1,7 @@
 """Several models as one."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,12 +24,15 @@ from fastrec.training.objectives import objective_setting
 from fastrec.training.validation import HeldOut, hold_out
 
 Member = str | Model | Mapping[str, object]  # a name, a model, or its settings and its "model"
+Validation: TypeAlias = "float | RatingsLike | None"
 _FEWEST_TO_WEIGH = 500  # ratings
 _VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.1, 100_000
 _MEMBER = Kind(
     "models, or their names", lambda value: isinstance(value, str | Model | Mapping), str.strip
 )
-_SHARED = ("threads", "device")
+_MEMBERS = several(_MEMBER), "The models to blend, such as mf,pmf."
+_WEIGHTS = several(POSITIVE), "Fixed weights for the members."
+_MACHINE_SETTINGS = ("threads", "device")
 
 
 def suits_ease(data: TrainingData) -> bool:
@@ -39,13 +43,12 @@ def _described(model: Model, settings: Settings | None = None) -> Settings:
     """The name, and `settings` or else those that differ from the usual ones."""
     usual, own = type(model)().stored_params(), model.stored_params()
     settings = settings or {name: own[name] for name in own if own[name] != usual[name]}
-    return {"model": model.name} | {
-        name: settings[name] for name in settings if name not in _SHARED
-    }
+    kept = {name: value for name, value in settings.items() if name not in _MACHINE_SETTINGS}
+    return {"model": model.name} | kept
 
 
 def _as_model(member: Member) -> Model:
-    """A new, unfitted one."""
+    """A new, unfitted model for this member, checked to be one that a blend can hold."""
     if isinstance(member, Model):
         (model := member.clone()).check_settings()
     else:
@@ -62,6 +65,7 @@ def _as_model(member: Member) -> Model:
 
 
 def _fitted(member: Model, ratings: RatingSet, monitor: Monitor, part: str) -> Model:
+    """A fitted copy, whose checkpoint is in the subfolder `part`."""
     folder = monitor.checkpoint and monitor.checkpoint / part
     return member.clone().fit(
         ratings,
@@ -79,18 +83,41 @@ class Blend(Model):
 
     The weights minimise the validation RMSE, or under the ranking objective maximise nDCG@10. A
     member with no weight is dropped. `report_` has each one's error and weight.
+
+    Parameters
+    ----------
+    members : sequence, optional
+        Each is a name, a model, or a dict of its settings with its name under "model". By default
+        `bayes-mf` and `semi-ae`, or for ranking `ease`, `mf` and `u-autorec`.
+    weights : sequence of float, optional
+        Fixed weights, one for each member. Then no validation rows are needed.
+    objective : {"rating", "ranking"}, optional
+        By default "ranking" for data without ratings or if a member asks for it.
+    epochs : int, optional
+        For the members that do not give their own.
+    patience, seed, threads, device
+        As in `Model`. The members use the blend's `threads` and `device`, and add its `seed`.
+
+    Attributes
+    ----------
+    report_ : list of dict
+        For each model given: `model`, `settings`, `validation_error`, `weight` and `reason`.
+    settings_ : dict
+        Its `members` and `weights` are those that were kept.
+
+    Examples
+    --------
+    >>> blend = fastrec.Blend(members=["baseline", "mf"], weights=[1, 3])
+    >>> [row["weight"] for row in blend.fit(fastrec.synthetic_ratings()).report_]
+    [0.25, 0.75]
     """
 
     name = "blend"
     takes_features = takes_cluster = True
 
     objective: str | None = objective_setting()
-    members: Sequence[Member] | None = setting(
-        None, several(_MEMBER), "The models to blend, such as mf,pmf."
-    )
-    weights: Sequence[float] | None = setting(
-        None, several(POSITIVE), "Fixed weights for the members."
-    )
+    members: Sequence[Member] | None = setting(None, *_MEMBERS)
+    weights: Sequence[float] | None = setting(None, *_WEIGHTS)
 
     report_ = Learned[list[ReportRow]]()
 
@@ -116,7 +143,7 @@ class Blend(Model):
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
         if not self.ranks(data):
             return "bayes-mf" if data.local_ratings else "svd++", "semi-ae"
-        return ("ease", "mf", "u-autorec")[not suits_ease(data) :]
+        return ("ease", "mf", "u-autorec") if suits_ease(data) else ("mf", "u-autorec")
 
     def _defaults(self, data: TrainingData) -> Settings:
         members = self.members or self._usual_members(data)
@@ -124,20 +151,16 @@ class Blend(Model):
         return {"objective": objective, "members": members, "weights": (1.0,) * len(members)}
 
     def _adapted(self, member: Member, data: TrainingData) -> Model:
-        """With the blend's objective, seed and machine, and its epochs if it has none."""
+        """The member with the blend's objective, seed and machine, and epochs if it has none."""
         model, objective = _as_model(member), "ranking" if self.ranks(data) else "rating"
         if objective == "ranking" or "objective" in model.get_params():
             model.set_params(objective=objective)
-        model.set_params(
-            seed=(model.seed + self.seed) % 2**63,
-            epochs=model.epochs or self.epochs,
-            **{name: getattr(self, name) for name in _SHARED},
-        ).check_can_fit(cluster=not data.local_ratings)
+        model.set_params(seed=(model.seed + self.seed) % 2**63, epochs=model.epochs or self.epochs)
+        model.set_params(threads=self.threads, device=self.device)
+        model.check_can_fit(cluster=not data.local_ratings)
         return model
 
-    def _fit(
-        self, ratings: RatingSet, validation: "float | RatingsLike | None", monitor: Monitor
-    ) -> Fitted:
+    def _fit(self, ratings: RatingSet, validation: Validation, monitor: Monitor) -> Fitted:
         ratings = ratings.compacted()  # so that the members share one copy of the times
         data = self.training_data(ratings).with_history_of(ratings)
         used = self.resolved(data).get_params()
@@ -157,14 +180,11 @@ class Blend(Model):
         return Fitted(self.name, self.stored_params(), used, data, learned, *record, report=report)
 
     def _left_out(self, data: TrainingData) -> list[ReportRow]:
+        """Rows of `report_` for models that were considered and never fitted."""
         return []
 
     def _weigh(
-        self,
-        members: list[Model],
-        ratings: RatingSet,
-        validation: "float | RatingsLike | None",
-        monitor: Monitor,
+        self, members: list[Model], ratings: RatingSet, validation: Validation, monitor: Monitor
     ) -> tuple[FloatVector, list[float]] | None:
         """The weights, and the error of each member and of the blend; None if rows are too few."""
         if validation is None:
@@ -178,7 +198,7 @@ class Blend(Model):
             rows = HeldOut.of(checks, data)
             if ranks:
                 rows.liked(data)
-            members[0].training_data(training)
+            members[0].training_data(training)  # raises if the split left only 1s
         except DataError:
             if training is ratings:  # the user's own validation rows
                 raise
@@ -207,24 +227,21 @@ def _report(members: list[Model], weights: FloatVector, errors: list[float]) -> 
             reason = "not weighed on validation rows"
         elif not weights[number]:
             reason = "adds nothing to the others"
+        elif number == np.argmin(errors[:-1]):
+            reason = "best alone"
         else:
-            reason = (
-                "best alone" if number == np.argmin(errors[:-1]) else "lowers the blend's error"
-            )
+            reason = "lowers the blend's error"
         error = errors[number] if errors else None
-        report.append(entry(settings, reason, float(weights[number]), error))
+        report.append(report_row(settings, reason, float(weights[number]), error))
     return report
 
 
-def entry(
+def report_row(
     member: Settings, reason: str, weight: float = 0.0, error: float | None = None
 ) -> ReportRow:
     """A row of `report_`."""
     settings = {name: member[name] for name in member if name not in ("model", "objective")}
-    return {
-        "model": member["model"],
-        "settings": settings,
-        "validation_error": error,
-        "weight": weight,
-        "reason": reason,
-    }
+    model = member["model"]
+    return ReportRow(
+        model=model, settings=settings, validation_error=error, weight=weight, reason=reason
+    )

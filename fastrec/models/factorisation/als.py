@@ -6,29 +6,18 @@ from fastrec.data.ids import Side
 from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.data.shards import Matrix
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import (
-    Array,
-    Link,
-    Rule,
-    padded,
-)
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Link, Rule, padded
 from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
 from fastrec.models.factorisation.unbiased import unbiased_scorer
-from fastrec.models.gradients import GradientLearner
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import Settings, chosen, setting
 from fastrec.storage.fitted import Parts
 from fastrec.training.loop import Arrays, State
-from fastrec.training.objectives import (
-    OBSERVED_LINK,
-    objective_setting,
-    observed_targets,
-    surplus,
-)
+from fastrec.training.objectives import OBSERVED_LINK, objective_setting, observed_targets, surplus
 from fastrec.training.operands import SparseOperand, sparse_operand
 from fastrec.training.parameters import Weights
 
-_STEPS = 3  # of conjugate gradients in a half-epoch, from where the last one ended
+_CG_STEPS = 3  # for each side in an epoch, starting from the last epoch's vectors
 
 
 class ImplicitALS(Factorisation):
@@ -56,23 +45,25 @@ class ImplicitALS(Factorisation):
     def memory(self, data: TrainingData) -> float:
         return 22 * data.local_ratings + 24 * padded(chosen(self.factors)) * sum(data.history.shape)
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> "AlsLearner":
         return AlsLearner(data, weights, chosen(self.factors), *self._penalties())
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return unbiased_scorer(data, arrays, Link(), 1.0, ranks=True)
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        return unbiased_scorer(data, learned, Link(), 1.0, ranks=True)
 
     def _remedy(self) -> str:
         return "raise --vector-reg"
 
 
 class _HalfStep:
+    """Solves for one side's vectors, with the other side's fixed."""
+
     def __init__(
-        self, matrix: Matrix, factors: int, penalties: Array, weights: Weights, side: Side
+        self, matrix: Matrix, factors: int, penalties: FloatVector, weights: Weights, side: Side
     ) -> None:
         rows, self._weights = matrix.shape[0], weights
         self._targets = sparse_operand(matrix, weights)
-        self._no_targets, self._errors = self._targets.zeros(), self._targets.zeros()
+        self._zero_targets, self._errors = self._targets.zeros(), self._targets.zeros()
         self.parameter, self._penalties = weights.add(rows, factors), weights.put(2 * penalties)
         weights.randomize(self.parameter.value, factors, 0.03)
         weights.publish(f"{side}_factors", self.parameter, np.s_[:, :factors])
@@ -85,9 +76,9 @@ class _HalfStep:
         self.losses, self._unused = (weights.device.zeros((rows,), np.float64) for _ in range(2))
 
     def _derivative(
-        self, point: Array, targets: SparseOperand, others: Array, losses: Array
+        self, point: FloatMatrix, targets: SparseOperand, others: FloatMatrix, losses: FloatVector
     ) -> None:
-        """Without targets, the gradient at `point` is the Hessian times `point`."""
+        """Put the gradient at `point` in `_image`. With zero targets, that is Hessian @ `point`."""
         device = self._weights.device
         targets.reconstruct(OBSERVED_LINK, point, others, self._errors, self._image, losses)
         device.matmul(point, self._weighted_gram, self._spare)
@@ -103,8 +94,8 @@ class _HalfStep:
         if self._weights.rule == Rule.RECORD:
             device.update(self._gradient, 0.0, self.parameter, self._weights.optimizer)
             return
-        for _ in range(_STEPS):
-            self._derivative(self._direction, self._no_targets, others, self._unused)
+        for _ in range(_CG_STEPS):
+            self._derivative(self._direction, self._zero_targets, others, self._unused)
             device.cg_step(*state, False)
 
     def penalty(self) -> float:

@@ -1,21 +1,18 @@
 """What the factorisations share: their settings and their defaults."""
 
 import math
+from abc import abstractmethod
 from typing import ClassVar
 
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import (
-    FloatArray,
-    FloatMatrix,
-    Link,
-    padded,
-)
+from fastrec.kernels.layout import FloatArray, FloatMatrix, Link, padded
 from fastrec.models import gradients
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.factorisation.learner import FactorConfig, slope_at_mean
 from fastrec.models.state import Learned
 from fastrec.settings import NON_NEGATIVE, SIZE, Kind, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Shapes
+from fastrec.training.parameters import Weights
 
 FACTORS: tuple[Kind, str] = SIZE, "The length of each user's and item's vector."
 
@@ -25,16 +22,44 @@ def vector_reg_setting() -> float | None:
 
 
 class Factorisation(EpochModel):
-    """L = Σ_Ω [(z - ẑ)² + reg (‖p_u‖² + ‖q_i‖²)] + vector_reg (Σ ‖p_u‖² + Σ ‖q_i‖²)
+    """The base of the models that score a pair by the dot product of two vectors.
 
-    z is the standardised rating. The first penalty grows with a vector's count of ratings, and the
-    second does not: sparse data wants some of each.
+        L = Σ_Ω [(z - ẑ)² + reg (‖p_u‖² + ‖q_i‖²)] + vector_reg (Σ ‖p_u‖² + Σ ‖q_i‖²)
+
+    z is the standardised rating, and Ω the observed pairs. The first penalty grows with a vector's
+    count of ratings, and the second does not: sparse data wants some of each.
+
+    Parameters
+    ----------
+    factors : int, default 20
+        The length of each user's and item's vector.
+    reg : float, optional
+        The L2 penalty for each rating; by default 0.03.
+    vector_reg : float, optional
+        The L2 penalty for each vector; by default 4. Every subclass but `PMF` declares it.
+    optimizer : {"sgd", "adam"}, default "sgd"
+        Either takes a step for each rating.
+    learning_rate : float, optional
+        By default 0.07, and lower for more epochs, heavy tails or a high penalty.
+    calibrate : bool, default True
+        Hold out a few ratings, and shrink the model towards its biases as far as they say.
+    epochs : int, optional
+        By default 12, and up to 40 on small data.
+    patience, seed, threads, device
+        As in `Model`.
+
+    Attributes
+    ----------
+    user_factors_, item_factors_ : array of shape (ids, factors)
+        p and q.
+    trust_ : float array
+        The calibrated shrinkage towards the biases; the other arrays already include it.
     """
 
     usual_rate: ClassVar[float] = 0.07
-    # Factors grow from near 0 by each rating's step, so few ratings need more epochs.
+    # Ratings times epochs. Factors grow from near 0 step by step, so few ratings need more epochs.
     usual_visits: ClassVar[int] = 1_000_000
-    deviation: ClassVar[float] = 0.01  # of 20 factors at the start
+    deviation: ClassVar[float] = 0.01  # of the starting values, for 20 factors
     search_space: ClassVar[dict[str, Search]] = {
         "factors": Search.among(14, 20, 30, 64, 126),
         "learning_rate": Search.around(3),
@@ -57,8 +82,12 @@ class Factorisation(EpochModel):
     _learner = gradients.learner
     _remedy = gradients.remedy
 
+    @abstractmethod
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> gradients.GradientLearner:
+        """A new fit of this model to `data`, whose parameters are made by `weights`."""
+
     def _penalties(self) -> tuple[float, float]:
-        """For each rating, and for each vector."""
+        """For each rating, and for each vector. `vector_reg` is not declared here: PMF has none."""
         return chosen(self.reg), self.get_params()["vector_reg"]
 
     def _link(self, data: TrainingData) -> Link:
@@ -66,13 +95,12 @@ class Factorisation(EpochModel):
 
     def _config(self, data: TrainingData) -> FactorConfig:
         schedule = chosen(self.factors), chosen(self.epochs), chosen(self.learning_rate)
-        return FactorConfig(
-            *schedule, *self._penalties(), self._link(data), self.deviation, self.calibrate
-        )
+        penalties, link = self._penalties(), self._link(data)
+        return FactorConfig(*schedule, *penalties, link, self.deviation, self.calibrate)
 
     @property
     def _width(self) -> int:
-        """Of a vector with its biases, as the kernels hold it."""
+        """The length of a vector with its biases and padding, as the kernels hold it."""
         return padded(chosen(self.factors) + 2)
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
@@ -97,14 +125,15 @@ class Factorisation(EpochModel):
         copies = 4 if self.optimizer == "adam" else 2
         return 13 * data.local_ratings + (4 * copies * self._width + 60) * sum(data.history.shape)
 
-    def _stiffest_penalty(self) -> float:
+    def _largest_penalty(self) -> float:
+        """The whole L2 penalty in one step of a vector that has a single rating."""
         return sum(self._penalties())
 
     def _safe_rate(self, data: TrainingData) -> float:
         """SGD must not overshoot on a far rating, a steep link, or a lone rating's penalty."""
         scale, link = data.scale, self._link(data)
         farthest = max(scale.ceiling - scale.mean, scale.mean - scale.floor) / scale.spread
-        return 1 / max(2 * farthest, link.gain**2 / 4, self._stiffest_penalty(), 2)
+        return 1 / max(2 * farthest, link.gain**2 / 4, self._largest_penalty(), 2)
 
     def _shapes(self, data: TrainingData) -> Shapes:
         users, items = data.history.shape

@@ -6,13 +6,8 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, FloatMatrix, Link
-from fastrec.models.factorisation.learner import (
-    BiasColumns,
-    FactorConfig,
-    FactorLearner,
-    bias_rate_multiplier,
-)
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Link
+from fastrec.models.factorisation.learner import BiasColumns, FactorConfig, FactorLearner, bias_rate
 from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.scorer import Scorer
@@ -24,9 +19,9 @@ from fastrec.training.parameters import Weights
 BIAS_COLUMNS = 2
 
 
-def biased_scorer(data: TrainingData, arrays: Parts, user_factors: FloatMatrix) -> Scorer:
-    factors = user_factors / data.scale.spread, arrays["item_factors"]
-    matrices = FactorMatrices.of(Link(), data.standard_biases(arrays), factors)
+def biased_scorer(data: TrainingData, learned: Parts, user_factors: FloatMatrix) -> Scorer:
+    factors = user_factors / data.scale.spread, learned["item_factors"]
+    matrices = FactorMatrices.of(Link(), data.standard_biases(learned), factors)
     return EmbeddingScorer.of(matrices, data, False)
 
 
@@ -38,24 +33,23 @@ class BiasedLearner(FactorLearner):
     def __init__(self, config: FactorConfig, data: TrainingData, weights: Weights) -> None:
         super().__init__(config, data, weights, BIAS_COLUMNS + config.factors)
         self._free = np.s_[:, BIAS_COLUMNS : self._width]
-        for number, factors in zip(Side, self._factors, strict=True):
-            weights.publish(f"{number}_biases", factors.parameter, np.s_[:, number])
-            weights.publish(self._factor_names[number], factors.parameter, self._free)
+        for side, factors in zip(Side, self._factors, strict=True):
+            weights.publish(f"{side}_biases", factors.parameter, np.s_[:, side])
+            weights.publish(self._factor_names[side], factors.parameter, self._free)
 
-    def _bias_columns(self, number: int, side: Biases) -> BiasColumns:
-        order = -1 if number else 1
-        start = np.column_stack([side.biases, np.ones_like(side.biases)][::order])
-        return BiasColumns(
-            start, (side.penalty, 0)[::order], (bias_rate_multiplier(side), 0)[::order]
-        )
+    def _bias_columns(self, side: Side, biases: Biases) -> BiasColumns:
+        order = -1 if side == Side.ITEM else 1
+        start = np.column_stack([biases.biases, np.ones_like(biases.biases)][::order])
+        penalty, rate_multiplier = (biases.penalty, 0), (bias_rate(biases), 0)
+        return BiasColumns(start, penalty[::order], rate_multiplier[::order])
 
-    def _plain_scores(self) -> Array:
-        return self._calibration.offsets(self._sides)
+    def _bias_scores(self) -> FloatVector:
+        return self._calibration.offsets(self._biases)
 
-    def _arrays(self, values: Arrays, trust: float) -> Arrays:
-        for number, side in enumerate(Side):
-            learned = values.pop(f"{side}_biases") - self._sides[number].biases
-            values[f"{side}_biases"] = self._baseline[number].biases + trust * learned
+    def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
+        for side in Side:
+            learned = values.pop(f"{side}_biases") - self._biases[side].biases
+            values[f"{side}_biases"] = self._baseline[side].biases + trust * learned
         spread = self._scale.spread
         for name, array in values.items():
             array *= spread if name.endswith("biases") else math.sqrt(trust * spread)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, Factors, Link, Rule, padded
+from fastrec.kernels.layout import Factors, FloatMatrix, FloatVector, Link, Rule, padded
 from fastrec.training.biases import Biases, fit_biases
 from fastrec.training.calibration import CalibrationSet
 from fastrec.training.loop import Arrays, State
@@ -25,7 +25,7 @@ class FactorConfig:
     reg: float  # the L2 penalty for each rating
     vector_reg: float  # and for each vector
     link: Link
-    deviation: float  # of 20 factors at the start
+    deviation: float  # of the starting values, for 20 factors
     calibrate: bool
 
 
@@ -37,22 +37,22 @@ def slope_at_mean(link: Link) -> float:
     return link.gain * share * (1 - share)
 
 
-def bias_rate_multiplier(side: Biases) -> float:
-    """Biases start at the baseline's, with little way to go. A high penalty must not overshoot."""
-    return 0.25 / max(1, side.penalty / 10)
+def bias_rate(biases: Biases) -> float:
+    """The biases' rate multiplier: low, as they start at the baseline's and must not overshoot."""
+    return 0.25 / max(1, biases.penalty / 10)
 
 
 @dataclass(frozen=True)
 class BiasColumns:
     """The leading columns of one side, which carry its main effect, and how they are trained."""
 
-    start: Array  # (rows, columns)
+    start: FloatMatrix  # (rows, columns)
     penalty: tuple[float, ...]
     rate_multiplier: tuple[float, ...]
 
 
 class FactorLearner(ABC):
-    """A vector is an anchor and then free factors. Subclasses say what the anchor is."""
+    """A vector is its `BiasColumns`, which each subclass defines, and then free factors."""
 
     reads_ratings_again = False  # unless it does, the device may reorder `_training`
 
@@ -67,64 +67,55 @@ class FactorLearner(ABC):
         self._baseline = fit_biases(matrix, data.item_counts)
         self._calibrates = config.calibrate and weights.rule != Rule.RECORD
         self._calibration = CalibrationSet.of(matrix, self._calibrates, weights.seed)
-        self._sides, self._training = (
-            self._calibration.hidden_from(self._baseline),
-            matrix.without(self._calibration.entries),
-        )
+        self._biases = self._calibration.hidden_from(self._baseline)
+        self._training = matrix.without(self._calibration.entries)
         del matrix
         own = self._training.copy() if self.reads_ratings_again else self._training
-        self._grid = rating_grid(own.converted(weights.cast), self._sides[1].counts, weights)
+        item_counts = self._biases[Side.ITEM].counts
+        self._grid = rating_grid(own.converted(weights.cast), item_counts, weights)
         self._replay = weights.device.replayer()
-        self._factors = [self._add_side(number, side) for number, side in enumerate(self._sides)]
+        self._factors = self._add_side(Side.USER), self._add_side(Side.ITEM)
         # By custom, the rate of SGD is that for half the squared error.
         rate = config.learning_rate / (2 if weights.rule == Rule.SGD else 1)
         self._rates = decay(rate, config.epochs)
         weights.plan(self._rates, corrected=False)
 
     @abstractmethod
-    def _bias_columns(self, number: int, side: Biases) -> BiasColumns: ...
+    def _bias_columns(self, side: Side, biases: Biases) -> BiasColumns: ...
 
     @abstractmethod
-    def _plain_scores(self) -> Array:
-        """The probe's scores at a trust of 0."""
+    def _bias_scores(self) -> FloatVector:
+        """The calibration set's scores from the biases alone."""
 
     @abstractmethod
-    def _arrays(self, values: Arrays, trust: float) -> Arrays:
-        """The public arrays."""
+    def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
+        """The public arrays: `values` in rating units, shrunk towards the baseline by `trust`."""
 
-    def _vector_penalty(self, number: int) -> float:
+    def _vector_penalty(self, side: Side) -> float:
         return self._config.vector_reg
 
-    def _further_pull(self, number: int) -> Array:
-        """Each column's weight in any further term that `_priors` stand for."""
+    def _coupling_strength(self, side: Side) -> FloatVector:
+        """Each column's weight in any further term of the loss that pulls towards `_priors`."""
         return np.zeros(padded(self._width))
 
-    def _add_side(self, number: int, side: Biases) -> Factors:
-        weights, columns = self._weights, self._bias_columns(number, side)
-        leading, lanes = len(columns.rate_multiplier), padded(self._width)
-        penalty, rate_multiplier = (
-            np.full(lanes, 2.0 * self._vector_penalty(number)),
-            np.ones(lanes),
-        )
-        penalty[:leading], rate_multiplier[:leading] = (
-            2 * np.array(columns.penalty),
-            columns.rate_multiplier,
-        )
-        parameter = weights.add(
-            len(side.counts), lanes, penalty + 2 * self._further_pull(number), rate_multiplier
-        )
-        deviation = (
-            self._config.deviation * (20 / self._width) ** 0.25 / slope_at_mean(self._link) ** 0.5
-        )
+    def _add_side(self, side: Side) -> Factors:
+        weights, biases, lanes = self._weights, self._biases[side], padded(self._width)
+        columns = self._bias_columns(side, biases)
+        leading = len(columns.rate_multiplier)
+        penalty, multiplier = np.full(lanes, 2.0 * self._vector_penalty(side)), np.ones(lanes)
+        penalty[:leading] = 2 * np.array(columns.penalty)
+        multiplier[:leading] = columns.rate_multiplier
+        penalty += 2 * self._coupling_strength(side)
+        parameter = weights.add(len(biases.counts), lanes, penalty, multiplier)
+        deviation = self._config.deviation * (20 / self._width) ** 0.25
+        deviation /= slope_at_mean(self._link) ** 0.5
         weights.randomize(parameter.value, self._width, deviation)
         parameter.value[:, :leading] = weights.put(columns.start)
-        each = np.array(2 * self._config.reg, weights.dtype)[()]
-        return Factors(parameter, weights.put(1 / np.maximum(side.counts, 1)), each)
+        each = np.dtype(weights.dtype).type(2 * self._config.reg)
+        return Factors(parameter, weights.put(1 / np.maximum(biases.counts, 1)), each)
 
     def _step(self) -> None:
-        self._grid.step(
-            self._factors[Side.USER], self._factors[Side.ITEM], self._priors, self._link
-        )
+        self._grid.step(*self._factors, self._priors, self._link)
         self._weights.device.advance(self._weights.optimizer)
 
     def state(self) -> State:
@@ -135,29 +126,29 @@ class FactorLearner(ABC):
         self._replay(0, self._step)
         return self._grid.loss() / self._training.entries
 
-    def _penalty(self, number: int, prior: Array | None) -> float:
+    def _penalty(self, side: Side, prior: FloatMatrix | None) -> float:
         """The L2 terms of one side."""
-        get, factors = self._weights.device.get, self._factors[number]
+        get, factors = self._weights.device.get, self._factors[side]
         parameter = factors.parameter
         value = get(parameter.value) - (0 if prior is None else get(prior))
-        penalty = get(parameter.penalty) - 2 * self._further_pull(number)
-        penalty = penalty + factors.each * self._sides[number].counts[:, None]
+        penalty = get(parameter.penalty) - 2 * self._coupling_strength(side)
+        penalty = penalty + factors.each * self._biases[side].counts[:, None]
         return float(np.sum(penalty * value**2, where=get(parameter.rate_multiplier) > 0)) / 2
 
     def loss(self) -> float:
         error = self.run_epoch(0) * self._training.entries
-        return error + sum(map(self._penalty, (0, 1), self._priors or (None, None)))
+        return error + sum(map(self._penalty, Side, self._priors or (None, None)))
 
     def _measure_trust(self) -> float:
-        device, probe = self._weights.device, self._calibration
+        device, held_out = self._weights.device, self._calibration
         users, items = (factors.parameter.value for factors in self._factors)
-        rows, columns = device.put(probe.rows), device.put(probe.columns)
+        rows, columns = device.put(held_out.rows), device.put(held_out.columns)
         full = self._weights.zeros(len(rows))
         device.score_pairs(Link(), users, rows, items, columns, full)
-        return probe.trust(device, self._link, self._plain_scores(), device.get(full))
+        return held_out.trust(device, self._link, self._bias_scores(), device.get(full))
 
     def learned(self) -> Arrays:
         self._grid.fetch()
         trust = self._measure_trust() if self._calibrates else 1.0
-        arrays = self._arrays(self._weights.values(), trust) | {"trust": np.array(trust)}
+        arrays = self._public_arrays(self._weights.values(), trust) | {"trust": np.array(trust)}
         return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}

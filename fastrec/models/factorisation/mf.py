@@ -6,7 +6,6 @@ from fastrec.models.base import Model
 from fastrec.models.factorisation.als import ImplicitALS
 from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
 from fastrec.models.factorisation.unbiased import UnbiasedLearner, mean_link, unbiased_scorer
-from fastrec.models.gradients import GradientLearner
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import Settings, setting
 from fastrec.storage.fitted import Parts
@@ -23,7 +22,27 @@ class MF(Factorisation):
     0, does the work of biases: it is pulled towards values that predict the mean, by the baseline's
     penalties. An unknown id has the mean vector of the training ratings.
 
-    Under the ranking objective it is fitted as `ImplicitALS`, which needs no learning rate.
+    Under the ranking objective it is fitted by alternating least squares (`ImplicitALS`), which
+    needs no learning rate. With t the preferences, and the same penalties:
+
+        L = Σ_observed (t - p_u · q_i)² + ⅓ Σ_unobserved (p_u · q_i)²
+
+    Parameters
+    ----------
+    objective : {"rating", "ranking"}, optional
+        By default "rating", or "ranking" for data without ratings. Ranking has its own defaults:
+        8 `epochs`, a `reg` of 0.005, and a `vector_reg` that grows with the ratings of each id.
+    factors : int, optional
+        By default 20, or 64 for ranking.
+    reg, vector_reg, optimizer, learning_rate, calibrate, epochs
+        As in `Factorisation`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    user_factors_, item_factors_ : array of shape (ids, factors)
+        p and q.
+    trust_ : float array
+        The calibrated shrinkage towards the biases; the other arrays already include it.
     """
 
     name = "mf"
@@ -38,11 +57,11 @@ class MF(Factorisation):
     def _defaults(self, data: TrainingData) -> Settings:
         return super()._defaults(data) | {"factors": 20, "objective": "rating"}
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> UnbiasedLearner:
         return UnbiasedLearner(self._config(data), data.scale.spread, data, weights)
 
     def _link(self, data: TrainingData) -> Link:
         return mean_link(data)
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return unbiased_scorer(data, arrays, mean_link(data), data.scale.spread)
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        return unbiased_scorer(data, learned, mean_link(data), data.scale.spread)

@@ -5,7 +5,6 @@ from fastrec.kernels.layout import Activation, Link
 from fastrec.models.factorisation.base import Factorisation
 from fastrec.models.factorisation.learner import slope_at_mean
 from fastrec.models.factorisation.unbiased import UnbiasedLearner, unbiased_scorer
-from fastrec.models.gradients import GradientLearner
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import chosen
 from fastrec.storage.fitted import Parts
@@ -20,6 +19,22 @@ class PMF(Factorisation):
 
     Its Gaussian priors give one penalty for each vector. The leading factors have priors of their
     own, as in `MF`. An unknown id has the mean vector of the training ratings.
+
+    Parameters
+    ----------
+    reg : float, optional
+        The L2 penalty for each vector. By default it grows with the ratings that a vector has.
+    learning_rate : float, optional
+        By default 0.1, divided by the sigmoid's slope at the mean rating.
+    factors, optimizer, calibrate, epochs
+        As in `Factorisation`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    user_factors_, item_factors_ : array of shape (ids, factors)
+        p and q.
+    trust_ : float array
+        The calibrated shrinkage towards the biases; the other arrays already include it.
     """
 
     name = "pmf"
@@ -41,8 +56,8 @@ class PMF(Factorisation):
         reg = (2.5 + 0.06 * min(usual_count, 300)) * slope_at_mean(self._link(data))
         return {"reg": float(f"{reg:.3g}")}
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> UnbiasedLearner:
         return UnbiasedLearner(self._config(data), 1.0, data, weights)
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return unbiased_scorer(data, arrays, self._link(data), 1.0)
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        return unbiased_scorer(data, learned, self._link(data), 1.0)

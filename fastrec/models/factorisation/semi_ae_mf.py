@@ -5,32 +5,22 @@ from typing import ClassVar
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import (
-    Activation,
-    FloatVector,
-    Link,
-)
-from fastrec.models.autoencoder.autoencoder import AutoencoderConfig
+from fastrec.kernels.layout import Activation, FloatMatrix, FloatVector, Link
+from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.semi_ae import feature_reg_setting
-from fastrec.models.autoencoder.sizing import (
-    affordable_units,
-    batch_size_for,
-    layer_sizes,
-    network_memory,
-    network_seconds,
-    network_shapes,
-)
+from fastrec.models.autoencoder.sizing import NetworkSize, usual_batch_size, usual_units
 from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
 from fastrec.models.factorisation.biased import biased_scorer
-from fastrec.models.factorisation.semi_ae_mf_learner import SemiAEMFLearner
-from fastrec.models.gradients import GradientLearner
+from fastrec.models.factorisation.semi_ae_mf_learner import MappingConfig, SemiAEMFLearner
+from fastrec.models.gradients import HIDDEN, NOISE
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
-from fastrec.settings import NON_NEGATIVE, PROBABILITY, SIZES, Search, Settings, chosen, setting
+from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.parameters import Weights
 
-KEPT_RATINGS = 40_000_000  # fewer than a single network keeps
+KEPT_RATINGS = 40_000_000  # the most whose batches are cached; lower than for a single network
+MAPPING_REG = 75.0
 
 
 class SemiAEMF(Factorisation):
@@ -46,6 +36,37 @@ class SemiAEMF(Factorisation):
     Ratings x, offsets c and the penalties of V and W are as in `AutoRec`; y are the features. D
     gives the bias 0.6 of a factor's weight. An epoch steps both networks through their batches
     by Adam, and then the vectors through the ratings.
+
+    Parameters
+    ----------
+    beta : float, default 0.1
+        The weight of the autoencoders' terms; 0 leaves the loss of `BiasedSVD`.
+    gamma : float, default 140
+        The further weight of the mapping terms.
+    hidden : int or tuple of int, optional
+        The size of each hidden layer. By default 127, or fewer on sparse data.
+    noise : float, default 0.6
+        The share of a network's inputs hidden in each training step.
+    network_reg : float, default 1
+        Multiplies the usual penalties of V, W and M.
+    feature_reg : float, optional
+        The L2 penalty on F; by default 3.
+    reg, vector_reg : float, optional
+        The vectors' penalties; by default 0.007 and 0.4, since the mapping terms regularise too.
+    factors, optimizer, learning_rate, calibrate, epochs
+        As in `Factorisation`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    user_biases_, item_biases_ : array
+        b_u and b_i, in rating units.
+    user_factors_, item_factors_ : array of shape (ids, factors)
+        p and q.
+    user_mapping_, item_mapping_ : array of shape (hidden + 1, factors)
+        The factors' part of M₁ and M₂. The networks' other arrays are named as in `SemiAE`, with
+        "user_" or "item_" in front.
+    trust_ : float array
+        The calibrated shrinkage towards the biases; the other arrays already include it.
     """
 
     name = "semi-ae-mf"
@@ -58,74 +79,68 @@ class SemiAEMF(Factorisation):
     usual_rate, usual_visits, deviation = 0.085, 2_700_000, 0.045
 
     vector_reg: float | None = vector_reg_setting()
-    hidden: int | tuple[int, ...] | None = setting(None, SIZES, "The size of each hidden layer.")
+    hidden: int | tuple[int, ...] | None = setting(None, *HIDDEN)
     beta: float = setting(0.1, NON_NEGATIVE, "The weight of the autoencoders' terms.")
     gamma: float = setting(140.0, NON_NEGATIVE, "The further weight of the mapping terms.")
-    noise: float = setting(0.6, PROBABILITY, "The share of inputs hidden in each training step.")
+    noise: float = setting(0.6, *NOISE)
     network_reg: float = setting(1.0, NON_NEGATIVE, "Multiplies the networks' usual penalties.")
     feature_reg: float | None = feature_reg_setting()
 
     user_biases_ = Learned[FloatVector]()
     item_biases_ = Learned[FloatVector]()
+    user_mapping_ = Learned[FloatMatrix]()
+    item_mapping_ = Learned[FloatMatrix]()
 
-    @property
-    def _sizes(self) -> tuple[int, ...]:
-        return layer_sizes(self.hidden)
+    def _size(self, data: TrainingData, side: Side) -> NetworkSize:
+        return NetworkSize(data, side, chosen(self.hidden), usual_batch_size(data, side))
 
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
         return {"reg": 0.007, "vector_reg": 0.4}
 
-    def _stiffest_penalty(self) -> float:
-        return super()._stiffest_penalty() + self.beta * self.gamma
+    def _largest_penalty(self) -> float:
+        return super()._largest_penalty() + self.beta * self.gamma
 
     def _defaults(self, data: TrainingData) -> Settings:
-        hidden = min(affordable_units(data, side, 127) for side in Side)
+        hidden = min(usual_units(data, side, 127) for side in Side)
         return super()._defaults(data) | {"hidden": hidden, "feature_reg": 3.0}
 
     def seconds(self, data: TrainingData) -> float:
-        return super().seconds(data) + sum(
-            network_seconds(
-                data, side, self._sizes, batch_size_for(data, side), chosen(self.epochs)
-            )
-            for side in Side
-        )
+        networks = sum(self._size(data, side).seconds(chosen(self.epochs)) for side in Side)
+        return super().seconds(data) + networks
 
     def memory(self, data: TrainingData) -> float:
-        networks = sum(
-            network_memory(data, side, self._sizes, batch_size_for(data, side), KEPT_RATINGS)
-            for side in Side
-        )
+        networks = sum(self._size(data, side).memory(KEPT_RATINGS) for side in Side)
         return super().memory(data) + networks + 12 * self._width * sum(data.history.shape)
 
     def _network(self, data: TrainingData, side: Side) -> AutoencoderConfig:
-        per_column = data.history.entries / data.history.shape[side.other]
+        size, epochs = self._size(data, side), chosen(self.epochs)
         return AutoencoderConfig(
-            sizes=self._sizes,
+            sizes=size.layers,
             activation=Activation.SIGMOID,
             link=Link(),
             noise=self.noise,
-            reg=self.network_reg * 2.2 * per_column**0.75,
+            reg=self.network_reg * 2.2 * (data.history.entries / size.columns) ** 0.75,
             feature_reg=chosen(self.feature_reg),
-            batch_size=batch_size_for(data, side),
-            learning_rate=0.0043
-            * (127 / self._sizes[0]) ** 0.4
-            * math.sqrt(20 / chosen(self.epochs)),
-            epochs=chosen(self.epochs),
+            batch_size=size.batch_size,
+            learning_rate=0.0043 * (127 / size.layers[0]) ** 0.4 * math.sqrt(20 / epochs),
+            epochs=epochs,
             weight=self.beta,
             kept_ratings=KEPT_RATINGS,
         )
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
-        return SemiAEMFLearner(self, data, weights)
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> SemiAEMFLearner:
+        networks = [self._network(data, side) for side in Side]
+        mapping = MappingConfig(self.beta * self.gamma, self.beta * self.network_reg * MAPPING_REG)
+        return SemiAEMFLearner(self._config(data), networks, mapping, data, weights)
 
     def _shapes(self, data: TrainingData) -> Shapes:
         shapes = {**super()._shapes(data), **data.bias_shapes()}
         for side in Side:
-            own = network_shapes(data, side, self._sizes)
-            own["mapping"] = self._sizes[-1] + 1, chosen(self.factors)
-            own["bias_mapping"] = (self._sizes[-1] + 1,)
+            size = self._size(data, side)
+            units = size.layers[-1] + 1
+            own = {**size.shapes(), "mapping": (units, self.factors), "bias_mapping": (units,)}
             shapes |= {f"{side}_{name}": shape for name, shape in own.items()}
         return shapes
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return biased_scorer(data, arrays, arrays["user_factors"])
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        return biased_scorer(data, learned, learned["user_factors"])

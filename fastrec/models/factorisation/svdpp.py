@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.ids import Side
 from fastrec.data.shards import Matrix
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, FloatMatrix, FloatVector, Rule
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Rule
 from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner, biased_scorer
 from fastrec.models.factorisation.learner import FactorConfig
-from fastrec.models.gradients import GradientLearner
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, setting
@@ -21,7 +21,7 @@ from fastrec.training.loop import Arrays
 from fastrec.training.operands import SparseOperand, sparse_operand
 from fastrec.training.parameters import Weights
 
-_IMPLICIT_RATE = 0.3
+_IMPLICIT_RATE = 0.3  # the rate of y, as a multiple of the learning rate
 
 
 class SVDPlusPlus(Factorisation):
@@ -32,6 +32,28 @@ class SVDPlusPlus(Factorisation):
     The loss is `BiasedSVD`'s plus implicit_reg Σ ‖y_j‖², with twice `vector_reg` on p_u. It is
     minimised over v and y in place of p and y: the ordinary pass trains v with its penalty centred
     on the sum, and y then takes one step of a ridge regression onto v, by two sparse products.
+
+    Parameters
+    ----------
+    implicit_reg : float, default 25
+        The L2 penalty on each implicit vector y.
+    reg : float, optional
+        The L2 penalty for each rating; by default 0.025.
+    factors, vector_reg, optimizer, learning_rate, calibrate, epochs
+        As in `Factorisation`, which also has the settings of every `Model`.
+
+    Attributes
+    ----------
+    user_biases_, item_biases_ : array
+        b_u and b_i, in rating units.
+    user_factors_, item_factors_ : array of shape (ids, factors)
+        p and q.
+    implicit_factors_ : array of shape (items, factors)
+        y.
+    user_vectors_ : array of shape (users, factors)
+        v, with which it predicts.
+    trust_ : float array
+        The calibrated shrinkage towards the biases; the other arrays already include it.
     """
 
     name = "svd++"
@@ -56,7 +78,7 @@ class SVDPlusPlus(Factorisation):
     def memory(self, data: TrainingData) -> float:
         return 2.2 * super().memory(data) + 12 * data.local_ratings
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> "_Learner":
         return _Learner(self._config(data), self.implicit_reg, data, weights)
 
     def _shapes(self, data: TrainingData) -> Shapes:
@@ -64,17 +86,17 @@ class SVDPlusPlus(Factorisation):
         extra = {"user_vectors": shapes["user_factors"], "implicit_factors": shapes["item_factors"]}
         return {**shapes, **data.bias_shapes(), **extra}
 
-    def _scorer(self, data: TrainingData, arrays: Parts) -> Scorer:
-        return biased_scorer(data, arrays, arrays["user_vectors"])
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        return biased_scorer(data, learned, learned["user_vectors"])
 
 
-def _spread_over_rows(values: Array, part: Csr) -> Csr:
+def _repeat_along_rows(values: FloatVector, part: Csr) -> Csr:
     return part.with_values(np.repeat(values, part.row_counts()))
 
 
-def _valued(matrix: Matrix, values: Array) -> Matrix:
+def _with_row_values(matrix: Matrix, values: FloatVector) -> Matrix:
     """Each entry has the value of its row."""
-    return matrix.mapped(lambda place: partial(_spread_over_rows, values[place.rows]))
+    return matrix.mapped(lambda place: partial(_repeat_along_rows, values[place.rows]))
 
 
 class _Learner(BiasedLearner):
@@ -86,16 +108,15 @@ class _Learner(BiasedLearner):
     ) -> None:
         super().__init__(config, data, weights)
         self._history, self._rated = data.history, self._normalised(self._training)
-        self._sums, self._gaps = (
-            weights.zeros(*self._factors[0].parameter.value.shape) for _ in range(2)
-        )
+        shape = self._factors[Side.USER].parameter.value.shape
+        self._sums, self._gaps = weights.zeros(*shape), weights.zeros(*shape)
         self._priors = self._sums, weights.zeros(1, self._sums.shape[1])
 
         # The gradient of y_j is Σ_u pull_u (sum_u - v_u) over the users who rated j.
-        counts = self._sides[0].counts
-        user_penalties = config.reg * counts + self._vector_penalty(0)
+        counts = self._biases[Side.USER].counts
+        user_penalties = config.reg * counts + self._vector_penalty(Side.USER)
         pulls = (2 * user_penalties / np.sqrt(np.maximum(counts, 1))).astype(weights.dtype)
-        self._raters = sparse_operand(_valued(self._training, pulls).transposed(), weights)
+        self._raters = sparse_operand(_with_row_values(self._training, pulls).transposed(), weights)
         items = self._training.columns
         self._gradient = weights.zeros(items, self._sums.shape[1])
         # Counts differ a thousandfold, so y takes Adam's steps, whatever the rule for the rest.
@@ -106,18 +127,19 @@ class _Learner(BiasedLearner):
         weights.publish("implicit_factors", self._implicit, self._free)
 
     def _normalised(self, matrix: Matrix) -> SparseOperand:
+        """|N(u)|^-½ at each item that the user has rated."""
         shares = self._weights.cast(np.maximum(matrix.row_counts(), 1) ** -0.5)
-        return sparse_operand(_valued(matrix, shares), self._weights)
+        return sparse_operand(_with_row_values(matrix, shares), self._weights)
 
-    def _vector_penalty(self, number: int) -> float:
-        return super()._vector_penalty(number) * (1 if number else 2)
+    def _vector_penalty(self, side: Side) -> float:
+        return super()._vector_penalty(side) * (2 if side == Side.USER else 1)
 
     def _step(self) -> None:
         device = self._weights.device
         self._rated.times(self._implicit.value, self._sums)
         super()._step()
         self._grid.fetch()
-        device.subtract(self._sums, self._factors[0].parameter.value, self._gaps)
+        device.subtract(self._sums, self._factors[Side.USER].parameter.value, self._gaps)
         self._raters.times(self._gaps, self._gradient)
         device.update(self._gradient, 1.0, self._implicit, self._adam.optimizer)
         device.advance(self._adam.optimizer)
@@ -125,8 +147,8 @@ class _Learner(BiasedLearner):
     def loss(self) -> float:
         return super().loss() + self._weights.penalty(self._implicit)
 
-    def _arrays(self, values: Arrays, trust: float) -> Arrays:
+    def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
         device = self._weights.device
         self._normalised(self._history).times(self._implicit.value, self._gaps)
         values["user_factors"] = values["user_vectors"] - device.get(self._gaps)[self._free]
-        return super()._arrays(values, trust)
+        return super()._public_arrays(values, trust)

@@ -6,19 +6,19 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Array, Link, pad
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Link, pad
 from fastrec.models.factorisation.learner import (
     BiasColumns,
     FactorConfig,
     FactorLearner,
-    bias_rate_multiplier,
+    bias_rate,
     slope_at_mean,
 )
 from fastrec.serving.embedding import EmbeddingScorer
 from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.scorer import Scorer
 from fastrec.storage.fitted import Parts
-from fastrec.training.biases import Biases
+from fastrec.training.biases import Biases, BiasPair
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
 
@@ -29,27 +29,28 @@ def mean_link(data: TrainingData) -> Link:
 
 
 def unbiased_scorer(
-    data: TrainingData, arrays: Parts, link: Link, unit: float, ranks: bool = False
+    data: TrainingData, learned: Parts, link: Link, unit: float, ranks: bool = False
 ) -> Scorer:
-    """`unit` is the public p · q for a score of 1."""
-    factors = arrays["user_factors"] / unit, arrays["item_factors"]
+    """`unit` is the dot product of the stored vectors that makes a score of 1."""
+    factors = learned["user_factors"] / unit, learned["item_factors"]
     counts = data.counts(Side.USER), data.counts(Side.ITEM)
     return EmbeddingScorer.of(FactorMatrices.averaging(link, factors, counts), data, ranks)
 
 
-def _score_for(link: Link, standard: Array) -> Array:
+def _score_for(link: Link, standard: FloatArray) -> FloatArray:
     """The inverse of a shift or of a sigmoid, which stops short of the sigmoid's flat ends."""
     if not link.kind:
         return standard - link.origin
     share = np.clip((standard - link.origin) / link.gain, 0.05, 0.95)
-    scores: Array = np.log(share / (1 - share))
+    scores: FloatArray = np.log(share / (1 - share))
     return scores
 
 
 class UnbiasedLearner(FactorLearner):
-    """Around a prior of a and b, (a + x)(b + y) has b x and a y in the part of biases.
+    """Has no biases, so the leading factors do their work.
 
-    That needs a mean score ab well away from 0. Otherwise each side gets its own factor for it.
+    Near the prior means a and b of one factor, (a + x)(b + y) ≈ ab + b x + a y, so x and y act as
+    biases. That needs a mean score ab well away from 0. Otherwise each side gets its own factor.
     """
 
     def __init__(
@@ -68,39 +69,34 @@ class UnbiasedLearner(FactorLearner):
         for side, factors in zip(Side, self._factors, strict=True):
             weights.publish(f"{side}_factors", factors.parameter, np.s_[:, : config.factors])
 
-    def _bias_columns(self, number: int, side: Biases) -> BiasColumns:
+    def _bias_columns(self, side: Side, biases: Biases) -> BiasColumns:
         columns = self._centres.shape[1]
-        own = number % columns
-        # How strongly the prediction follows the factor that stands for this side's bias.
+        own = side % columns  # the factor that stands for this side's bias
         slope = slope_at_mean(self._link)
-        lever = self._centres[1 - number, own] * slope
-        stiffness = max(1.0, lever**2)
-        start = np.tile(self._centres[number], (len(side.biases), 1))
-        shifts = _score_for(self._link, side.biases) - _score_for(self._link, np.zeros(()))
-        start[:, own] += shifts * slope * lever / stiffness
-        penalty, rate_multiplier = [self._vector_penalty(number)] * columns, [1.0] * columns
-        penalty[own], rate_multiplier[own] = (
-            side.penalty * stiffness,
-            bias_rate_multiplier(side) / stiffness,
-        )
-        return BiasColumns(start, tuple(penalty), tuple(rate_multiplier))
+        sensitivity = self._centres[side.other, own] * slope  # of the prediction to that factor
+        curvature = max(1.0, sensitivity**2)
+        start = np.tile(self._centres[side], (len(biases.biases), 1))
+        shifts = _score_for(self._link, biases.biases) - _score_for(self._link, np.zeros(()))
+        start[:, own] += shifts * slope * sensitivity / curvature
+        penalty, multiplier = [self._vector_penalty(side)] * columns, [1.0] * columns
+        penalty[own], multiplier[own] = biases.penalty * curvature, bias_rate(biases) / curvature
+        return BiasColumns(start, tuple(penalty), tuple(multiplier))
 
-    def _leading(self, number: int, sides: tuple[Biases, Biases]) -> Array:
+    def _leading(self, side: Side, biases: BiasPair) -> FloatMatrix:
         """The leading factors that stand for these biases."""
-        return self._bias_columns(number, sides[number]).start
+        return self._bias_columns(side, biases[side]).start
 
-    def _plain_scores(self) -> Array:
-        users, items = (self._leading(number, self._sides) for number in (0, 1))
-        scores: Array = (users[self._calibration.rows] * items[self._calibration.columns]).sum(
-            axis=1
-        )
+    def _bias_scores(self) -> FloatVector:
+        users = self._leading(Side.USER, self._biases)[self._calibration.rows]
+        items = self._leading(Side.ITEM, self._biases)[self._calibration.columns]
+        scores: FloatVector = (users * items).sum(axis=1)
         return scores
 
-    def _arrays(self, values: Arrays, trust: float) -> Arrays:
-        for number, side in enumerate(Side):
+    def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
+        for side in Side:
             factors, columns = values[f"{side}_factors"], self._centres.shape[1]
-            learned = factors[:, :columns] - self._leading(number, self._sides)
-            factors[:, :columns] = self._leading(number, self._baseline) + trust * learned
+            learned = factors[:, :columns] - self._leading(side, self._biases)
+            factors[:, :columns] = self._leading(side, self._baseline) + trust * learned
             factors[:, columns:] *= math.sqrt(trust)
             factors *= math.sqrt(self._unit)
         return values
