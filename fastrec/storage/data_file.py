@@ -67,6 +67,7 @@ def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors)
     if not (
         (counts.shape, counts.dtype.name) == ((len(items),), "int64")
         and min(counts.min(), history.row_counts().min()) > 0
+        and not (history.local and len(history.local.repeats()))
         and scale.is_possible
         and (values is None or values.shape == (history.entries,))
     ):
