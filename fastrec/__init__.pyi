@@ -20,6 +20,8 @@ from .errors import UnknownIdError as UnknownIdError
 from .evaluation.compare import compare as compare
 from .evaluation.compare import cross_validate as cross_validate
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.tune import Trial as Trial
+from .evaluation.tune import Tuning as Tuning
 from .evaluation.tune import tune as tune
 from .io.convert import as_ratings as as_ratings
 from .io.features import as_features as as_features

@@ -27,7 +27,7 @@ def _groups(own: Indices, others: Indices) -> dict[int, Integers]:
 def _times_held(history: History, user: int, items: Indices) -> FloatVector:
     """When the user's present rating of each of the rising `items` was given, or NaN."""
     held = np.full(len(items), np.nan)
-    _, asked, own = np.intersect1d(items, history.row(user)[0], True, return_indices=True)
+    _, asked, own = np.intersect1d(items, history.row(user)[0], return_indices=True)
     held[asked] = history.times(user)[own]
     return held
 
