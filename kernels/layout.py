@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
 FloatVector = NDArray[np.floating]  # one dimension, in float32 or float64
 FloatMatrix = NDArray[np.floating]  # two dimensions, C-ordered
 FloatArray = NDArray[np.floating]  # any dimensions

@@ -36,6 +36,13 @@ class Popular(Model):
 
     In data without ratings, every row counts. `update` keeps the counts current.
 
+    Parameters
+    ----------
+    objective : {"ranking"}
+        It only ranks.
+    epochs, patience, seed, threads, device
+        As in `Model`.
+
     Attributes
     ----------
     likes_ : array of int64

@@ -70,7 +70,20 @@ class Scorer(ABC):
         return items
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        """Each user's score for the item beside it. An unknown item scores 0."""
+        """Each user's score for the item beside it.
+
+        Parameters
+        ----------
+        query : Query
+            With a user for each pair.
+        items : Ids
+            Its `codes` has an item for each pair. An unknown one is negative, and scores 0 here.
+        device : Device
+
+        Returns
+        -------
+        array of float32
+        """
         users, rows = distinct_integers(query.users.codes)
         order, found = np.argsort(rows, kind="stable"), np.zeros(len(rows), np.float32)
         size = BLOCK_CELLS // query.history.fitted.columns + 1
@@ -84,7 +97,22 @@ class Scorer(ABC):
         return found
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
-        """Each user's best `n` unseen items by score plus offset, as `Device.top_items` gives."""
+        """Each user's best items by score plus offset, leaving out those of `query.seen`.
+
+        Parameters
+        ----------
+        query : Query
+        offsets : array of shape (1, items and some padding)
+            On the device. It is -inf for an item that may not be listed.
+        n : int
+            The length of a list.
+        device : Device
+
+        Returns
+        -------
+        items, scores : arrays of shape (len(query), n)
+            On the host. Ties go to the lower code, and a list that runs out ends in -1 and -inf.
+        """
         scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
         return device.top_items(
             Link(), scores, None, offsets, query.seen.pattern.moved(device.put), n

@@ -43,6 +43,20 @@ class EASE(Model):
 
     T holds the preferences, and 0 where there is no rating. B has items × items entries, so it
     takes up to 30,000 items. A user without ratings gets the items' popularity.
+
+    Parameters
+    ----------
+    reg : float, optional
+        The L2 penalty. By default it is 0.55 ‖T‖.
+    objective : {"ranking"}
+        It only ranks.
+    epochs, patience, seed, threads, device
+        As in `Model`.
+
+    Attributes
+    ----------
+    weights_ : array
+        B, with rows and columns as in `item_ids_`.
     """
 
     name = "ease"

@@ -38,6 +38,10 @@ class ItemKNN(Model):
         β. The higher it is, the less a user with a long history counts.
     popularity_damping : float, default 0.3
         α. The higher it is, the less often popular items are listed.
+    objective : {"ranking"}
+        It only ranks.
+    epochs, patience, seed, threads, device
+        As in `Model`.
 
     Attributes
     ----------
