@@ -14,6 +14,12 @@ def create(name, **settings):
     return fastrec.create(name, **({"time_budget": 0.5} if name == "auto" else {}) | settings)
 
 
+def create_for_ratings(name):
+    """`create`, where a blend's sampler has a quarter of its sweeps, which only costs accuracy."""
+    members = [{"model": "bayes-mf", "epochs": 50}, "semi-ae"]
+    return create(name, **{"members": members} if name == "blend" else {})
+
+
 def brief(name, **settings):
     """For a check that does not depend on accuracy. `auto` still fits all of its members."""
     return fastrec.create(

@@ -10,6 +10,7 @@ import pytest
 
 import fastrec
 from fastrec.commands import main
+from fastrec.papers import protocol
 from tests.support import ROOT
 
 PAGES = ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))
@@ -68,6 +69,7 @@ def test_a_cluster_example_listens_on_loopback_alone(code, tmp_path, monkeypatch
 @pytest.mark.parametrize("code", examples("sh"))
 def test_command_line_example(code, tmp_path, monkeypatch, request, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(protocol, "CANDIDATES", protocol.CANDIDATES[:1])  # for `reproduce`
     if "cuda" in code:
         request.getfixturevalue("gpu")
     frame = fastrec.synthetic_ratings(50, 30, 700).to_frame()

@@ -30,6 +30,7 @@ from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingErro
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
+from fastrec.models import fitting
 from fastrec.models.state import FittedState, Learned, changing
 from fastrec.serving.codes import UNKNOWN, Ids, users_to_list
 from fastrec.serving.history import History
@@ -50,16 +51,12 @@ from fastrec.settings import (
     whole,
 )
 from fastrec.storage import model_file
-from fastrec.storage.fitted import Fitted, Parts, Shapes, misfits
-from fastrec.training.checkpoint import Progress
+from fastrec.storage.fitted import Fitted, Parts, Shapes
 from fastrec.training.loop import Epoch, Monitor
-from fastrec.training.memory import require
-from fastrec.training.validation import HeldOut, hold_out
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
 Unknown = Literal["fallback", "nan", "error"]
 
 
@@ -138,7 +135,7 @@ class Model(ABC):
         return {}
 
     def _learn(self, data: TrainingData) -> Parts:
-        """All that scoring needs, by name. Each becomes an attribute, with `_` added."""
+        """All that scoring needs, by name. Each array becomes an attribute, with `_` added."""
         raise NotImplementedError(f"{type(self).__name__} needs a method _learn")
 
     @abstractmethod
@@ -329,13 +326,7 @@ class Model(ABC):
             ratings = on_cluster(client, data) if is_spread else as_ratings(data)
             monitor = Monitor(callback, progress, folder, resume)
             fitted = self._fit(ratings.with_features(*features), validation, monitor)
-        history = fitted.data.history
-        if not history.local and history.entries <= MOST_FETCHED_HISTORY:
-            fetched = dataclasses.replace(
-                fitted.data, history=history.row_range(0, history.shape[0])
-            )
-            fitted = dataclasses.replace(fitted, data=fetched)
-        return self._adopt(fitted)
+        return self._adopt(fitting.with_small_history_fetched(fitted))
 
     def training_data(self, ratings: RatingSet) -> TrainingData:
         """`ratings` as this model receives them."""
@@ -347,43 +338,8 @@ class Model(ABC):
             )
         return data
 
-    def _fit(
-        self, ratings: RatingSet, validation: float | RatingsLike | None, monitor: Monitor
-    ) -> Fitted:
-        training, checks = (
-            (ratings, None) if validation is None else hold_out(ratings, validation, self.seed)
-        )
-        plan = self.resolved(data := self.training_data(training))
-        if self.device == "cpu":  # a GPU refuses by itself
-            sizes = [f"--{name}" for name in ("hidden", "factors") if name in self.get_params()]
-            remedy = f"lower {' or '.join(sizes)}, or keep" if sizes else "keep"
-            subject = f"{self.name} on {len(data.users):,} users and {len(data.items):,} items"
-            require(plan.memory(data), subject, f"{remedy} fewer ids with --core")
-        learned, record = plan._train(
-            data, training, HeldOut.of(checks, data) if checks else None, monitor
-        )
-        history = record.losses, record.validation_errors, record.best_epoch
-        # What a user has rated must not be recommended, held out or not.
-        whole = data.with_history_of(ratings)
-        return Fitted(
-            self.name, self.stored_params(), plan.stored_params(), whole, learned, *history
-        )
-
-    def _train(
-        self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
-    ) -> tuple[Parts, Progress]:
-        """A closed form. A number that `_learn` returns as "loss" goes to `loss_history_`."""
-        learned = dict(self._learn(data))
-        losses = [float(learned.pop("loss"))] if "loss" in learned else []
-        if wrong := misfits(learned, self._shapes(data)):
-            raise TypeError(f"{type(self).__name__}._learn and _shapes disagree on {wrong}")
-        for name, part in learned.items():  # a file holds one set of ids for all of its models
-            if isinstance(part, Model) and part.fitted.data.users is not data.users:
-                raise TypeError(f"the model {name!r} must be fitted on data.to_ratings()")
-        errors = (
-            [checks.error(self._predictor(data, learned), self.open_device())] if checks else []
-        )
-        return learned, Progress(losses, errors)
+    _fit = fitting.fit_single  # an ensemble has its own
+    _train = fitting.solve  # and so has `EpochModel`
 
     # The fitted state.
 
@@ -456,6 +412,11 @@ class Model(ABC):
         """Whether a subclass has its own version of the public `method`."""
         return getattr(getattr(self, method), "__func__", None) is not getattr(Model, method)
 
+    @classmethod
+    def _is_nameless(cls) -> bool:
+        """Whether it has methods of its own, and only its parent's name."""
+        return "name" not in vars(cls) and any(map(callable, vars(cls).values()))
+
     def save(self, path: PathLike) -> None:
         """Write one file for `fastrec.load`. If that fails, an earlier file stays whole.
 
@@ -465,31 +426,10 @@ class Model(ABC):
             The file holds each user's ratings, so share it only as you would share those.
         """
         fitted = self.fitted
-        for model in (self, *fitted.learned.values()):
-            kind = type(model)
-            if (
-                isinstance(model, Model)
-                and "name" not in vars(kind)
-                and any(map(callable, vars(kind).values()))
-            ):
-                warn(f"{kind.__name__} has no name of its own, so it will load as {model.name}")
+        for kind in map(type, (self, *fitted.learned.values())):
+            if issubclass(kind, Model) and kind._is_nameless():
+                warn(f"{kind.__name__} has no name of its own, so it will load as {kind.name}")
         model_file.write(Path(path).expanduser(), fitted)
-
-    @classmethod
-    def restore(cls, fitted: Fitted) -> Self:
-        """The model that a file held as `fitted`. Kernels do not check bounds, so this does."""
-        model, data = cls().set_params(**plain(fitted.given)), fitted.data
-        model.check_settings()
-        plan = model._algorithm(data)().set_params(**plain(fitted.settings))
-        plan.check_settings()
-        if any(
-            getattr(plan, name) is None
-            for name in model._algorithm(data)(**model.get_params())._defaults(data)
-        ):
-            raise DataError("a setting has no value")
-        if misfits(fitted.learned, plan._shapes(plan.view_of(data))):
-            raise DataError("its arrays do not fit its settings")
-        return model._adopt(dataclasses.replace(fitted, settings=plan.get_params()))
 
     # Using a fitted model.
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from fastrec.data.inputs import PathLike
-from fastrec.errors import ModelFileError, SettingError
+from fastrec.errors import DataError, ModelFileError, SettingError
 from fastrec.models.base import Model
+from fastrec.settings import plain
 from fastrec.storage import model_file
-from fastrec.storage.fitted import Fitted
+from fastrec.storage.fitted import Fitted, misfits
 from fastrec.storage.tensors import damaged
 
 Registered = TypeVar("Registered", bound=type[Model])
@@ -92,6 +93,15 @@ def _restored(file: Path, fitted: Fitted) -> Model:
             f"{file} holds the model {fitted.model!r}; if it is your own, pass its class to "
             "fastrec.register before loading, and otherwise upgrade fastrec"
         )
+    model, data = MODELS[fitted.model]().set_params(**plain(fitted.given)), fitted.data
+    model.check_settings()
+    plan = model._algorithm(data)().set_params(**plain(fitted.settings))
+    plan.check_settings()
+    needed = type(plan)(**model.get_params())._defaults(data)
+    if any(getattr(plan, name) is None for name in needed):
+        raise DataError("a setting has no value")
     members = {name: _restored(file, member) for name, member in fitted.members.items()}
     learned = {**fitted.learned, **members}
-    return MODELS[fitted.model].restore(dataclasses.replace(fitted, learned=learned))
+    if misfits(learned, plan._shapes(plan.view_of(data))):  # kernels would not check
+        raise DataError("its arrays do not fit its settings")
+    return model._adopt(dataclasses.replace(fitted, settings=plan.get_params(), learned=learned))

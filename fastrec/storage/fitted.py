@@ -123,8 +123,7 @@ class Fitted:
 
     @property
     def members(self) -> dict[str, "Fitted"]:
-        parts = self.learned.items()
-        return {name: part.fitted for name, part in parts if not isinstance(part, np.ndarray | Csr)}
+        return members_of(self.learned)
 
     @property
     def arrays(self) -> dict[str, NDArray[np.number] | Csr]:
@@ -134,3 +133,9 @@ class Fitted:
         for prefix, member in members.items():
             arrays |= {f"{prefix}_{name}": array for name, array in member.arrays.items()}
         return arrays
+
+
+def members_of(learned: Parts) -> dict[str, Fitted]:
+    """The parts that are models."""
+    parts = learned.items()
+    return {name: part.fitted for name, part in parts if not isinstance(part, np.ndarray | Csr)}

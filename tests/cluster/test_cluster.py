@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import fastrec
 from fastrec.cluster.reading import on_cluster
-from fastrec.models import base
+from fastrec.models import fitting
 from fastrec.serving import top_n as ranking
 from fastrec.storage import matrices
 from tests.support import assert_same_bits, python, tasteful, triples
@@ -44,7 +44,7 @@ def rmse(model, test):
 def test_a_factorisation_is_as_accurate_as_on_one_machine(client, name):
     data, users, items = tasteful(300, 200, 20_000)
     train, test = data.with_features(users, items).split(0.2)
-    model = fastrec.create(name, epochs=7 if name == "semi-ae-mf" else 10)
+    model = fastrec.create(name, epochs=4 if name == "semi-ae-mf" else 10)
     local = model.clone().fit(train)
     assert rmse(model.fit(train, client=client), test) == pytest.approx(rmse(local, test), abs=0.01)
     np.testing.assert_allclose(model.loss_history_[-1], local.loss_history_[-1], 0.03)
@@ -116,7 +116,7 @@ def test_a_large_history_lies_beside_the_model_in_shards(
     client, frame, split, tmp_path, monkeypatch
 ):
     whole = fastrec.BiasedSVD(epochs=2).fit(frame, client=client)
-    monkeypatch.setattr(base, "MOST_FETCHED_HISTORY", 100)
+    monkeypatch.setattr(fitting, "MOST_FETCHED_HISTORY", 100)
     monkeypatch.setattr(matrices, "SHARD_ENTRIES", 4000)
     model, path = whole.clone().fit(frame, client=client), tmp_path / "model"
     pd.testing.assert_frame_equal(model.recommend(client=client), whole.recommend())

@@ -91,7 +91,7 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     on_cpu, on_gpu = (small(name, device=each, **epochs).fit(data) for each in ("cpu", "cuda"))
     # The factorisations take their steps in another order; the rest differ by rounding alone.
     tolerance = 0.03 if epochs else 1e-4
-    np.testing.assert_allclose(on_gpu.loss_history_[-1], on_cpu.loss_history_[-1], tolerance)
+    np.testing.assert_allclose(on_gpu.loss_history_[-1:], on_cpu.loss_history_[-1:], tolerance)
     assert np.std(on_gpu.predict(*pairs) - on_cpu.predict(*pairs)) < tolerance
 
     lists = [each.recommend_array(n=4, exclude=[1])[1] for each in (on_cpu, on_gpu)]

@@ -29,7 +29,7 @@ def package(tmp_path):
 
 
 def test_only_the_first_run_compiles_and_it_says_so(package):
-    line = "-m", "fastrec", "fit", "--model", "i-autorec", "--epochs", "1"
+    line = "-m", "fastrec", "fit", "--model", "baseline", "-k0", "--epochs", "1"
     first, second = (python(*line, cwd=package).stderr for _ in range(2))
     assert first.count("compiling") == 1
     assert "compiling" not in second
@@ -169,7 +169,7 @@ def test_it_fits_where_no_folder_is_writable(package):
     # Permissions do not bind root, but no one can make a folder where a file is.
     (package / "fastrec/kernels/cpu/__pycache__").touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), os.devnull)
-    script = "import fastrec; print(fastrec.IAutoRec().fit(([1], [1], [3])).predict(1, 1))"
+    script = "import fastrec; print(fastrec.Baseline().fit(([1], [1], [3])).predict(1, 1))"
     assert python("-c", script, cwd=package, env=nowhere).stdout == "[3.]\n"
     assert not list(package.rglob("*.nbi"))
 

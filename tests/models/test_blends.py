@@ -82,13 +82,18 @@ def test_the_budget_decides_the_plan_and_the_clock_does_not(split, objective):
 
 
 @pytest.mark.parametrize(
-    "shape",
-    [{"scale": (-10, 10), "step": None}, {"users": 5000, "items": 3000}, {"noise": 2}],
+    ("shape", "budget"),
+    [
+        ({"scale": (-10, 10), "step": None}, 1),
+        ({"users": 5000, "items": 3000}, 3),
+        ({"noise": 2}, 60),
+    ],
     ids=str,
 )
-def test_auto_is_about_as_good_as_the_best_single_model(shape):
+def test_auto_is_about_as_good_as_the_best_single_model(shape, budget):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 6}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
-    names = "auto", "bayes-mf", "baseline", "svd++", "pmf", "i-autorec", "semi-ae-mf"
-    auto, *singles = (fastrec.evaluate(fastrec.create(n).fit(train), test)["rmse"] for n in names)
+    names = "bayes-mf", "baseline", "svd++", "pmf", "i-autorec", "semi-ae-mf"
+    models = fastrec.Auto(time_budget=budget), *map(fastrec.create, names)
+    auto, *singles = (fastrec.evaluate(each.fit(train), test, k=0)["rmse"] for each in models)
     assert auto <= 1.005 * min(singles)

@@ -11,7 +11,7 @@ import threadpoolctl
 import fastrec
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.models.registry import MODELS
-from tests.models_by_kind import RATERS, brief, create
+from tests.models_by_kind import RATERS, brief, create, create_for_ratings
 from tests.support import assert_same_bits, assert_the_same_in_a_new_process, bias_rmse, triples
 
 
@@ -74,7 +74,7 @@ def test_predictions_are_accurate_and_within_the_scale(model, split):
 def test_defaults_are_no_worse_than_biases_on_other_data(name, shape):
     size = {"users": 400, "items": 300, "count": 30_000, "seed": 5}
     train, test = fastrec.synthetic_ratings(**size | shape).split(0.2)
-    rmse = fastrec.evaluate(create(name).fit(train), test)["rmse"]
+    rmse = fastrec.evaluate(create_for_ratings(name).fit(train), test)["rmse"]
     assert rmse <= 1.003 * bias_rmse(train, test)
 
 
@@ -88,7 +88,7 @@ def test_heavy_tails_train_at_default_settings(name, split, tail):
         "rare": 100.0 * (stars + noise > 6.6),
         "a handful": 100.0 * (stars + noise > 7.7),
     }[tail]
-    model = create(name).fit((users, items, values))
+    model = create_for_ratings(name).fit((users, items, values))
     assert np.mean((model.predict(users, items) - values) ** 2) < 0.995 * values.var()
     if tail != "a handful":  # which are too few to tell anything of other pairs
         users, items, stars = triples(split[1])

@@ -7,7 +7,7 @@ import pytest
 
 import fastrec
 from fastrec.training.calibration import estimate_trust
-from tests.models_by_kind import RATERS, create
+from tests.models_by_kind import RATERS, create_for_ratings
 from tests.support import triples
 
 _SPLITS = 2
@@ -55,7 +55,7 @@ def no_signal(seed):
 @functools.cache
 def mean_rmse(name, shape):
     fits = (
-        fastrec.evaluate(create(name).fit(train), test, k=0)["rmse"]
+        fastrec.evaluate(create_for_ratings(name).fit(train), test, k=0)["rmse"]
         for train, test in map(shape, range(_SPLITS))
     )
     return sum(fits) / _SPLITS

@@ -10,7 +10,7 @@ from fastrec.models.factorisation.dcf_learner import Denoising
 from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH
 from fastrec.models.registry import MODELS
 from fastrec.serving.cold_start import ColdStart
-from tests.models_by_kind import brief, create
+from tests.models_by_kind import brief, create_for_ratings
 from tests.support import assert_same_bits, tasteful, triples
 
 
@@ -30,7 +30,7 @@ def world():
 @pytest.fixture(scope="module")
 def model(name, world):
     train, _, users, items = world
-    return create(name).fit(train, user_features=users, item_features=items)
+    return create_for_ratings(name).fit(train, user_features=users, item_features=items)
 
 
 def test_cold_ids_are_predicted_from_their_features(model, world):
@@ -81,7 +81,7 @@ def test_neither_threads_nor_the_order_of_feature_rows_change_a_bit(name, world)
 def test_a_rare_feature_on_one_side_with_rows_missing(name, world, side, tmp_path):
     matrix = np.zeros((100, 3))
     matrix[42, 1] = 1e6
-    create(name).fit(world[0], **{side: matrix}).save(tmp_path / "model")
+    create_for_ratings(name).fit(world[0], **{side: matrix}).save(tmp_path / "model")
     model = fastrec.load(tmp_path / "model")
     assert fastrec.evaluate(model, world[0])["rmse"] < 0.6 * world[0].values.std()
     assert np.isfinite(model.predict([3, 42], [42, 3], unknown="nan")).sum() == 1
@@ -90,15 +90,15 @@ def test_a_rare_feature_on_one_side_with_rows_missing(name, world, side, tmp_pat
 def test_features_help_on_sparse_ratings(name):
     data, users, items = tasteful(1500, 600, 15_000)
     train, test = data.with_features(users, items).split(0.2)
-    with_them = create(name).fit(train)
-    without = create(name).fit(train, user_features=False, item_features=False)
+    with_them = create_for_ratings(name).fit(train)
+    without = create_for_ratings(name).fit(train, user_features=False, item_features=False)
     assert fastrec.evaluate(with_them, test)["rmse"] < fastrec.evaluate(without, test)["rmse"]
 
 
 def test_features_that_cannot_be_used_are_refused(name, world):
     train, _, users, _ = world
     with pytest.raises(fastrec.DataError, match="no id of the user features"):
-        create(name).fit(train, user_features=users.set_axis(users.index + 1000))
+        create_for_ratings(name).fit(train, user_features=users.set_axis(users.index + 1000))
     with pytest.raises(fastrec.DataError, match="fitted without user features"):
         fastrec.create(name, epochs=1).fit(train).predict(1, 1, user_features=users)
     with pytest.raises(fastrec.SettingError, match="takes no features"):

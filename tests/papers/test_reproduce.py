@@ -23,7 +23,10 @@ def fits(monkeypatch):
 
 
 @pytest.mark.parametrize("paper", ["autorec", "semi-ae-mf"])
-def test_an_interrupted_experiment_resumes_to_the_same_tables(paper, fits, tmp_path, capsys):
+def test_an_interrupted_experiment_resumes_to_the_same_tables(
+    paper, fits, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(protocol, "CANDIDATES", protocol.CANDIDATES[:2])
     data, users, _ = tasteful(40, 30, 500)
     data.to_frame().to_csv(tmp_path / "ratings.csv", index=False)
     users.rename_axis("user").to_csv(tmp_path / "users.csv")

@@ -1,0 +1,67 @@
+"""The steps of one model's fit, around its hooks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fastrec.data.inputs import RatingsLike
+from fastrec.data.ratings import RatingSet
+from fastrec.data.training_data import TrainingData
+from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
+from fastrec.training.checkpoint import Progress
+from fastrec.training.loop import Monitor
+from fastrec.training.memory import require
+from fastrec.training.validation import HeldOut, hold_out
+
+if TYPE_CHECKING:
+    from fastrec.models.base import Model
+
+MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
+
+
+def fit_single(
+    self: Model, ratings: RatingSet, validation: float | RatingsLike | None, monitor: Monitor
+) -> Fitted:
+    """Holds out any validation rows, chooses the settings that are open, and trains."""
+    training, checks = ratings, None
+    if validation is not None:
+        training, checks = hold_out(ratings, validation, self.seed)
+    plan = self.resolved(data := self.training_data(training))
+    if plan.device == "cpu":  # a GPU refuses by itself
+        sizes = [f"--{name}" for name in ("hidden", "factors") if name in plan.get_params()]
+        remedy = f"lower {' or '.join(sizes)}, or keep" if sizes else "keep"
+        subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
+        require(plan.memory(data), subject, f"{remedy} fewer ids with --core")
+    held_out = HeldOut.of(checks, data) if checks else None
+    learned, progress = plan._train(data, training, held_out, monitor)
+    data = data.with_history_of(ratings)  # what a user has rated is not listed, held out or not
+    record = progress.losses, progress.validation_errors, progress.best_epoch
+    return Fitted(self.name, self.stored_params(), plan.stored_params(), data, learned, *record)
+
+
+def solve(
+    self: Model, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
+) -> tuple[Parts, Progress]:
+    """Trains a closed form. A number that `_learn` returns as "loss" goes to `loss_history_`."""
+    learned, progress = dict(self._learn(data)), Progress()
+    if "loss" in learned:
+        progress.losses.append(float(learned.pop("loss")))
+    if wrong := misfits(learned, self._shapes(data)):
+        raise TypeError(f"{type(self).__name__}._learn and _shapes disagree on {wrong}")
+    for name, member in members_of(learned).items():
+        if member.data.users is not data.users:  # a file holds one set of ids for all its models
+            raise TypeError(f"the model {name!r} must be fitted on data.to_ratings()")
+    if checks:
+        error = checks.error(self._predictor(data, learned), self.open_device())
+        progress.validation_errors.append(error)
+    return learned, progress
+
+
+def with_small_history_fetched(fitted: Fitted) -> Fitted:
+    """So that a model that was fitted on a cluster outlives it."""
+    history = fitted.data.history
+    if history.local or history.entries > MOST_FETCHED_HISTORY:
+        return fitted
+    fetched = history.row_range(0, history.shape[0])
+    return replace(fitted, data=replace(fitted.data, history=fetched))
