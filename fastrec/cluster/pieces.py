@@ -18,8 +18,8 @@ from fastrec.data.ids import Labels, Vocabulary
 from fastrec.errors import ClusterError, DataError
 from fastrec.io.cleaning import superseded, without_missing
 from fastrec.io.columns import Columns, read_columns
-from fastrec.io.convert import table_of
 from fastrec.io.files import read_parts
+from fastrec.io.in_memory import table_of
 from fastrec.io.roles import ROLES, ColumnSelector, plain_name, role_named
 from fastrec.io.table import Table
 from fastrec.kernels import cpu

@@ -32,6 +32,9 @@ class ClusterRatings(RatingSet):
         own.update(by_user=shards, kept_times=ratings.entry_times())
         return cls(**own)
 
+    def pairs(self) -> Self:
+        return self
+
     def split(
         self, test: float = 0.1, seed: int = 0, *, by: str = "random"
     ) -> tuple[Self, Ratings]:

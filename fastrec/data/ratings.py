@@ -7,7 +7,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _CHUNK = 1 << 20
 SPLIT_KINDS = ("random", "user", "time")
+Kind = Literal["ratings", "events"]
 ItemId = TypeVar("ItemId", bound=Id)
 
 
@@ -48,7 +49,7 @@ def _checksums(part: Csr) -> str:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RatingSet(ABC):
-    """Ratings as a fit needs them, here or on a cluster: at most one for each user and item."""
+    """Ratings or events as a fit needs them, here or on a cluster."""
 
     users: Vocabulary
     items: Vocabulary
@@ -57,7 +58,11 @@ class RatingSet(ABC):
     user_features: Features | None = None
     item_features: Features | None = None
     name: str = ""  # of the named data set, if these come from one
-    rated: bool = True  # whether the source had a rating column
+    kind: Kind = "ratings"  # only events may repeat a pair; their values are weights
+    rated: bool = True  # whether the source had a column of ratings or of weights
+    columns: Mapping[str, str] = field(default_factory=dict)  # the source's column for each role
+    ignored: tuple[str, ...] = ()  # the source's columns that have no role
+    guests: int = 0  # rows of the source left out for having no user or no item
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
     kept_times: Times | None = None  # in place of timestamps, once `compacted` or on a cluster
@@ -70,7 +75,7 @@ class RatingSet(ABC):
 
     def __str__(self) -> str:
         users, items = counted(len(self.users), "user"), counted(len(self.items), "item")
-        return f"{counted(len(self), 'rating')} by {users} of {items}"
+        return f"{counted(len(self), self.kind.removesuffix('s'))} by {users} of {items}"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,6 +89,10 @@ class RatingSet(ABC):
     def compacted(self) -> Self:
         """With the times only as a model keeps them, which takes half the memory."""
         return self
+
+    @abstractmethod
+    def pairs(self) -> Self:
+        """One row for each user and item: a pair's events add their weights, at the latest time."""
 
     @abstractmethod
     def split(
@@ -206,6 +215,17 @@ class Ratings(RatingSet):
 
     def compacted(self) -> Self:
         return replace(self, kept_times=self.entry_times(), timestamps=None)
+
+    def pairs(self) -> Self:
+        if self.kind == "ratings" or not len(earlier := self.by_user.repeats()):
+            return self
+        firsts = np.delete(positions(len(self)), earlier + 1)
+        totals = np.add.reduceat(self.by_user.values, firsts, dtype=np.float64)
+        times = self.entry_times()
+        latest = times and Times.of(np.fmax.reduceat(times.values, firsts), positions(len(firsts)))
+        merged = self.amended(timestamps=None).without(earlier)
+        merged.by_user.values[:] = totals
+        return merged.amended(kept_times=latest)
 
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Indices, Indices]:
         """Each row's user and item in the codes of other vocabularies, or -1."""

@@ -1,9 +1,6 @@
-"""Makes `Ratings` from a table, and a table from whatever holds ratings in memory."""
+"""Makes `Ratings` from a table."""
 
 from collections.abc import Iterable
-from typing import Any
-
-import pyarrow as pa
 
 from fastrec.data.csr import Csr
 from fastrec.data.inputs import RatingsLike
@@ -11,9 +8,9 @@ from fastrec.data.ratings import Ratings
 from fastrec.errors import DataError
 from fastrec.io.cleaning import report_left_out, superseded, without_missing
 from fastrec.io.columns import read_columns
+from fastrec.io.in_memory import table_of
 from fastrec.io.roles import ROLES, Choices, ColumnSelector
-from fastrec.io.table import Table, check_sparse
-from fastrec.lazy import is_instance
+from fastrec.io.table import Table
 
 
 def as_ratings(
@@ -56,33 +53,6 @@ def as_ratings(
         return data
     choices = dict(zip(ROLES, (user, item, rating, time), strict=True))
     return ratings_from([table_of(data)], choices, date_format, threads)
-
-
-def table_of(data: Any) -> Table:
-    """A table of whatever `as_ratings` was given."""
-    if is_instance(data, "pandas", "DataFrame"):
-        columns = [column for _, column in data.items()]
-        named = any(isinstance(name, str) for name in data.columns)
-        return Table(columns, list(map(str, data.columns)) if named else None, "the DataFrame")
-    if isinstance(data, pa.Table):
-        return Table(data.columns, data.column_names, "the table")
-    if is_instance(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2:
-        check_sparse(data)
-        entries = data.tocoo()
-        return Table([entries.row, entries.col, entries.data], ROLES[:3], "the matrix")
-    if isinstance(data, tuple) and 2 <= len(data) <= len(ROLES):
-        if not all(map(_is_column, data)) or len(set(map(len, data))) > 1:
-            raise DataError("users, items and ratings must be flat arrays or lists of one length")
-        return Table(data, ROLES[: len(data)], "the arrays")
-    raise DataError(
-        "ratings must be a Ratings, a DataFrame, a SciPy sparse matrix or a tuple of arrays "
-        f"(users, items, ratings), not {type(data).__name__}; read files with fastrec.read_ratings"
-    )
-
-
-def _is_column(column: object) -> bool:
-    flat = getattr(column, "ndim", 1) == 1
-    return flat and hasattr(column, "__len__") and not isinstance(column, str | bytes | set | dict)
 
 
 def ratings_from(

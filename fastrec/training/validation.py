@@ -51,6 +51,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, ratings: Ratings, data: TrainingData) -> Self:
+        ratings = ratings.pairs()
         users, items = (
             Ids.of(ids, np.arange(len(ids)), data, side)
             for side, ids in zip(Side, (ratings.users, ratings.items), strict=True)

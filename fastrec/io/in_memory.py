@@ -1,0 +1,38 @@
+"""Makes a table from whatever holds ratings in memory."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from fastrec.errors import DataError
+from fastrec.io.table import Table, check_sparse
+from fastrec.lazy import is_instance
+
+_NAMES = ("user", "item", "rating", "time")  # of a tuple's arrays
+
+
+def table_of(data: Any) -> Table:
+    """A table of whatever `as_ratings` was given."""
+    if is_instance(data, "pandas", "DataFrame"):
+        columns = [column for _, column in data.items()]
+        named = any(isinstance(name, str) for name in data.columns)
+        return Table(columns, list(map(str, data.columns)) if named else None, "the DataFrame")
+    if isinstance(data, pa.Table):
+        return Table(data.columns, data.column_names, "the table")
+    if is_instance(data, "scipy.sparse", "sparray", "spmatrix") and data.ndim == 2:
+        check_sparse(data)
+        entries = data.tocoo()
+        return Table([entries.row, entries.col, entries.data], _NAMES[:3], "the matrix")
+    if isinstance(data, tuple) and 2 <= len(data) <= len(_NAMES):
+        if not all(map(_is_column, data)) or len(set(map(len, data))) > 1:
+            raise DataError("users, items and ratings must be flat arrays or lists of one length")
+        return Table(data, _NAMES[: len(data)], "the arrays")
+    raise DataError(
+        "ratings must be a Ratings, a DataFrame, a SciPy sparse matrix or a tuple of arrays "
+        f"(users, items, ratings), not {type(data).__name__}; read files with fastrec.read_ratings"
+    )
+
+
+def _is_column(column: object) -> bool:
+    flat = getattr(column, "ndim", 1) == 1
+    return flat and hasattr(column, "__len__") and not isinstance(column, str | bytes | set | dict)
