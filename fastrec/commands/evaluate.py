@@ -15,7 +15,7 @@ from fastrec.evaluation.evaluate import evaluate
 @click.option("--relevant", type=float, help="The least rating that counts as a hit.")
 @flags.popularity_option
 @flags.json_option
-@flags.setting_options("threads", "device")
+@flags.setting_options("threads", "device", "include_seen")
 @flags.file_options()
 def command(
     model_file: str,

@@ -11,11 +11,22 @@ from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.output import check_output
 from fastrec.commands.common.terminal import announcing_compilation, note, report
-from fastrec.data.ratings import Ratings
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.models.registry import create
 
 _DEMO_TEST = 0.1
+_MANY_REPEATS = 0.1  # as a share of the events
+
+
+def _note_repeats(data: RatingSet) -> None:
+    if data.kind == "events" and (matrix := data.by_user.local):
+        share = len(matrix.repeats()) / len(data)
+        if share >= _MANY_REPEATS:
+            note(
+                f"{share:.0%} of the events repeat an earlier one's user and item; "
+                "lists leave out what a user has had, unless you give --include-seen"
+            )
 
 
 @click.command("fit")
@@ -58,6 +69,8 @@ def command(
         held_out = loader.fraction_or_ratings("--test", test)
         checks = loader.fraction_or_ratings("--validation", validation)
         train = loader.data_on_cluster(data, client) if client else loader.data(data)
+        if "include_seen" not in settings:
+            _note_repeats(train)
         if data is None and test is None:
             held_out = _DEMO_TEST
         if isinstance(held_out, float):

@@ -62,7 +62,7 @@ def _with_progress(blocks: Iterable[Columns], users: int) -> Iterator[Columns]:
 @click.option("--exclude", metavar="A,B,C", help="Never list these items.")
 @flags.cluster_options
 @flags.popularity_option
-@flags.setting_options("threads", "device")
+@flags.setting_options("threads", "device", "include_seen")
 def command(
     model_file: str,
     users: tuple[str, ...],
@@ -78,7 +78,7 @@ def command(
     workers: int | None,
     **settings: object,
 ) -> None:
-    """Leaves out the items that each user has rated."""
+    """Leaves out the items that each user has had, unless --include-seen is on."""
     if bool(users) + (items is not None) + everyone != 1:
         raise click.UsageError("give one of --user, --items and --all")
     check_output(out, model_file)

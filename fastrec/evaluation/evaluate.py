@@ -61,7 +61,7 @@ def evaluate(
         COUNT.check("k", k)
     ranker = model.ranker(k or 10, popularity)
     data = ranker.predictor.data
-    held_out = HeldOut.of(as_ratings(test), data)
+    held_out = HeldOut.of(as_ratings(test), data, ranker.options.include_seen)
     is_rated = not ranker.predictor.ranks and held_out.ratings.rated
     result = _errors(model, ranker, held_out) if is_rated else {}
     is_affordable = len(held_out.users.codes) * len(data.items) <= _MOST_RANKED_CELLS
@@ -101,7 +101,8 @@ def _list_measures(
     else:
         own = held_out.list_metrics(ranker, device, relevant)
     scorer = PopularityScorer.of(predictor.data, predictor.history, least)
-    popular = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), RecommendOptions(k))
+    options = RecommendOptions(k, include_seen=held_out.include_seen)
+    popular = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), options)
     baseline = held_out.list_metrics(popular, device, relevant)
     return {"k": k, **own, **{f"popularity_{name}": baseline[name] for name in baseline}}
 

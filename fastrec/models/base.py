@@ -42,6 +42,7 @@ from fastrec.serving.updates import restored, updated
 from fastrec.settings import (
     COUNT,
     SEED,
+    SWITCH,
     THREADS,
     Search,
     Settings,
@@ -79,6 +80,8 @@ class Model(ABC):
     threads : int, optional
         By default, or with -1, all cores.
     device : {"cpu", "cuda"}
+    include_seen : bool, default False
+        Whether lists, also those that validate a fit, may repeat what a user has had.
 
     Attributes
     ----------
@@ -111,6 +114,7 @@ class Model(ABC):
     seed: int = setting(0, SEED, "Decides every random draw.")
     threads: int | None = setting(None, THREADS, "CPU threads; by default, or with -1, all cores.")
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
+    include_seen: bool = setting(False, SWITCH, "Lists may repeat what a user has had.")
 
     user_ids_ = Learned[Labels]()
     item_ids_ = Learned[Labels]()
@@ -178,7 +182,7 @@ class Model(ABC):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def set_params(self, **settings: object) -> Self:
-        """Change settings for the next `fit`. Only `threads` and `device` act at once.
+        """Change settings for the next `fit`; `threads`, `device` and `include_seen` act at once.
 
         Parameters
         ----------
@@ -426,10 +430,12 @@ class Model(ABC):
             The file holds each user's ratings, so share it only as you would share those.
         """
         fitted = self.fitted
+        SWITCH.check("include_seen", self.include_seen)  # which may have changed since the fit
+        given = fitted.given | {"include_seen": bool(self.include_seen)}
         for kind in map(type, (self, *fitted.learned.values())):
             if issubclass(kind, Model) and kind._is_nameless():
                 warn(f"{kind.__name__} has no name of its own, so it will load as {kind.name}")
-        model_file.write(Path(path).expanduser(), fitted)
+        model_file.write(Path(path).expanduser(), dataclasses.replace(fitted, given=given))
 
     # Using a fitted model.
 
@@ -513,12 +519,15 @@ class Model(ABC):
         popularity: float | None = None,
         candidates: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        include_seen: bool | None = None,
     ) -> Ranker:
         """The model as it stands, with these arguments of `recommend`, checked."""
         predictor = self.predictor
         if popularity is None:
             popularity = 0.0 if predictor.ranks else self.usual_popularity
-        return Ranker.checked(predictor, n, popularity, candidates, exclude)
+        if include_seen is None:
+            include_seen = self.include_seen
+        return Ranker.checked(predictor, n, popularity, candidates, exclude, include_seen)
 
     def recommend(
         self,
@@ -527,11 +536,12 @@ class Model(ABC):
         *,
         candidates: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        include_seen: bool | None = None,
         popularity: float | None = None,
         user_features: FeaturesLike | None = None,
         client: Client | None = None,
     ) -> pd.DataFrame:
-        """The best unrated items for one user, several, or all.
+        """The best items for one user, several, or all.
 
         Parameters
         ----------
@@ -541,6 +551,8 @@ class Model(ABC):
             The length of a list. One that runs out of items is not filled up.
         candidates, exclude : sequence of ids, optional
             The only items that may be listed, and items that may not.
+        include_seen : bool, optional
+            Whether a list may repeat what its user has had. By default, the model's setting.
         popularity : float, optional
             The score adds this × `spread_` × log(1 + the item's count) to the unclipped prediction.
             By default it is 1, 3 for `baseline`, and 0 under the ranking objective.
@@ -561,7 +573,7 @@ class Model(ABC):
           user  rank item  score
         0  ann     1  jam    1.0
         """
-        ranker = self.ranker(n, popularity, candidates, exclude)
+        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
         blocks = list(self.recommend_blocks(users, ranker, user_features, client))
         return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
 
@@ -584,13 +596,14 @@ class Model(ABC):
         *,
         candidates: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        include_seen: bool | None = None,
         popularity: float | None = None,
     ) -> tuple[Indices, FloatArray]:
         """`recommend` as plain arrays, for tight loops.
 
         Parameters
         ----------
-        users, n, candidates, exclude, popularity
+        users, n, candidates, exclude, include_seen, popularity
             As for `recommend`.
 
         Returns
@@ -600,8 +613,8 @@ class Model(ABC):
         scores : array of float64
             A list that runs out ends in the position -1 and the score -inf.
         """
-        ranker, device = self.ranker(n, popularity, candidates, exclude), self.open_device()
-        predictor = ranker.predictor
+        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
+        predictor, device = ranker.predictor, self.open_device()
         if not isinstance(users, str | int | np.integer):
             return ranker.lists(device, users_to_list(predictor.data, users)[1])
         code = predictor.data.users.code_of(users)
@@ -620,6 +633,7 @@ class Model(ABC):
         *,
         candidates: IdsLike | None = None,
         exclude: IdsLike | None = None,
+        include_seen: bool | None = None,
         popularity: float | None = None,
     ) -> pd.DataFrame:
         """`recommend` for someone who was not in training. The model is not changed.
@@ -628,7 +642,7 @@ class Model(ABC):
         ----------
         items : mapping of items to ratings, or sequence of items
             Oldest first. An item in a plain sequence has the highest rating.
-        n, candidates, exclude, popularity
+        n, candidates, exclude, include_seen, popularity
             As for `recommend`.
 
         Returns
@@ -636,7 +650,7 @@ class Model(ABC):
         DataFrame
             As from `recommend`, without `user`.
         """
-        ranker = self.ranker(n, popularity, candidates, exclude)
+        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
         return _frame(ranker.for_new_user(self.open_device(), items))
 
     def similar_items(self, item: Id, n: int = 10) -> pd.DataFrame:

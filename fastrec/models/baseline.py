@@ -31,7 +31,7 @@ class Baseline(EpochModel):
         The penalty λ on each bias. By default, the ratio of the noise's variance to that side's.
     epochs : int, optional
         By default 3, or 8 on sparse data.
-    patience, seed, threads, device
+    patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes

@@ -22,7 +22,7 @@ class EpochModel(Model):
 
     Parameters
     ----------
-    epochs, patience, seed, threads, device
+    epochs, patience, seed, threads, device, include_seen
         As in `Model`.
     """
 

@@ -33,7 +33,7 @@ def fit_single(
         remedy = f"lower {' or '.join(sizes)}, or keep" if sizes else "keep"
         subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
         require(plan.memory(data), subject, f"{remedy} fewer ids with --core")
-    held_out = HeldOut.of(checks, data) if checks else None
+    held_out = HeldOut.of(checks, data, self.include_seen) if checks else None
     learned, progress = plan._train(data, training, held_out, monitor)
     data = data.with_history_of(ratings)  # what a user has rated is not listed, held out or not
     record = progress.losses, progress.validation_errors, progress.best_epoch

@@ -40,7 +40,7 @@ class Popular(Model):
     ----------
     objective : {"ranking"}
         It only ranks.
-    epochs, patience, seed, threads, device
+    epochs, patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes
@@ -118,7 +118,7 @@ class PopularityScorer(Scorer):
 
         ones, seen = (
             device.put(np.ones((len(query), LANES), np.float32)),
-            query.seen.pattern.moved(device.put),
+            query.masked.moved(device.put),
         )
         items = remembered(self._catalogues, type(device), catalogue)
         return device.top_items(Link(), ones, items, offsets, seen, n)

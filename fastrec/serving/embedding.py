@@ -105,7 +105,7 @@ class EmbeddingScorer(Scorer):
             depth = 1 + int(np.flatnonzero(items.any(axis=0)).max(initial=0))
             padding = (0, catalogue_width(self.items) - self.items), (0, 0)
             catalogue = derived[type(device)] = device.catalogue(np.pad(items[:, :depth], padding))
-        users, seen = device.put(self._users(query)), query.seen.pattern.moved(device.put)
+        users, seen = device.put(self._users(query)), query.masked.moved(device.put)
         return device.top_items(self.matrices.link, users, catalogue, offsets, seen, n)
 
     def similarities(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.events import Events
+from fastrec.kernels.layout import Pattern
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import EMPTY, History, Row, matrix_of, merged
 
@@ -19,12 +20,15 @@ class Query:
     ----------
     users : Ids
         Its `codes` has each user's code, which is negative for someone who is not in the model.
+    include_seen : bool
+        Whether their lists may repeat what they have had.
     """
 
     users: Ids
     history: History
     _seen: Csr | None = None
     _events: Events | None = None
+    include_seen: bool = False
 
     @classmethod
     def of_new_user(cls, events: Row, history: History) -> Self:
@@ -50,6 +54,13 @@ class Query:
         if self._seen is None:
             self._seen = self.history.rows(self.users.codes)
         return self._seen
+
+    @property
+    def masked(self) -> Pattern:
+        """The items that each user's list leaves out: those `seen`, unless `include_seen`."""
+        if self.include_seen:
+            return Pattern(np.zeros(len(self) + 1, np.int64), EMPTY[0])
+        return self.seen.pattern
 
     def ratings(self) -> Csr:
         """A row for each user, of their ratings of the items that `fit` saw."""

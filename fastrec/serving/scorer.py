@@ -97,7 +97,7 @@ class Scorer(ABC):
         return found
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
-        """Each user's best items by score plus offset, leaving out those of `query.seen`.
+        """Each user's best items by score plus offset, leaving out those of `query.masked`.
 
         Parameters
         ----------
@@ -115,7 +115,7 @@ class Scorer(ABC):
         """
         scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
         return device.top_items(
-            Link(), scores, None, offsets, query.seen.pattern.moved(device.put), n
+            Link(), scores, None, offsets, query.masked.moved(device.put), n
         )
 
 

@@ -16,7 +16,7 @@ from fastrec.serving.codes import Ids, rated_items
 from fastrec.serving.predictor import Columns, Predictor
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import BLOCK_CELLS, Lists
-from fastrec.settings import COUNT, NON_NEGATIVE
+from fastrec.settings import COUNT, NON_NEGATIVE, SWITCH
 
 _BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
 Job = tuple[Device, Ids, Csr]  # a block of users, and what they have rated
@@ -35,6 +35,7 @@ class RecommendOptions:
     popularity: float = 0.0
     candidates: Indices | None = None
     excluded: Indices | None = None
+    include_seen: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -50,6 +51,7 @@ class Ranker:
         popularity: float,
         candidates: IdsLike | None,
         exclude: IdsLike | None,
+        include_seen: bool,
     ) -> Self:
         """From the arguments of `recommend`."""
         if type(n) is not int or n < 1:  # the full checks would take a tenth of one user's list
@@ -57,6 +59,9 @@ class Ranker:
         if type(popularity) is not float or not 0 <= popularity < np.inf:
             NON_NEGATIVE.check("popularity", popularity)
         options, items = RecommendOptions(int(n), float(popularity)), predictor.data.items
+        if include_seen is not False:
+            SWITCH.check("include_seen", include_seen)
+            options.include_seen = bool(include_seen)
         if candidates is not None:
             codes = items.lookup(as_id_column(candidates))
             if unseen := int(np.count_nonzero(codes < 0)):
@@ -92,6 +97,7 @@ class Ranker:
         """For one block of users. A list that runs out ends in -1 and -inf."""
         predictor = self.predictor
         n = min(self.options.n, len(predictor.data.item_counts))
+        query.include_seen = self.options.include_seen
         items, scores = predictor.scorer.top_items(query, self._offsets(device), n, device)
         return items, predictor.restore(scores, clip=False)
 

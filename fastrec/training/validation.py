@@ -48,9 +48,10 @@ class HeldOut:
     ratings: Ratings
     users: Ids
     items: Ids
+    include_seen: bool = False  # whether the lists that they measure may repeat a user's items
 
     @classmethod
-    def of(cls, ratings: Ratings, data: TrainingData) -> Self:
+    def of(cls, ratings: Ratings, data: TrainingData, include_seen: bool = False) -> Self:
         ratings = ratings.pairs()
         users, items = (
             Ids.of(ids, np.arange(len(ids)), data, side)
@@ -61,7 +62,7 @@ class HeldOut:
                 "no user and no item of the held-out ratings is in the training data; "
                 "check that both spell their ids alike and have their columns in the same order"
             )
-        return cls(ratings, users, items)
+        return cls(ratings, users, items, include_seen)
 
     def residuals(self, predictor: Predictor, device: Device) -> FloatVector:
         matrix = self.ratings.by_user
@@ -90,5 +91,5 @@ class HeldOut:
         """The RMSE, or under the ranking objective 1 - nDCG@10."""
         if not predictor.ranks and self.ratings.rated:
             return float(np.sqrt(np.mean(self.residuals(predictor, device) ** 2)))
-        ranker = Ranker(predictor, RecommendOptions(10))
+        ranker = Ranker(predictor, RecommendOptions(10, include_seen=self.include_seen))
         return 1 - self.list_metrics(ranker, device, self.liked(predictor.data))["ndcg"]

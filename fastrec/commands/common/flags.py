@@ -37,7 +37,7 @@ def flag_of(setting: str) -> str:
 def as_flags(options: Mapping[str, object]) -> Iterator[str]:
     """The command line that gives these options."""
     for name, value in options.items():
-        if name in ("header", "drop_zeros"):
+        if name in ("header", "drop_zeros", "include_seen"):
             yield flag_of(name if value else f"no_{name}")
         elif value is not None:
             yield FILE_FLAGS[name][0] if name in FILE_FLAGS else flag_of(name)
@@ -72,6 +72,8 @@ def _setting_option(name: str, kind: Kind, meaning: str) -> Decorator:
         except ValueError:
             raise click.BadParameter(f"it must be {kind.description}, not {text!r}") from None
 
+    if name == "include_seen":
+        return click.option("--include-seen/--no-include-seen", default=None, help=meaning)
     return click.option(flag_of(name), type=value, help=meaning)
 
 

@@ -91,7 +91,7 @@ class AutoRec(EpochModel):
         By default 1.8 (ratings a column)^¾, and four times that with several layers.
     calibrate : bool, default True
         Estimate t on a few held-out ratings. False trains on them too, and keeps t at 1.
-    patience, seed, threads, device
+    patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes

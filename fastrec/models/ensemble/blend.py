@@ -32,7 +32,7 @@ _MEMBER = Kind(
 )
 _MEMBERS = several(_MEMBER), "The models to blend, such as mf,pmf."
 _WEIGHTS = several(POSITIVE), "Fixed weights for the members."
-_MACHINE_SETTINGS = ("threads", "device")
+_SHARED_SETTINGS = ("threads", "device", "include_seen")  # members take these from the blend
 
 
 def suits_ease(data: TrainingData) -> bool:
@@ -43,7 +43,7 @@ def _described(model: Model, settings: Settings | None = None) -> Settings:
     """The name, and `settings` or else those that differ from the usual ones."""
     usual, own = type(model)().stored_params(), model.stored_params()
     settings = settings or {name: own[name] for name in own if own[name] != usual[name]}
-    kept = {name: value for name, value in settings.items() if name not in _MACHINE_SETTINGS}
+    kept = {name: value for name, value in settings.items() if name not in _SHARED_SETTINGS}
     return {"model": model.name} | kept
 
 
@@ -95,8 +95,8 @@ class Blend(Model):
         By default "ranking" for data without ratings or if a member asks for it.
     epochs : int, optional
         For the members that do not give their own.
-    patience, seed, threads, device
-        As in `Model`. The members use the blend's `threads` and `device`, and add its `seed`.
+    patience, seed, threads, device, include_seen
+        As in `Model`. The members add its `seed` to theirs, and use its values of the last three.
 
     Attributes
     ----------
@@ -156,7 +156,7 @@ class Blend(Model):
         if objective == "ranking" or "objective" in model.get_params():
             model.set_params(objective=objective)
         model.set_params(seed=(model.seed + self.seed) % 2**63, epochs=model.epochs or self.epochs)
-        model.set_params(threads=self.threads, device=self.device)
+        model.set_params(threads=self.threads, device=self.device, include_seen=self.include_seen)
         model.check_can_fit(cluster=not data.local_ratings)
         return model
 
@@ -195,7 +195,7 @@ class Blend(Model):
         data = TrainingData.of(training, with_features=True, with_times=True)
         ranks = members[0].ranks(data)
         try:
-            rows = HeldOut.of(checks, data)
+            rows = HeldOut.of(checks, data, self.include_seen)
             if ranks:
                 rows.liked(data)
             members[0].training_data(training)  # raises if the split left only 1s

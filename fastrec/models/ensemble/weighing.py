@@ -46,7 +46,7 @@ def ranking_error(members: Sequence[Predictor], rows: HeldOut, device: Device) -
     every = len(liked.users) // _MOST_USERS + 1
     users, kept = Ids(rows.users.codes[liked.users[::every]]), liked.rows % every == 0
     relevant = liked.rows[kept] // every, liked.items[kept]
-    shortlist = RecommendOptions(_SHORTLIST)
+    shortlist = RecommendOptions(_SHORTLIST, include_seen=rows.include_seen)
     lists = [Ranker(member, shortlist).lists(device, users)[0] for member in members]
     items = np.sort(np.hstack(lists))
     items[:, 1:][items[:, 1:] == items[:, :-1]] = -1  # repeats

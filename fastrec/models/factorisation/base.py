@@ -45,7 +45,7 @@ class Factorisation(EpochModel):
         Hold out a few ratings, and shrink the model towards its biases as far as they say.
     epochs : int, optional
         By default 12, and up to 40 on small data.
-    patience, seed, threads, device
+    patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes

@@ -50,7 +50,7 @@ class EASE(Model):
         The L2 penalty. By default it is 0.55 ‖T‖.
     objective : {"ranking"}
         It only ranks.
-    epochs, patience, seed, threads, device
+    epochs, patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes
@@ -141,7 +141,7 @@ class _DenseScorer(ItemItemScorer):
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
             return super().top_items(query, offsets, n, device)
-        scores, seen = self._product(query, device), query.seen.pattern.moved(device.put)
+        scores, seen = self._product(query, device), query.masked.moved(device.put)
         return device.top_items(Link(), scores, None, offsets, seen, n)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:

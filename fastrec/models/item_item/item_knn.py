@@ -40,7 +40,7 @@ class ItemKNN(Model):
         α. The higher it is, the less often popular items are listed.
     objective : {"ranking"}
         It only ranks.
-    epochs, patience, seed, threads, device
+    epochs, patience, seed, threads, device, include_seen
         As in `Model`.
 
     Attributes
