@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from fastrec.data.features import Column, Features
 from fastrec.data.ratings import Ratings
 from fastrec.io.convert import ratings_from
-from fastrec.io.dialect import records
 from fastrec.io.encoding import commonest
 from fastrec.io.features import encode_features
 from fastrec.io.files import AnyPath, read_bytes, read_parts, reading
+from fastrec.io.formats.dialect import records
 from fastrec.io.table import Table
 
 Files = Mapping[str, AnyPath]

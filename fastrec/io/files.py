@@ -19,7 +19,7 @@ import pyarrow as pa
 from fastrec.data.ids import Labels
 from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError
-from fastrec.io import delimited, json_lines, text, workbooks
+from fastrec.io.formats import delimited, json_lines, text, workbooks
 from fastrec.io.roles import Choices, ColumnSelector, find_roles, is_header
 from fastrec.io.table import Table, read_ids
 

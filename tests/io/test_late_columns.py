@@ -13,9 +13,10 @@ import pytest
 from pyarrow import parquet
 
 import fastrec
-from fastrec.io import delimited, files
+from fastrec.io import files
 from fastrec.io.features import as_features
 from fastrec.io.files import read_pairs
+from fastrec.io.formats import delimited
 from tests.support import rows
 
 CELLS = {

@@ -8,8 +8,8 @@ from functools import partial
 import pyarrow as pa
 
 from fastrec.errors import DataError
+from fastrec.io.formats.text import Piece
 from fastrec.io.table import Table
-from fastrec.io.text import Piece
 
 MOST_KEYS = 1000
 _parse = partial(json.loads, parse_int=str, parse_float=str, parse_constant=str)

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastrec.errors import DataError, counted
-from fastrec.io.dialect import SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.io.formats.dialect import SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.io.formats.text import LONGEST_ROW, Piece
 from fastrec.io.table import Table
-from fastrec.io.text import LONGEST_ROW, Piece
 
 _HEAD_BYTES = 1 << 18
 

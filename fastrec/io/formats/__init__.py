@@ -1,0 +1,1 @@
+"""The file formats: each module turns bytes into text or tables."""
