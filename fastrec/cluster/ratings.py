@@ -8,6 +8,7 @@ import numpy as np
 
 from fastrec.cluster.shards import ClusterShards, even_cuts
 from fastrec.cluster.tasks import Workers
+from fastrec.data import splits
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.times import Times
 from fastrec.errors import SettingError
@@ -36,21 +37,24 @@ class ClusterRatings(RatingSet):
         return self
 
     def split(
-        self, test: float = 0.1, seed: int = 0, *, by: str = "random"
+        self, test: splits.Size = 0.1, seed: int = 0, *, by: str = "random"
     ) -> tuple[Self, Ratings]:
-        if by != "random":
-            raise SettingError("a cluster holds out random rows only; give --test a file")
-        return self.hold_out(test, seed)
+        return self.hold_out(test, seed, by)
 
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
+    def hold_out(self, size: splits.Size, seed: int, by: str = "random") -> tuple[Self, Ratings]:
         """The held-out rows come here. Every user and item keeps a rating for training."""
-        matrix, size = self.by_user, int(share * len(self))
-        if size > MOST_HELD_OUT:
+        if splits.checked_kind("test", size, by) != "random":
+            raise SettingError(
+                "a cluster holds out random rows only; give --test or --validation a file"
+            )
+        matrix, count = self.by_user, int(splits.as_number(size) * len(self))
+        if count > MOST_HELD_OUT:
             problem = f"a cluster holds out at most {MOST_HELD_OUT:,} rows; lower the share"
             raise SettingError(problem)
-        entries = np.sort(np.random.default_rng(seed).choice(len(self), size, False, shuffle=False))
+        rng = np.random.default_rng(seed)
+        entries = np.sort(rng.choice(len(self), count, False, shuffle=False))
         users = np.searchsorted(matrix.indptr, entries, "right") - 1
-        (items, values), can_go = matrix.at(entries), np.ones(size, bool)
+        (items, values), can_go = matrix.at(entries), np.ones(count, bool)
         for codes, counts in ((users, matrix.row_counts()), (items, matrix.column_counts())):
             can_go &= (np.bincount(codes, minlength=len(counts)) < counts)[codes]
         if not can_go.any():

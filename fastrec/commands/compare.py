@@ -11,6 +11,7 @@ from fastrec.commands.common import flags
 from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.output import check_output, write_table
+from fastrec.commands.common.splitting import implied_split, pass_split, size_of
 from fastrec.commands.common.terminal import announcing_compilation, note
 from fastrec.data.ratings import Ratings
 from fastrec.evaluation.compare import MEASURES, Row, Split, make_splits, run_all, summarise
@@ -81,7 +82,11 @@ def _columns(summary: dict[str, Row]) -> Columns:
 )
 @flags.data_option
 @click.option("--folds", type=int, default=5, show_default=True, help="The number of splits.")
-@click.option("--test", type=float, metavar="FRACTION", help="Repeated hold-outs, not k-fold.")
+@click.option(
+    "--test",
+    metavar="SIZE",
+    help="Hold-outs, not k-fold: a fraction, a date, or N for --split last.",
+)
 @flags.split_option
 @flags.cluster_options
 @flags.k_option
@@ -95,8 +100,8 @@ def command(
     names: tuple[str, ...],
     data: str | None,
     folds: int,
-    test: float | None,
-    split: str,
+    test: str | None,
+    split: str | None,
     k: int | None,
     as_json: bool,
     scheduler: str | None,
@@ -111,11 +116,15 @@ def command(
     loader, settings = split_options(others)
     if names:
         _models(names, settings)  # refuses a mistake before the data is read
+    size = None if test is None else size_of("--test", test, split)
+    split = implied_split(split, size)
     check_output(out, data, *loader.feature_files)
     with announcing_compilation(), connected(scheduler, workers) as client:
         ratings = loader.data(data)
         models = _models(names or _suitable(ratings, settings), settings)
-        splits = make_splits(ratings, folds, test, split, settings.get("seed", 0))
+        for model in models.values():
+            pass_split(model, split)
+        splits = make_splits(ratings, folds, size, split or "random", settings.get("seed", 0))
         runs = run_all(models, _announced(splits), k, client)
     summary = summarise(runs)
 

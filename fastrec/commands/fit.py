@@ -10,12 +10,13 @@ from fastrec.commands.common import flags
 from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.output import check_output
+from fastrec.commands.common.splitting import implied_split, pass_split, size_or_ratings
 from fastrec.commands.common.terminal import announcing_compilation, note, report
+from fastrec.data import splits
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.models.registry import create
 
-_DEMO_TEST = 0.1
 _MANY_REPEATS = 0.1  # as a share of the events
 
 
@@ -32,9 +33,13 @@ def _note_repeats(data: RatingSet) -> None:
 @click.command("fit")
 @flags.model_option
 @flags.data_option
-@click.option("--test", metavar="FILE|FRACTION", help="Ratings to measure the error on.")
+@click.option(
+    "--test",
+    metavar="FILE|SIZE",
+    help="To measure on: a file, a fraction, a date, or N for --split last.",
+)
 @flags.split_option
-@click.option("--validation", metavar="FILE|FRACTION", help="Ratings that pick the best epoch.")
+@click.option("--validation", metavar="FILE|SIZE", help="The same, to pick the best epoch.")
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @click.option("--checkpoint", metavar="FOLDER", type=Path, help="Where to keep the fit's state.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
@@ -48,7 +53,7 @@ def command(
     name: str,
     data: str | None,
     test: str | None,
-    split: str,
+    split: str | None,
     validation: str | None,
     out: Path | None,
     checkpoint: Path | None,
@@ -59,28 +64,39 @@ def command(
     as_json: bool,
     **others: object,
 ) -> None:
-    """Trains on every row unless --test or --validation holds out a fraction."""
+    """Trains on every row unless --test or --validation holds some out."""
     loader, settings = split_options(others)
     model = create(name, **settings)
     model.check_can_fit(features=bool(loader.feature_files), cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)
 
     with announcing_compilation(), connected(scheduler, workers) as client:
-        held_out = loader.fraction_or_ratings("--test", test)
-        checks = loader.fraction_or_ratings("--validation", validation)
+        held_out = size_or_ratings(loader, "--test", test, split)
+        checks = size_or_ratings(loader, "--validation", validation, split)
+        if data is None and test is None:
+            held_out = splits.usual_size(split or "random")
+        split = implied_split(split, held_out)
+        is_used = pass_split(model, split) or any(
+            isinstance(each, int | float | str) for each in (held_out, checks)
+        )
+        if split not in (None, "random") and not is_used:
+            raise click.UsageError("--split needs --test or --validation with a size, not a file")
         train = loader.data_on_cluster(data, client) if client else loader.data(data)
         if "include_seen" not in settings:
             _note_repeats(train)
-        if data is None and test is None:
-            held_out = _DEMO_TEST
-        if isinstance(held_out, float):
-            train, held_out = train.split(held_out, model.seed, by=split)
+        if isinstance(held_out, int | float | str):
+            train, held_out = train.split(held_out, model.seed, by=split or "random")
             note(f"holding out {len(held_out):,} for the test")
-        elif split != "random":
-            raise click.UsageError("--split needs --test with a fraction")
         train = train.compacted()
         progress, start = sys.stderr.isatty(), time.perf_counter()
-        model.fit(train, validation=checks, progress=progress, checkpoint=checkpoint, resume=resume)
+        model.fit(
+            train,
+            validation=checks,
+            split=None if checks is None else split,
+            progress=progress,
+            checkpoint=checkpoint,
+            resume=resume,
+        )
         seconds = time.perf_counter() - start
         if out:
             model.save(out)

@@ -11,11 +11,11 @@ import click
 from fastrec.commands.common import flags
 from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
+from fastrec.commands.common.splitting import size_or_ratings
 from fastrec.commands.common.terminal import announcing_compilation, escaped, note, spelled
 from fastrec.errors import extra
 from fastrec.evaluation.tune import Trial, tune
 from fastrec.models.registry import create
-from fastrec.settings import chosen
 
 
 def _show(trial: Trial) -> None:
@@ -27,7 +27,10 @@ def _show(trial: Trial) -> None:
 @flags.model_option
 @flags.data_option
 @click.option("--trials", type=int, default=30, show_default=True, help="How many fits in all.")
-@click.option("--validation", metavar="FILE|FRACTION", default="0.1", show_default=True)
+@click.option(
+    "--validation", metavar="FILE|SIZE", help="As for fit; by default 0.1, or 1 for --split last."
+)
+@flags.split_option
 @click.option("--study", metavar="FILE", type=Path, help="Keeps the trials; run again to resume.")
 @flags.cluster_options
 @flags.json_option
@@ -38,7 +41,8 @@ def command(
     name: str,
     data: str | None,
     trials: int,
-    validation: str,
+    validation: str | None,
+    split: str | None,
     study: Path | None,
     as_json: bool,
     scheduler: str | None,
@@ -51,9 +55,9 @@ def command(
     model = create(name, **settings)
     model.check_can_fit(features=bool(loader.feature_files))
     with announcing_compilation(), connected(scheduler, workers) as client:
-        checks = chosen(loader.fraction_or_ratings("--validation", validation))
+        checks = size_or_ratings(loader, "--validation", validation, split)
         search = partial(tune, trials=trials, study=study, callback=_show, client=client)
-        result = search(model, loader.data(data), validation=checks)
+        result = search(model, loader.data(data), validation=checks, split=split or "random")
     best = result.best
     options = {"model": model.name, "data": data, **loader.options, **settings, **best.settings}
     line = shlex.join(["fastrec", "fit", *flags.as_flags(options)])

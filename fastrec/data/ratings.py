@@ -23,7 +23,7 @@ from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
 from fastrec.lazy import cached_property
-from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
+from fastrec.settings import COUNT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,15 +31,8 @@ if TYPE_CHECKING:
     from fastrec.data.inputs import FeaturesOption
 
 _CHUNK = 1 << 20
-SPLIT_KINDS = ("random", "user", "time")
 Kind = Literal["ratings", "events"]
 ItemId = TypeVar("ItemId", bound=Id)
-
-
-def _generator(seed: int, by: str) -> np.random.Generator:
-    SEED.check("seed", seed)
-    one_of(*SPLIT_KINDS).check("by", by)
-    return np.random.default_rng(seed)
 
 
 def _checksums(part: Csr) -> str:
@@ -96,13 +89,13 @@ class RatingSet(ABC):
 
     @abstractmethod
     def split(
-        self, test: float = 0.1, seed: int = 0, *, by: str = "random"
+        self, test: splits.Size = 0.1, seed: int = 0, *, by: str = "random"
     ) -> tuple[Self, Ratings]:
         """Training and test ratings. The test ratings are always in this process."""
 
     @abstractmethod
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Ratings]:
-        """A random split that does not depend on the order of the source's rows."""
+    def hold_out(self, size: splits.Size, seed: int, by: str = "random") -> tuple[Self, Ratings]:
+        """As `split`, but its random draws do not depend on the order of the source's rows."""
 
     def digest(self) -> str:
         """A checksum of the ratings and features, which the order of the rows does not change."""
@@ -263,7 +256,7 @@ class Ratings(RatingSet):
             raise DataError("a row can be taken only once")
         part = self.by_user.only(kept)
         times = None if self.timestamps is None else self.timestamps[taken]
-        kept_times = self.kept_times and self.kept_times.only(kept)
+        kept_times = self.kept_times and self.kept_times.taken(kept)
         return self._reduced(part, order[kept], times).amended(kept_times=kept_times)
 
     def without(self, entries: Integers) -> Self:
@@ -282,8 +275,11 @@ class Ratings(RatingSet):
         reduced = replace(self, users=users, items=items, by_user=by_user, order=order)
         return reduced.amended(timestamps=timestamps, kept_times=None)
 
-    def hold_out(self, share: float, seed: int) -> tuple[Self, Self]:
-        return self.compacted().amended(order=positions(len(self))).split(share, seed)
+    def hold_out(self, size: splits.Size, seed: int, by: str = "random") -> tuple[Self, Self]:
+        rows = self.compacted()
+        if by != "last":  # where the source's order breaks ties
+            rows = rows.amended(order=positions(len(self)))
+        return rows.split(size, seed, by=by)
 
     def without_zeros(self) -> Self:
         """Leave out ratings of 0, for data such as Book-Crossing where 0 means "not rated".
@@ -318,16 +314,21 @@ class Ratings(RatingSet):
             raise DataError(f"no users and items of {self} have {k} ratings among themselves")
         return self.take(rows)
 
-    def split(self, test: float = 0.1, seed: int = 0, *, by: str = "random") -> tuple[Self, Self]:
+    def split(
+        self, test: splits.Size = 0.1, seed: int = 0, *, by: str = "random"
+    ) -> tuple[Self, Self]:
         """Divide the rows into a training set and a test set.
 
         Parameters
         ----------
-        test : float, default 0.1
-            The fraction of the rows to hold out.
+        test : float, int, str or date, default 0.1
+            The fraction to hold out; or by "last" a number of rows for each user; or a date such
+            as "2024-03-01", from which on all rows are held out. Without a zone it is in UTC.
         seed : int, default 0
-        by : {"random", "user", "time"}, default "random"
-            Hold out random rows, that share of each user's rows, or the latest rows.
+        by : {"random", "user", "time", "last"}, default "random"
+            Hold out random pairs with all their events, that share of each user's pairs, the
+            latest rows, or each user's latest. Rows with equal times stay on one side of a cut in
+            time. By "user" and "last", every user keeps a row for training.
 
         Returns
         -------
@@ -340,13 +341,7 @@ class Ratings(RatingSet):
         >>> len(train), len(test)
         (800, 200)
         """
-        FRACTION.check("test", test)
-        rng = _generator(seed, by)
-        if by == "user":
-            rows = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
-            return self._divide(splits.holdout_by_user(rows, self.by_user.indptr, test, rng))
-        order = self._by_time() if by == "time" else rng.permutation(len(self))
-        return self._divide(splits.holdout(order, test))
+        return self._divide(self._splitter().split(test, seed, by))
 
     def folds(
         self, folds: int = 5, seed: int = 0, *, by: str = "random"
@@ -357,9 +352,10 @@ class Ratings(RatingSet):
         ----------
         folds : int, default 5
         seed : int, default 0
-        by : {"random", "user", "time"}, default "random"
-            By "user", each user's rows are spread evenly. By "time", the rows are cut into
+        by : {"random", "user", "time", "last"}, default "random"
+            By "user", each user's pairs are spread evenly. By "time", the rows are cut into
             `folds + 1` periods, and each but the first is the test for all that came before it.
+            By "last", each of a user's last `folds` rows is the test for that user's earlier ones.
 
         Returns
         -------
@@ -372,29 +368,16 @@ class Ratings(RatingSet):
         >>> [len(test) for train, test in data.folds(4)]
         [250, 250, 250, 250]
         """
-        whole(2, max(len(self), 2)).check("folds", folds)
-        rng = _generator(seed, by)
-        if by == "time":
-            return map(self._divide, splits.expanding_window(self._by_time(), folds))
-        if by == "user":
-            order = splits.shuffled_by_user(self.user_codes, len(self.users), rng)
-        else:
-            order = rng.permutation(len(self))
-        return map(self._divide, splits.kfold(order, folds))
+        return map(self._divide, self._splitter().folds(folds, seed, by))
+
+    def _splitter(self) -> splits.Splitter:
+        times = self.timestamps, self.kept_times, self.time_problem
+        return splits.Splitter(self.by_user, self.order, *times)
 
     def _divide(self, rows: splits.Rows) -> tuple[Self, Self]:
         if not all(map(len, rows)):
             raise SettingError(f"this split of {self} leaves one side empty")
         return self.take(rows[0]), self.take(rows[1])
-
-    def _by_time(self) -> Integers:
-        if self.timestamps is None:
-            raise DataError(self.time_problem or "a split by time needs a column of times")
-        if undated := int(np.isnan(self.timestamps).sum()):
-            raise DataError(f"a split by time is impossible with {counted(undated, 'undated row')}")
-        if self.timestamps.min() == self.timestamps.max():
-            raise DataError("a split by time is impossible: every rating has the same time")
-        return np.argsort(self.timestamps, kind="stable")
 
     def to_frame(self) -> pd.DataFrame:
         """Convert to a table, in the source's order.

@@ -33,3 +33,9 @@ class Times:
 
     def only(self, entries: Integers) -> Self:
         return self if self.values is None else type(self)(self.values[entries], self.latest)
+
+    def taken(self, entries: Integers) -> Self:
+        """As `only`, with the latest of those entries, so that a split hides the future."""
+        if self.values is None or not len(entries):
+            return self.only(entries)
+        return type(self)(values := self.values[entries], float(np.fmax.reduce(values)))

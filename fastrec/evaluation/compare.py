@@ -13,6 +13,7 @@ import numpy as np
 from fastrec.cluster.tasks import spread
 from fastrec.data.inputs import Client, RatingsLike
 from fastrec.data.ratings import Ratings
+from fastrec.data.splits import Size, checked_kind
 from fastrec.errors import SettingError
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.io.convert import as_ratings
@@ -31,13 +32,13 @@ Row = dict[str, float | None]  # each measure's mean, and with "_std" its standa
 
 
 def make_splits(
-    ratings: Ratings, folds: int, test: float | None, by: str, seed: int
+    ratings: Ratings, folds: int, test: Size | None, by: str, seed: int
 ) -> Iterator[Split]:
     if test is None:
         return ratings.folds(folds, seed, by=by)
     whole(1, 1000).check("folds", folds)
     SEED.check("seed", seed)
-    repeats = 1 if by == "time" else folds
+    repeats = 1 if checked_kind("test", test, by) in ("time", "last") else folds  # not random
     return (ratings.split(test, seed + repeat, by=by) for repeat in range(repeats))
 
 
@@ -109,7 +110,7 @@ def cross_validate(
     data: RatingsLike,
     *,
     folds: int = 5,
-    test: float | None = None,
+    test: Size | None = None,
     by: str = "random",
     seed: int = 0,
     k: int | None = None,
@@ -124,10 +125,10 @@ def cross_validate(
     data : Ratings, or anything that `fit` takes
     folds : int
         The number of splits. They are `data.folds(folds, seed, by=by)`.
-    test : float, optional
-        Hold out this fraction instead: `data.split(test, seed + r, by=by)` for r below `folds`.
-        By time there is only one such split.
-    by : {"random", "user", "time"}
+    test : float, int or date, optional
+        Hold out this much instead: `data.split(test, seed + r, by=by)` for r below `folds`.
+        By "time" or "last" there is only one such split.
+    by : {"random", "user", "time", "last"}
     seed : int
         Of the splits. Each model keeps its own.
     k : int, optional
@@ -158,7 +159,7 @@ def compare(
     data: RatingsLike,
     *,
     folds: int = 5,
-    test: float | None = None,
+    test: Size | None = None,
     by: str = "random",
     seed: int = 0,
     k: int | None = None,

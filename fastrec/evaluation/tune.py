@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastrec.cluster.tasks import spread
+from fastrec.data import splits
 from fastrec.data.inputs import Client, PathLike, RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
@@ -20,7 +21,7 @@ from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import COUNT, Search, Settings, chosen
 from fastrec.training.loop import Epoch
-from fastrec.training.validation import hold_out
+from fastrec.training.validation import Validation, hold_out
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -160,7 +161,8 @@ def tune(
     data: RatingsLike,
     *,
     trials: int = 30,
-    validation: float | RatingsLike = 0.1,
+    validation: Validation | None = None,
+    split: str = "random",
     study: PathLike | None = None,
     callback: Callable[[Trial], object] | None = None,
     client: Client | None = None,
@@ -176,8 +178,11 @@ def tune(
     data : Ratings, or anything that `fit` takes
     trials : int
         How many fits in all. The first has the default settings.
-    validation : float or ratings
-        A fraction of `data` to hold out, or more ratings.
+    validation : float, int, date or ratings, optional
+        What to hold out of `data`, as `test` in `Ratings.split`, or more ratings. By default a
+        tenth, or by "last" one row of each user.
+    split : {"random", "user", "time", "last"}
+        How to hold it out, as `by` there.
     study : path, optional
         A file that keeps the trials. A later call goes on from those that it holds.
     callback : callable, optional
@@ -202,7 +207,9 @@ def tune(
     model = create(model) if isinstance(model, str) else model.clone()
     COUNT.check("trials", trials)
     model.check_can_fit()
-    training, held_out = hold_out(as_ratings(data), validation, model.seed)
+    if validation is None:
+        validation = splits.usual_size(split)
+    training, held_out = hold_out(as_ratings(data), validation, model.seed, split)
     to_fit = model.clone(threads=1) if client else model
     objective = _Objective(to_fit, model.settings_for(training), training, held_out)
     if not objective.space():

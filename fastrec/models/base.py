@@ -13,6 +13,7 @@ import numpy as np
 
 from fastrec.cluster.reading import on_cluster, wants_cluster
 from fastrec.cluster.tasks import spread
+from fastrec.data import splits
 from fastrec.data.ids import Id, Labels, Side
 from fastrec.data.inputs import (
     Client,
@@ -54,6 +55,7 @@ from fastrec.settings import (
 from fastrec.storage import model_file
 from fastrec.storage.fitted import Fitted, Parts, Shapes
 from fastrec.training.loop import Epoch, Monitor
+from fastrec.training.validation import Validation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -283,7 +285,8 @@ class Model(ABC):
         *,
         user_features: FeaturesOption = None,
         item_features: FeaturesOption = None,
-        validation: float | RatingsLike | None = None,
+        validation: Validation | None = None,
+        split: str | None = None,
         callback: Callable[[Epoch], object] | None = None,
         progress: bool = False,
         checkpoint: PathLike | None = None,
@@ -298,8 +301,11 @@ class Model(ABC):
             The arrays are users, items, and any ratings and times.
         user_features, item_features : DataFrame, matrix, path or False, optional
             A DataFrame is indexed by id. False ignores those that came with `data`.
-        validation : float or ratings, optional
-            A fraction of `data` to hold out, or more ratings. The best epoch on them is kept.
+        validation : float, int, date or ratings, optional
+            What to hold out of `data`, as `test` in `Ratings.split`, or more ratings. The best
+            epoch on them is kept.
+        split : {"random", "user", "time", "last"}, optional
+            How to hold it out, as `by` there. By default at random, or as a blend's setting says.
         callback : callable, optional
             Is given each `Epoch`, and stops the fit by returning True. A closed form has none.
         progress : bool
@@ -323,13 +329,15 @@ class Model(ABC):
         features, is_spread = (user_features, item_features), wants_cluster(client, data)
         is_given = any(each is not None and each is not False for each in features)
         self.check_can_fit(features=is_given, cluster=is_spread)
+        if split is not None:
+            splits.KIND.check("split", split)
         if resume and checkpoint is None:
             raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
         folder = None if checkpoint is None else Path(checkpoint).expanduser()
         with thread_limit(self.threads):
             ratings = on_cluster(client, data) if is_spread else as_ratings(data)
             monitor = Monitor(callback, progress, folder, resume)
-            fitted = self._fit(ratings.with_features(*features), validation, monitor)
+            fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
         return self._adopt(fitting.with_small_history_fetched(fitted))
 
     def training_data(self, ratings: RatingSet) -> TrainingData:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
+from fastrec.errors import SettingError
 from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
 from fastrec.training.memory import require
-from fastrec.training.validation import HeldOut, hold_out
+from fastrec.training.validation import HeldOut, Validation, hold_out
 
 if TYPE_CHECKING:
     from fastrec.models.base import Model
@@ -21,12 +21,18 @@ MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its clus
 
 
 def fit_single(
-    self: Model, ratings: RatingSet, validation: float | RatingsLike | None, monitor: Monitor
+    self: Model,
+    ratings: RatingSet,
+    validation: Validation | None,
+    split: str | None,
+    monitor: Monitor,
 ) -> Fitted:
     """Holds out any validation rows, chooses the settings that are open, and trains."""
+    if split and validation is None:
+        raise SettingError("split needs validation, which says how much to hold out")
     training, checks = ratings, None
     if validation is not None:
-        training, checks = hold_out(ratings, validation, self.seed)
+        training, checks = hold_out(ratings, validation, self.seed, split or "random")
     plan = self.resolved(data := self.training_data(training))
     if plan.device == "cpu":  # a GPU refuses by itself
         sizes = [f"--{name}" for name in ("hidden", "factors") if name in plan.get_params()]

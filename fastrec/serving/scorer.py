@@ -114,9 +114,7 @@ class Scorer(ABC):
             On the host. Ties go to the lower code, and a list that runs out ends in -1 and -inf.
         """
         scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
-        return device.top_items(
-            Link(), scores, None, offsets, query.masked.moved(device.put), n
-        )
+        return device.top_items(Link(), scores, None, offsets, query.masked.moved(device.put), n)
 
 
 def widened(scores: FloatMatrix, rows: int, width: int) -> FloatMatrix:

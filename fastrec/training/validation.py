@@ -1,10 +1,11 @@
 """Ratings that a model has not seen, by which a fit picks its epoch and `evaluate` measures."""
 
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from fastrec.data import splits
 from fastrec.data.ids import Side, distinct_integers
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings, RatingSet
@@ -17,19 +18,19 @@ from fastrec.metrics import list_metrics
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.top_n import Ranker, RecommendOptions
-from fastrec.settings import FRACTION
 
 Training = TypeVar("Training", bound=RatingSet)
+Validation: TypeAlias = "splits.Size | RatingsLike"
 
 
 def hold_out(
-    ratings: Training, validation: "float | RatingsLike", seed: int
+    ratings: Training, validation: Validation, seed: int, by: str = "random"
 ) -> tuple[Training, Ratings]:
-    """Training and validation rows, where `validation` is a fraction or the rows themselves."""
-    if not isinstance(validation, int | float | np.floating):
-        return ratings, as_ratings(validation)
-    FRACTION.check("validation", validation)
-    return ratings.hold_out(float(validation), seed)
+    """Training and validation rows. `validation` is what `split` takes, or the rows themselves."""
+    if not splits.is_size(validation):
+        return ratings, as_ratings(cast("RatingsLike", validation))
+    splits.checked_kind("validation", validation, by)
+    return ratings.hold_out(validation, seed, by)
 
 
 @dataclass(frozen=True, eq=False)

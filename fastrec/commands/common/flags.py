@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from fastrec.commands.common.output import FORMATS
+from fastrec.data import splits
 from fastrec.data.ids import Side
-from fastrec.data.ratings import SPLIT_KINDS
 from fastrec.models.registry import MODELS
 from fastrec.settings import Kind
 
@@ -85,6 +85,7 @@ def setting_options(*only: str) -> Decorator:
         for field in dataclasses.fields(model)
         if field.metadata and (field.name in only or not only)
     }
+    options.pop("split", None)  # `split_option` serves both the command and the model
     return together(*options.values())
 
 
@@ -107,9 +108,9 @@ data_option = click.option(
 )
 split_option = click.option(
     "--split",
-    type=click.Choice(SPLIT_KINDS, case_sensitive=False),
-    default="random",
-    help="Hold out random rows, a share of each user's, or the latest.",
+    type=click.Choice(splits.KINDS, case_sensitive=False),
+    help="Hold out random rows (the default), a share of each user's, the latest, or each "
+    "user's last N.",
 )
 popularity_option = click.option(
     "--popularity", type=float, help="The weight of log(1 + count); by default 1, or 0 for ranking."

@@ -18,7 +18,7 @@ from fastrec.datasets.synthetic import synthetic_ratings
 from fastrec.io.features import as_features
 from fastrec.models.base import Model
 from fastrec.models.registry import load
-from fastrec.settings import FRACTION, Settings
+from fastrec.settings import Settings
 
 _FEATURES = ("user_features", "item_features")
 _DATA_OPTIONS = (*FILE_FLAGS, *_FEATURES, "user_sheet", "item_sheet", "drop_zeros", "core")
@@ -41,16 +41,6 @@ class Loader:
     def ratings(self, source: str) -> Ratings:
         ratings = load_dataset(source, **self.only(*FILE_FLAGS))
         return ratings.without_zeros() if self.options.get("drop_zeros") else ratings
-
-    def fraction_or_ratings(self, flag: str, text: str | None) -> float | Ratings | None:
-        if text is None:
-            return None
-        try:
-            fraction = float(text)
-        except ValueError:
-            return self.ratings(text)
-        FRACTION.check(flag, fraction)
-        return fraction
 
     def features(
         self, side: Side, like: Features | None = None

@@ -56,7 +56,7 @@ class Auto(Blend):
     ----------
     time_budget : float, default 60
         Seconds to plan for, on two cores.
-    objective, members, weights, epochs
+    objective, members, weights, split, epochs
         As in `Blend`, which also has the settings of every `Model`. `members` replaces the choice.
 
     Attributes

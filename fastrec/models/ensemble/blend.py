@@ -1,11 +1,10 @@
 """Several models as one."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
-from fastrec.data.inputs import RatingsLike
+from fastrec.data import splits
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, SettingError
@@ -21,12 +20,11 @@ from fastrec.settings import POSITIVE, Kind, Settings, chosen, setting, several
 from fastrec.storage.fitted import Fitted, Parts, ReportRow, Shapes
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import objective_setting
-from fastrec.training.validation import HeldOut, hold_out
+from fastrec.training.validation import HeldOut, Validation, hold_out
 
 Member = str | Model | Mapping[str, object]  # a name, a model, or its settings and its "model"
-Validation: TypeAlias = "float | RatingsLike | None"
 _FEWEST_TO_WEIGH = 500  # ratings
-_VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.1, 100_000
+_MOST_VALIDATION_ROWS = 100_000
 _MEMBER = Kind(
     "models, or their names", lambda value: isinstance(value, str | Model | Mapping), str.strip
 )
@@ -91,6 +89,8 @@ class Blend(Model):
         `bayes-mf` and `semi-ae`, or for ranking `ease`, `mf` and `u-autorec`.
     weights : sequence of float, optional
         Fixed weights, one for each member. Then no validation rows are needed.
+    split : {"random", "user", "time", "last"}, default "random"
+        How the validation rows are held out, as in `Ratings.split`: a tenth, or each user's last.
     objective : {"rating", "ranking"}, optional
         By default "ranking" for data without ratings or if a member asks for it.
     epochs : int, optional
@@ -118,6 +118,7 @@ class Blend(Model):
     objective: str | None = objective_setting()
     members: Sequence[Member] | None = setting(None, *_MEMBERS)
     weights: Sequence[float] | None = setting(None, *_WEIGHTS)
+    split: str = setting("random", splits.KIND, "How to hold out the rows that weigh the members.")
 
     report_ = Learned[list[ReportRow]]()
 
@@ -160,14 +161,21 @@ class Blend(Model):
         model.check_can_fit(cluster=not data.local_ratings)
         return model
 
-    def _fit(self, ratings: RatingSet, validation: Validation, monitor: Monitor) -> Fitted:
+    def _fit(
+        self,
+        ratings: RatingSet,
+        validation: "Validation | None",
+        split: str | None,
+        monitor: Monitor,
+    ) -> Fitted:
         ratings = ratings.compacted()  # so that the members share one copy of the times
         data = self.training_data(ratings).with_history_of(ratings)
-        used = self.resolved(data).get_params()
+        used = self.resolved(data).get_params() | {"split": split or self.split}
         members = [self._adapted(member, data) for member in used["members"]]
         weights, errors = np.array(used["weights"]) / sum(used["weights"]), list[float]()
         if not self.weights and len(members) > 1:
-            weights, errors = self._weigh(members, ratings, validation, monitor) or (weights, [])
+            weighed = self._weigh(members, ratings, validation, used["split"], monitor)
+            weights, errors = weighed or (weights, [])
         kept = [
             _fitted(members[at], ratings, monitor, f"member-{at}") for at in np.flatnonzero(weights)
         ]
@@ -184,14 +192,21 @@ class Blend(Model):
         return []
 
     def _weigh(
-        self, members: list[Model], ratings: RatingSet, validation: Validation, monitor: Monitor
+        self,
+        members: list[Model],
+        ratings: RatingSet,
+        validation: "Validation | None",
+        split: str,
+        monitor: Monitor,
     ) -> tuple[FloatVector, list[float]] | None:
         """The weights, and the error of each member and of the blend; None if rows are too few."""
         if validation is None:
             if len(ratings) < _FEWEST_TO_WEIGH:
                 return None
-            validation = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / len(ratings))
-        training, checks = hold_out(ratings, validation, self.seed)
+            validation = size = splits.usual_size(split)
+            if split != "last":
+                validation = min(size, _MOST_VALIDATION_ROWS / len(ratings))
+        training, checks = hold_out(ratings, validation, self.seed, split)
         data = TrainingData.of(training, with_features=True, with_times=True)
         ranks = members[0].ranks(data)
         try:
