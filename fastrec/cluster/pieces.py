@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,14 @@ import pyarrow as pa
 from fastrec.cluster.tasks import KEEP_INPUT
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Labels, Vocabulary
+from fastrec.data.kinds import Tally
+from fastrec.data.ratings import Kind
 from fastrec.errors import ClusterError, DataError
 from fastrec.io.cleaning import superseded, without_missing
 from fastrec.io.columns import Columns, read_columns
-from fastrec.io.files import read_parts
+from fastrec.io.files import FormatOptions, read_parts
 from fastrec.io.in_memory import table_of
-from fastrec.io.roles import ROLES, ColumnSelector, plain_name, role_named
+from fastrec.io.roles import ColumnSelector, Heading, Reading, plain_name, role_named
 from fastrec.io.table import Table
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets
@@ -42,7 +44,12 @@ class IdCounts(NamedTuple):
     users: Labels
     user_counts: Integers
     items: Labels
-    ratings: dict[str | None, str]  # each column that ratings came from, and a source that has it
+    # Each column that values came from, with the kind that it settles, and a source that has it.
+    values: dict[tuple[str | None, Kind | None], str]
+    heading: Heading
+    tally: Tally
+    titles: dict[str, str]
+    guests: int
     missing: int
     time_problem: DataError | None
     digests: list[bytes]
@@ -72,23 +79,20 @@ def _with_key(parts: Iterator[Table], key: ColumnSelector) -> Iterator[Table]:
         yield replace(table, columns=empty, names=[*names, str(key)])
 
 
-def from_file(options: dict[str, Any], is_alone: bool, path: Path) -> Columns:
-    """`options` are those of `read_ratings`, and `drop_zeros`."""
-    options = dict(options)
-    choices = {role: options.pop(role, None) for role in ROLES}
-    date_format, drop_zeros = options.pop("date_format", None), options.pop("drop_zeros", False)
-    parts = read_parts(path, choices, **options)
-    parts = parts if is_alone else _with_key(parts, choices["rating"])
-    columns = read_columns(parts, choices, date_format, None)
-    if columns.rating and choices["rating"]:  # by number, it may have another name in each file
-        columns = replace(columns, rating=str(choices["rating"]))
+def from_file(
+    reading: Reading, options: FormatOptions, drop_zeros: bool, is_alone: bool, path: Path
+) -> Columns:
+    parts = read_parts(path, reading.choices, **options)
+    for role in () if is_alone else ("rating", "weight"):
+        parts = _with_key(parts, reading.choices.get(role))
+    columns = read_columns(parts, reading, None)
     if drop_zeros:
         columns.triples[2][columns.triples[2] == 0] = np.nan
     return columns
 
 
 def from_frame(frame: "pd.DataFrame") -> Columns:
-    return read_columns([table_of(frame)], {}, None, None)
+    return read_columns([table_of(frame)], Reading(), None)
 
 
 def read(parse: Callable[[Source], Columns], source: Source) -> Piece | DataError:
@@ -97,7 +101,7 @@ def read(parse: Callable[[Source], Columns], source: Source) -> Piece | DataErro
         columns = without_missing(parse(source))
     except DataError as error:
         return error
-    digest = hashlib.sha256(repr((columns.rating, columns.missing)).encode())
+    digest = hashlib.sha256(repr((columns.value_column, columns.missing, columns.guests)).encode())
     times = [] if columns.times is None else [columns.times]
     for array in (*(ids.labels for ids in columns.ids), *columns.triples, *times):
         if array.dtype == object:
@@ -107,17 +111,25 @@ def read(parse: Callable[[Source], Columns], source: Source) -> Piece | DataErro
     return Piece(columns, digest.digest())
 
 
-def count(piece: Piece | DataError) -> IdCounts:
+def count(reading: Reading, piece: Piece | DataError) -> IdCounts:
     if isinstance(piece, DataError):
         raise piece
     columns, digest = piece
     (users, items), codes = columns.ids, columns.triples[0]
-    name = "rating" if role_named(columns.rating or "") == "rating" else columns.rating
+    name = columns.value_column
+    if name and (reading.chose("rating") or reading.chose("weight")):
+        name = "chosen"  # by number, it may have another name in each file
+    elif name and columns.kind:
+        name = role_named(name) or name
     return IdCounts(
         users.labels,
         np.bincount(codes, minlength=len(users)),
         items.labels,
-        {name: columns.source} if len(codes) else {},
+        {(name, columns.kind): columns.source} if len(codes) else {},
+        columns.heading,
+        Tally.of(columns.triples[2]),
+        columns.titles,
+        columns.guests,
         columns.missing,
         columns.time_problem,
         [digest],
@@ -142,7 +154,11 @@ def merge(*parts: IdCounts) -> IdCounts:
         users.labels,
         counts.astype(np.int64),
         items.labels,
-        {name: source for part in parts for name, source in part.ratings.items()},
+        {name: source for part in parts for name, source in part.values.items()},
+        next((part for part in parts if part.values), parts[0]).heading,
+        sum((part.tally for part in parts[1:]), parts[0].tally),
+        {item: title for part in reversed(parts) for item, title in part.titles.items()},
+        sum(part.guests for part in parts),
         sum(part.missing for part in parts),
         next((part.time_problem for part in parts if part.time_problem), None),
         [digest for part in parts for digest in part.digests],
@@ -172,12 +188,14 @@ def by_shard(
     ]
 
 
-def shard(shape: tuple[int, int], threads: int, *parts: Rows) -> Csr:
-    """One shard from every piece's rows for it, with only the latest rating of each pair."""
+def shard(shape: tuple[int, int], threads: int, kind: Kind, *parts: Rows) -> Csr:
+    """One shard from every piece's rows for it, with each pair's latest rating or total weight."""
     users, items, values, _ = zip(*parts, strict=True)
     times = None
-    if any(part.times is not None for part in parts):
+    if kind == "ratings" and any(part.times is not None for part in parts):
         times = np.concatenate([part.times_or_nan() for part in parts])
     triples = [np.concatenate(column) for column in (users, items, values)]
     matrix, order = Csr.sorted(triples, shape, threads)
+    if kind == "events":
+        return matrix.summed()
     return matrix.without(earlier) if len(earlier := superseded(matrix, order, times)) else matrix

@@ -24,6 +24,7 @@ class ClusterRatings(RatingSet):
     @classmethod
     def of(cls, ratings: Ratings, workers: Workers) -> Self:
         """Send each worker a range of users."""
+        ratings = ratings.pairs()
         matrix = ratings.by_user
         firsts = even_cuts(matrix.row_counts(), len(workers.addresses))
         ranges = enumerate(itertools.pairwise(firsts))
@@ -62,4 +63,4 @@ class ClusterRatings(RatingSet):
         rows = self.users.labels[users[can_go]], self.items.labels[items[can_go]], values[can_go]
         latest = self.kept_times and Times(None, self.kept_times.latest)
         training = replace(self, by_user=matrix.without(entries[can_go]), kept_times=latest)
-        return training, as_ratings(rows).amended(rated=self.rated)
+        return training, as_ratings(rows, kind=self.kind).amended(rated=self.rated)

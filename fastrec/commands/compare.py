@@ -115,7 +115,9 @@ def command(
         raise click.UsageError("choose one of --json and --csv")
     loader, settings = split_options(others)
     if names:
-        _models(names, settings)  # refuses a mistake before the data is read
+        loader.serve(*_models(names, settings).values())  # refuses a mistake before any reading
+    elif settings.get("objective") == "rating":
+        loader.serve(create("baseline"))
     size = None if test is None else size_of("--test", test, split)
     split = implied_split(split, size)
     check_output(out, data, *loader.feature_files)

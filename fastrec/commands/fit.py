@@ -67,6 +67,7 @@ def command(
     """Trains on every row unless --test or --validation holds some out."""
     loader, settings = split_options(others)
     model = create(name, **settings)
+    loader.serve(model)
     model.check_can_fit(features=bool(loader.feature_files), cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)
 

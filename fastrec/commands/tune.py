@@ -53,6 +53,7 @@ def command(
     loader, settings = split_options(others)
     extra("optuna", "tune")
     model = create(name, **settings)
+    loader.serve(model)
     model.check_can_fit(features=bool(loader.feature_files))
     with announcing_compilation(), connected(scheduler, workers) as client:
         checks = size_or_ratings(loader, "--validation", validation, split)

@@ -269,6 +269,14 @@ class Csr:
         same[ends[(ends > 0) & (ends < len(self.indices))] - 1] = False
         return np.flatnonzero(same)
 
+    def summed(self) -> Self:
+        """With one entry for each run of repeated entries, which holds their sum."""
+        if not len(earlier := self.repeats()):
+            return self
+        firsts = np.delete(positions(self.entries), earlier + 1)
+        totals = np.add.reduceat(self.values, firsts, dtype=np.float64)
+        return self.without(earlier).with_values(totals.astype(np.float32))
+
     def is_well_formed(self) -> bool:
         """Whether kernels, which do not check bounds, can safely walk it."""
         return (

@@ -55,6 +55,7 @@ class RatingSet(ABC):
     rated: bool = True  # whether the source had a column of ratings or of weights
     columns: Mapping[str, str] = field(default_factory=dict)  # the source's column for each role
     ignored: tuple[str, ...] = ()  # the source's columns that have no role
+    example: Mapping[str, str] = field(default_factory=dict)  # a row's cell for each role
     guests: int = 0  # rows of the source left out for having no user or no item
     missing: int = 0  # rows of the source left out for having no rating
     duplicates: int = 0  # rows of the source left out for a later one with the same pair
@@ -385,14 +386,14 @@ class Ratings(RatingSet):
         Returns
         -------
         pandas.DataFrame
-            With the columns `user`, `item`, `rating`, and `timestamp` if there are times.
+            With the columns `user`, `item`, `rating` (for events, `weight`), and any `timestamp`.
         """
         import pandas as pd
 
         columns = {
             "user": self.users.labels[self.user_codes],
             "item": self.items.labels[self.item_codes],
-            "rating": self.values,
+            "rating" if self.kind == "ratings" else "weight": self.values,
         }
         if self.timestamps is not None:
             columns["timestamp"] = self.timestamps

@@ -11,6 +11,7 @@ from fastrec.io.convert import ratings_from
 from fastrec.io.encoding import commonest
 from fastrec.io.features import encode_features
 from fastrec.io.files import AnyPath, read_bytes, reading
+from fastrec.io.roles import Reading
 from fastrec.io.table import Table
 
 _YEARS = Column("year", "bands", [1970, 1980, 1985, 1990, 1993, 1995, 1997, 1999, 2001, 2002, 2003])
@@ -40,7 +41,7 @@ def _matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 def read_book_crossing(files: Files) -> Ratings:
     path = files["BX-Book-Ratings.csv"]
     user, item, rating = _columns(path, "User-ID", "ISBN", "Book-Rating")
-    ratings = ratings_from([_table(path, user=user, item=item, rating=rating)], {}, None)
+    ratings = ratings_from([_table(path, user=user, item=item, rating=rating)], Reading())
     users = items = None
     if people := files.get("BX-Users.csv"):
         user, place, age = _columns(people, "User-ID", "Location", "Age")

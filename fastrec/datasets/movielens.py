@@ -10,6 +10,7 @@ from fastrec.io.encoding import commonest
 from fastrec.io.features import encode_features
 from fastrec.io.files import AnyPath, read_bytes, read_parts, reading
 from fastrec.io.formats.dialect import records
+from fastrec.io.roles import Reading
 from fastrec.io.table import Table
 
 Files = Mapping[str, AnyPath]
@@ -56,7 +57,7 @@ def _assemble(
 ) -> Ratings:
     """`films` have an id, a title and genres. The `early` sets share one list of genres."""
     choices = {"user": 1, "item": 2, "rating": 3, "time": 4}
-    data = ratings_from(read_parts(ratings, choices), choices, None)
+    data = ratings_from(read_parts(ratings, choices), Reading(choices))
     if not films:
         return data
     ids, titles, genres = ([film[at] for film in films] for at in range(3))

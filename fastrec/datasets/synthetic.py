@@ -75,4 +75,4 @@ def synthetic_ratings(
     low, high = scale
     values = np.clip((stars + 2) / 4, 0, 1) * (high - low)
     values = low + (np.round(values / step) * step if step else values)
-    return as_ratings((user + 1, item + 1, values))
+    return as_ratings((user + 1, item + 1, values), kind="ratings")

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastrec.data.kinds import means_dislike
 from fastrec.data.numbering import ArrowColumn, Numbering, is_text
 from fastrec.errors import DataError
 from fastrec.io.table import Table, as_arrow
@@ -17,9 +18,11 @@ from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Mask
 
 _LARGEST = 1e30  # leaves float32 room for differences and sums
+_MOST_SHOWN = 12  # types of event in a message
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
 _NUMBER = r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity)"
 _NUMBERS = "numbers"  # in place of a date format: the times are plain numbers
+_UTC = " UTC"  # which BigQuery and others write after a time
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 _DATE = re.compile(
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d:\d\d|\d{8}t\d"
@@ -150,6 +153,33 @@ def _spelled_numbers(table: Table, text: ArrowColumn, noun: str, commas: Commas)
     return _floats(pc.replace_substring(text, ",", "."))
 
 
+def as_text(table: Table, index: int, noun: str) -> ArrowColumn:
+    """A column as text, with "" for nulls."""
+    column = as_arrow(table.columns[index])
+    try:
+        return (column if is_text(column.type) else column.cast(pa.large_string())).fill_null("")
+    except pa.ArrowException:
+        raise DataError(f"{table.source}: {noun} cannot be of type {column.type}") from None
+
+
+def read_types(table: Table, index: int, weights: Mapping[str, float] | None) -> FloatVector:
+    """The weight of each row's type of event. Without `weights` each counts 1."""
+    numbering = Numbering()
+    codes = numbering.add(as_text(table, index, "types of event"))
+    names = [name.strip().casefold() for name in numbering.distinct().to_pylist()]
+    for code, name in enumerate(names):
+        if means_dislike(name) if weights is None else name not in weights:
+            guesses = {each: -1 if means_dislike(each) else 1 for each in names[:_MOST_SHOWN]}
+            pairs = (guesses | dict(weights or {})).items()
+            problem = "has no weight" if weights is not None else "would count as a like"
+            raise table.error(
+                int(np.argmax(codes == code)),
+                f"the event {name!r} {problem}; weigh every type with --event-weights "
+                f"(event_weights=), such as {','.join(f'{each}={by:g}' for each, by in pairs)}",
+            )
+    return np.array([weights[name] if weights else 1 for name in names], np.float32)[codes]
+
+
 def is_temporal(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
@@ -159,6 +189,8 @@ def plain_times(column: ArrowColumn) -> FloatVector | None:
     if is_temporal(column.type):
         return _floats(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
     if is_text(column.type):
+        if len(column) and spelled(column, 0).endswith(_UTC):
+            column = pc.replace_substring(column, _UTC, "")
         for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
             with contextlib.suppress(pa.ArrowInvalid):
                 column[:1].cast(kind)  # a cast that fails on every cell is slow
@@ -250,6 +282,8 @@ def _seconds(spellings: list[str], date_format: str) -> FloatVector:
         return np.array([as_number(cell) if is_number(cell) else np.nan for cell in spellings])
     import pandas as pd
 
+    if date_format == "ISO8601":
+        spellings = [cell.removesuffix(_UTC) for cell in spellings]
     try:
         moments = pd.to_datetime(spellings, format=date_format, errors="coerce", utc=True)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic
@@ -14,16 +14,19 @@ from numpy.typing import NDArray
 
 from fastrec.data.csr import Scalar
 from fastrec.data.ids import Vocabulary
+from fastrec.data.kinds import weigh
 from fastrec.data.numbering import ArrowColumn, Numbering, is_text
+from fastrec.data.ratings import Kind
 from fastrec.devices import side_by_side, usable_cores
 from fastrec.errors import DataError
 from fastrec.io import cells
-from fastrec.io.roles import Choices, Survey, find_roles
+from fastrec.io.roles import IDS, Heading, Reading, Survey, check_guests, find_roles, name_of
 from fastrec.io.table import Table, as_arrow, as_spelled, read_ids
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import FloatVector, Indices
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
 
 _SMALL = 1 << 23  # whole numbers below this are counted in a table, and not hashed
+_TITLE_ROWS = 10_000  # that are looked at to tell an item's titles from a review's
 _Result = FloatVector | DataError  # a column, or why it cannot be read
 
 
@@ -34,10 +37,18 @@ class Columns:
     source: str
     ids: tuple[Vocabulary, Vocabulary]
     triples: list[NDArray[Any]]  # user codes, item codes and ratings; a list, to free each early
-    rating: str | None  # how --rating-column would name the column that the ratings came from
+    heading: Heading
+    kind: Kind | None  # None if the values are to decide
+    titles: dict[str, str]
+    guests: int  # rows left out for having no user or no item
     times: FloatVector | None
     time_problem: DataError | None  # raised only by what depends on the times
     missing: int = 0  # rows left out for having no rating
+
+    @property
+    def value_column(self) -> str | None:
+        """The name of the column that the ratings or the weights came from."""
+        return self.heading.columns.get("rating") or self.heading.columns.get("weight")
 
 
 class _Growing(Generic[Scalar]):
@@ -112,7 +123,7 @@ class _Ids:
 
 
 class _Cells(ABC):
-    """A column of ratings or times. Errors wait, as later rows may show that it is neither."""
+    """A column of values or times. Errors wait, as later rows may show that it is neither."""
 
     def __init__(self, index: int, blanks: int) -> None:
         """`blanks` rows came before the column's first part."""
@@ -140,17 +151,73 @@ class _Cells(ABC):
 
 
 class _Values(_Cells):
-    def __init__(self, index: int, blanks: int) -> None:
+    def __init__(self, role: str, index: int, blanks: int) -> None:
         super().__init__(index, blanks)
-        self._values, self._commas = _Growing(np.float32), cells.Commas()
+        self._role, self._values, self._commas = role, _Growing(np.float32), cells.Commas()
         self._values.repeat(np.nan, blanks)
 
     def _add(self, table: Table) -> None:
-        self._values.extend(cells.read_numbers(table, self._index, commas=self._commas))
+        self._values.extend(cells.read_numbers(table, self._index, self._role, self._commas))
 
     def _result(self) -> FloatVector:
         self._commas.check()
         return self._values.release()
+
+
+class _Types(_Cells):
+    """A column of types of event, which is kept as their weights."""
+
+    def __init__(self, weights: Mapping[str, float] | None, index: int, blanks: int) -> None:
+        super().__init__(index, blanks)
+        self._weights, self._factors = weights, _Growing(np.float32)
+
+    def _add(self, table: Table) -> None:
+        if self._blanks:
+            blank = replace(table, columns=[pa.array([""])])
+            self._factors.repeat(cells.read_types(blank, 0, self._weights)[0], self._blanks)
+            self._blanks = 0
+        self._factors.extend(cells.read_types(table, self._index, self._weights))
+
+    def _result(self) -> FloatVector:
+        return self._factors.release()
+
+
+class _Titles:
+    """Keeps each item's first title, unless an item's rows disagree, as those of reviews do."""
+
+    def __init__(self, item: int, index: int, rows: int) -> None:
+        """`rows` came before the column's first part."""
+        self._item, self.index, self._rows = item, index, rows
+        self._items, self._repeats, self._changes = Numbering(), 0, 0
+        self._firsts: list[Integers] = [np.empty(0, np.int64)]  # the row of each title
+        self._titles: list[str] = []
+
+    def add(self, table: Table) -> None:
+        titles, items = as_arrow(table.columns[self.index]), as_arrow(table.columns[self._item])
+        before, self._rows = self._rows, self._rows + len(table)
+        if not (is_text(titles.type) or pa.types.is_string_view(titles.type)):
+            return
+        titles = cells.as_text(table, self.index, "titles")
+        rows = np.flatnonzero(np.asarray(pc.binary_length(titles)))
+        if pa.types.is_floating(items.type) or pa.types.is_string_view(items.type):
+            items = items.cast(pa.large_string())
+        elif not (is_text(items.type) or pa.types.is_integer(items.type)):
+            items = pa.array(map(str, items.to_pylist()), pa.large_string())
+        known, codes = self._items.count, self._items.add(items.take(rows))
+        # Codes are given in order of first appearance, so a new item raises the highest.
+        is_new = np.diff(np.maximum.accumulate(np.append(known - 1, codes))) > 0
+        self._firsts.append(before + rows[is_new])
+        self._titles += titles.take(rows[is_new]).to_pylist()
+        again = np.flatnonzero(~is_new)[: _TITLE_ROWS - self._repeats]
+        pairs = zip(codes[again].tolist(), titles.take(rows[again]).to_pylist(), strict=True)
+        self._changes += sum(self._titles[code] != title for code, title in pairs)
+        self._repeats += len(again)
+
+    def result(self, items: Vocabulary, codes: Indices) -> dict[str, str]:
+        if 2 * self._changes > self._repeats:
+            return {}
+        labels = items.labels[codes[np.concatenate(self._firsts)]].tolist()
+        return dict(zip(map(str, labels), self._titles, strict=True))
 
 
 class _Times(_Cells):
@@ -192,19 +259,50 @@ def _times(table: Table, index: int, date_format: str | None) -> _Result:
         return error
 
 
-def _values(table: Table, index: int | None) -> FloatVector:
-    return np.ones(len(table), np.float32) if index is None else cells.read_numbers(table, index)
+def _has_no_id(column: Any) -> Mask | None:
+    """Which cells are blank, if any are."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        column = as_arrow(column)
+        column = column.cast(pa.large_string()) if column.type == pa.string_view() else column
+        if is_text(column.type):
+            if not column.null_count and pc.min(pc.binary_length(column)).as_py() != 0:
+                return None
+            blank = np.asarray(pc.equal(column.fill_null(""), ""))
+        elif column.null_count or pa.types.is_floating(column.type):
+            blank = np.asarray(column.is_null(nan_is_null=True))
+        else:
+            return None
+    else:
+        import pandas as pd
+
+        series = pd.Series(column, dtype=getattr(column, "dtype", object))
+        blank = np.asarray(series.isna() | series.isin([""]))
+    return blank if blank.any() else None
 
 
-def _name(table: Table, index: int | None) -> str | None:
-    if index is None:
-        return None
-    return (table.names[index] if table.names else "") or str(index + 1)
+def _without_guests(table: Table, user: int, item: int) -> Table:
+    """Without the rows that have no user or no item. Errors still name the right line."""
+    blanks = [_has_no_id(table.columns[index]) for index in (user, item)]
+    if not (found := [each for each in blanks if each is not None]):
+        return table
+    rows, line_of = np.flatnonzero(~np.logical_or.reduce(found)), table.line_of
+
+    def kept(column: Any) -> Any:
+        if getattr(column, "type", None) == pa.string_view():  # which Arrow cannot take from
+            column = column.cast(pa.large_string())
+        return column.take(rows) if hasattr(column, "take") else [column[row] for row in rows]
+
+    return replace(
+        table,
+        columns=list(map(kept, table.columns)),
+        line_of=line_of and (lambda row: line_of(int(rows[row]))),
+        row_of=lambda row: table.row_of(int(rows[row])),
+    )
 
 
 def _too_late(table: Table, role: str, index: int, first: str) -> DataError:
     """The error for a column whose role shows late, at its first cell that is unlike `first`."""
-    column, name = as_arrow(table.columns[index]), _name(table, index)
+    column, name = as_arrow(table.columns[index]), name_of(table, index)
     texts = (cells.spelled(column, row) for row in range(len(column)))
     kind = cells.is_time(first), cells.is_number(first)
     unlike = (
@@ -219,72 +317,141 @@ def _too_late(table: Table, role: str, index: int, first: str) -> DataError:
     )
 
 
-def _or_problem(times: _Result | None) -> tuple[FloatVector | None, DataError | None]:
-    return (None, times) if isinstance(times, DataError) else (times, None)
+@dataclass
+class _Found:
+    """The columns as they were read, before types and weights are put together."""
+
+    roles: dict[str, int]
+    ids: list[tuple[Vocabulary, Indices]]
+    results: dict[str, _Result]  # by role
+    titles: _Titles | None
+    rows: int  # of the source, guests included
+
+    def _take(self, role: str) -> FloatVector | None:
+        if isinstance(result := self.results.pop(role, None), DataError):
+            raise result
+        return result
+
+    def _values(self, missing: float | None) -> FloatVector:
+        values, factors = (
+            self._take("rating" if "rating" in self.roles else "weight"),
+            self._take("event"),
+        )
+        if values is None:
+            return np.ones(len(self.ids[0][1]), np.float32) if factors is None else factors
+        if missing is not None:
+            values[values == np.float32(missing)] = np.nan
+        if factors is not None:
+            weigh(values, factors)
+        return values
+
+    def columns(self, last: Table, example: Table, reading: Reading) -> Columns:
+        (users, user_codes), (items, item_codes) = self.ids
+        guests = self.rows - len(user_codes)
+        check_guests(last, reading, self.roles, guests / max(self.rows, 1))
+        titles = self.titles.result(items, item_codes) if self.titles else {}
+        roles = {role: at for role, at in self.roles.items() if titles or role != "title"}
+        times = self.results.get("time")
+        return Columns(
+            last.source,
+            (users, items),
+            [user_codes, item_codes, self._values(reading.missing)],
+            Heading.of(last, roles, example),
+            reading.kind_of(last, roles),
+            titles,
+            guests,
+            None if isinstance(times, DataError) else times,
+            times if isinstance(times, DataError) else None,
+        )
 
 
-def _read_whole(
-    table: Table, choices: Choices, date_format: str | None, threads: int | None
-) -> Columns:
-    roles = find_roles(table, choices)
-    rating, time = roles.get("rating"), roles.get("time")
-    users, items, values, times = side_by_side(
-        threads,
-        len(table),
-        partial(read_ids, table, "user", roles["user"]),
-        partial(read_ids, table, "item", roles["item"]),
-        partial(_values, table, rating),
-        lambda: None if time is None else _times(table, time, date_format),
-    )
-    triples, name = [users[1], items[1], values], _name(table, rating)
-    return Columns(table.source, (users[0], items[0]), triples, name, *_or_problem(times))
+def _read_cells(table: Table, reading: Reading, role: str, index: int) -> _Result:
+    if role == "time":
+        return _times(table, index, reading.date_format)
+    if role == "event":
+        return cells.read_types(table, index, reading.event_weights)
+    return cells.read_numbers(table, index, role)
 
 
-def read_columns(
-    parts: Iterable[Table], choices: Choices, date_format: str | None, threads: int | None
-) -> Columns:
+def _reader(reading: Reading, role: str, index: int, blanks: int) -> _Cells:
+    if role == "time":
+        return _Times(reading.date_format, index, blanks)
+    if role == "event":
+        return _Types(reading.event_weights, index, blanks)
+    return _Values(role, index, blanks)
+
+
+def _read_whole(whole: Table, reading: Reading, threads: int | None) -> Columns:
+    roles = find_roles(whole, reading)
+    others = [role for role in roles if role not in (*IDS, "title")]
+
+    def read(table: Table) -> Columns:
+        jobs: list[Callable[[], Any]] = [
+            partial(read_ids, table, role, roles[role]) for role in IDS
+        ]
+        jobs += [partial(_read_cells, table, reading, role, roles[role]) for role in others]
+        users, items, *results = side_by_side(threads, len(table), *jobs)
+        titles = _Titles(roles["item"], roles["title"], 0) if "title" in roles else None
+        if titles:
+            titles.add(table)
+        by_role = dict(zip(others, results, strict=True))
+        return _Found(roles, [users, items], by_role, titles, len(whole)).columns(
+            whole, table, reading
+        )
+
+    try:
+        return read(whole)
+    except DataError:  # guests are looked for only now, as that is slow in Python objects
+        if (members := _without_guests(whole, roles["user"], roles["item"])) is whole:
+            raise
+    return read(members)
+
+
+def read_columns(parts: Iterable[Table], reading: Reading, threads: int | None) -> Columns:
     """What the parts would give as one table, or an error if a column's role shows too late."""
     parts = iter(parts)
     first, *second = itertools.islice(parts, 2)
     if not second:
-        return _read_whole(first, choices, date_format, threads)
-    survey, width = Survey(first, choices), 0
+        return _read_whole(first, reading, threads)
+    survey, width, kept, example, titles = Survey(first, reading), 0, 0, first, None
     ids: dict[str, _Ids] = {}
     # Every column that has had a role is read to the end, since the last part decides the roles.
     readers: dict[tuple[str, int], _Cells] = {}
     missed: dict[tuple[str, int], DataError] = {}
     for table in itertools.chain([first], second, parts):
-        before, began = survey.rows, survey.first_cells()
+        began = survey.first_cells()
         roles = survey.add(table)
-        ids = ids or {role: _Ids(role, roles[role]) for role in ("user", "item")}
+        ids = ids or {role: _Ids(role, roles[role]) for role in IDS}
         for role, index in roles.items() - readers.keys() - missed.keys():
             if role in ids:
                 if index != ids[role].index:
                     missed[role, index] = _too_late(table, role, index, "")
+            elif role == "title":
+                if not titles or titles.index != index:
+                    titles = _Titles(ids["item"].index, index, kept)
             elif index >= width or began.get(index) == "":
-                kind = _Values if role == "rating" else partial(_Times, date_format)
-                readers[role, index] = kind(index, before)
+                readers[role, index] = _reader(reading, role, index, kept)
             else:
                 missed[role, index] = _too_late(table, role, index, began.get(index, ""))
-        width = len(table.columns)
-        jobs = [partial(each.add, table) for each in ids.values()]
-        jobs += [partial(each.add, table) for each in readers.values()]
+        members = _without_guests(table, ids["user"].index, ids["item"].index)
+        example = example if kept else members
+        width, kept = len(table.columns), kept + len(members)
+        adders: list[_Ids | _Cells | _Titles | None] = [*ids.values(), *readers.values(), titles]
+        jobs = [partial(each.add, members) for each in adders if each]
         try:
-            side_by_side(threads, len(table), *jobs)
+            if len(members):
+                side_by_side(threads, len(members), *jobs)
         except DataError:
-            survey.refuse_wide_sheet()  # a better message than one about a missing id
+            survey.refuse_wide_sheet()  # a better message than one about an id
             raise
     pa.default_memory_pool().release_unused()
     users, items = (each.result(first) for each in ids.values())
     counts = {ids["user"].index: len(users[0]), ids["item"].index: len(items[0])}
-    survey.check(repeats=counts.get(0, survey.rows) < survey.rows)
+    survey.check(repeats=counts.get(0, kept) < kept)
     for key in roles.items():
         if key in missed:
             raise missed[key]
     results = {key[0]: each.result() for key, each in readers.items() if key in roles.items()}
-    values = results["rating"] if "rating" in roles else np.ones(survey.rows, np.float32)
-    if isinstance(values, DataError):
-        raise values
-    triples, rating = [users[1], items[1], values], _name(table, roles.get("rating"))
-    times, problem = _or_problem(results.get("time"))
-    return Columns(first.source, (users[0], items[0]), triples, rating, times, problem)
+    return _Found(roles, [users, items], results, titles, survey.rows).columns(
+        table, example, reading
+    )

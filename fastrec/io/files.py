@@ -8,7 +8,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,16 @@ from fastrec.data.ids import Labels
 from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError
 from fastrec.io.formats import delimited, json_lines, text, workbooks
-from fastrec.io.roles import Choices, ColumnSelector, find_roles, is_header
+from fastrec.io.roles import (
+    IDS,
+    ROLES,
+    Choices,
+    ColumnSelector,
+    Heading,
+    Reading,
+    find_roles,
+    is_header,
+)
 from fastrec.io.table import Table, read_ids
 
 AnyPath = Path | zipfile.Path
@@ -157,11 +166,14 @@ def read_pairs(
     *,
     user: ColumnSelector = None,
     item: ColumnSelector = None,
+    tell: Callable[[Heading], None] | None = None,
     **options: Unpack[FormatOptions],
 ) -> tuple[Labels, Labels]:
-    """The user and the item of every row, repeats included."""
-    choices = {"user": user, "item": item, "rating": "none", "time": "none"}
+    """The user and the item of every row, repeats included. `tell` hears which columns."""
+    choices: Choices = {**dict.fromkeys(ROLES, "none"), "user": user, "item": item}
     table = read_table(Path(path).expanduser(), choices, **options)
-    roles = find_roles(table, choices)
+    roles = find_roles(table, Reading(choices))
+    if tell:
+        tell(Heading.of(table, {role: roles[role] for role in IDS}, table))
     users, items = (read_ids(table, role, roles[role]) for role in ("user", "item"))
     return users[0].labels[users[1]], items[0].labels[items[1]]

@@ -8,7 +8,7 @@ from fastrec.errors import DataError
 from fastrec.io.table import Table, check_sparse
 from fastrec.lazy import is_instance
 
-_NAMES = ("user", "item", "rating", "time")  # of a tuple's arrays
+_NAMES = ("user", "item", "value", "time")  # of a tuple's arrays; values may be of either kind
 
 
 def table_of(data: Any) -> Table:

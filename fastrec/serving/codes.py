@@ -105,7 +105,7 @@ def users_to_list(
 def _from_series(series: "pd.Series") -> IdsLike:
     """Its values may be items or their ratings; only its name, or text, can tell which."""
     role = role_named(str(series.name))
-    if role == "rating":
+    if role in ("rating", "weight"):
         return dict(series.to_dict())
     if role == "item" or series.dtype.kind not in "iuf":
         return list(series.tolist())

@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fastrec
-from fastrec.cluster.reading import on_cluster
+from fastrec.cluster.reading import on_cluster, read_on_cluster
 from fastrec.models import fitting
 from fastrec.serving import top_n as ranking
 from fastrec.storage import matrices
@@ -200,3 +200,22 @@ def test_the_command_line(client, frame, split, tmp_path):
         "read",
         "holding",
     ]
+
+
+@pytest.mark.filterwarnings("ignore::fastrec.FastrecWarning")
+def test_a_log_has_the_kind_and_the_roles_of_a_local_read_and_is_summed(client, tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.integers(9, size=(200, 2)), columns=["user", "item"], dtype="Int64")
+    log = log.assign(title="ware " + log.item.astype(str), n=np.sort(rng.zipf(1.7, 200)), price=2)
+    log.loc[::50, "user"] = None
+    (folder := tmp_path / "parts").mkdir()
+    for number, part in enumerate((log[:100], log[100:])):  # the first alone has no tail
+        part.to_csv(folder / f"{number}.csv", index=False)
+    local, spread = fastrec.as_ratings(log), read_on_cluster(client, folder)
+    assert (spread.kind, spread.guests, spread.duplicates) == ("events", 4, 0)
+    for field in ("columns", "ignored", "example", "titles", "rated"):
+        assert getattr(spread, field) == getattr(local, field)
+    for each in (spread, on_cluster(client, local)):
+        matrix, wanted = each.by_user.row_range(0, 9), local.pairs().by_user
+        np.testing.assert_equal((matrix.indices, matrix.values), (wanted.indices, wanted.values))
+    assert read_on_cluster(client, folder, True).columns["rating"] == "n"

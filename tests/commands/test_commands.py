@@ -252,3 +252,21 @@ def test_ratings_and_features_may_be_sheets_of_one_workbook(run):
     run(f"{line} --user-sheet people")
     wanted = fastrec.SemiAE().fit(data, user_features=users).predict(1, [1, 2])
     np.testing.assert_allclose(fastrec.load("m").predict(1, [1, 2]), wanted, atol=1e-5)
+
+
+def test_commands_show_how_they_read_a_table(run, tmp_path):
+    lines = (f"{row % 5},{row % 7},{row % 3 + 1},9,{'ab'[row % 2]}\n" for row in range(30))
+    (tmp_path / "log.csv").write_text("user,song,plays,price,step\n" + "".join(lines))
+    shown = [line.split() for line in run("fit --model popular --data log.csv").err.splitlines()]
+    assert shown[:5] == [
+        ["read", "30", "events", "by", "5", "users", "of", "7", "items"],
+        ["role", "user", "item", "weight"],
+        ["column", "user", "song", "plays"],
+        ["example", "0", "0", "1"],
+        ["ignored", "price,", "step"],
+    ]
+    assert "30 ratings" in run("fit --model baseline --data log.csv").err
+    flags = "--event-column step --event-weights a=1,b=2 --weight-column none"
+    assert "plays, price" in run(f"fit --model popular --data log.csv {flags}").err
+    for line in ("predict model test.csv", "evaluate model test.csv"):
+        assert "example" in run(line).err

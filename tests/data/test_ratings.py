@@ -51,9 +51,6 @@ def test_ids_come_back_as_they_went_in(ids):
 @pytest.mark.parametrize(
     ("ids", "problem"),
     [
-        (["a", None], "is missing"),
-        (["a", ""], "is missing"),
-        ([1, np.nan], "is missing"),
         ([1, 1.5], "whole numbers"),
         ([1.0, 1e18], "exact"),
         (np.array([1, 2**25], np.float32), "exact"),

@@ -117,28 +117,30 @@ def test_parts_give_the_whole_or_an_error_whose_flag_works(form, shrink, tmp_pat
 
 
 @pytest.mark.parametrize("form", ["csv", "no header", "json", "parquet"])
-@pytest.mark.parametrize("choice", [None, 3])
-def test_ratings_that_begin_late_are_read(form, choice, shrink, tmp_path, monkeypatch):
+def test_ratings_that_begin_late_are_read(form, shrink, tmp_path, monkeypatch):
     shrink(600)
     path = write(tmp_path / "file", table(1001, 7, liking=("empty", 999, "stars")), form)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
     for source in (path, "-"):
-        got, *_, missing = outcome(source, rating=choice, header=form != "no header")
+        got, *_, missing = outcome(source, rating=3, header=form != "no header")
         assert ([row[2] for row in got], missing) == ([5, 1], 999)
+    assert "mostly empty" in outcome(path, header=form != "no header")
 
 
 def test_one_rating_between_the_sampled_rows_is_found():
     frame = table(1000, 7, liking=("empty", 999, "stars"))
+    with pytest.raises(fastrec.DataError, match=r"'liking'.*mostly empty.*--rating-column"):
+        fastrec.as_ratings(frame)
     with pytest.warns(fastrec.FastrecWarning, match="999 rows"):
-        assert fastrec.as_ratings(frame).values.tolist() == [5]
+        assert fastrec.as_ratings(frame, rating="liking").values.tolist() == [5]
 
 
 def test_a_column_that_stops_looking_like_times_names_its_line(shrink, tmp_path):
     shrink(600)
-    path = write(tmp_path / "file", table(300, 7, plays=("years", 200, "stars")), "csv")
-    with pytest.raises(fastrec.DataError, match=r"line 202: .*'plays'.*--rating-column"):
+    path = write(tmp_path / "file", table(300, 7, liking=("years", 200, "stars")), "csv")
+    with pytest.raises(fastrec.DataError, match=r"line 202: .*'liking'.*--rating-column"):
         fastrec.read_ratings(path)
-    assert fastrec.read_ratings(path, rating="plays").values[[0, -1]].tolist() == [1950, 5]
+    assert fastrec.read_ratings(path, rating="liking").values[[0, -1]].tolist() == [1950, 5]
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_data_without_ratings_is_implicit(save, content):
 
 def test_blank_ratings_are_left_out_and_counted(save):
     with pytest.warns(fastrec.FastrecWarning, match="3 rows with no rating"):
-        data = fastrec.read_ratings(save("a,x,\nb,y,NaN\nc,z,2\nd,w,n/a\n"))
+        data = fastrec.read_ratings(save("user,item,rating\na,x,\nb,y,NaN\nc,z,2\nd,w,n/a\n"))
     assert (rows(data), data.missing) == ([("c", "z", 2)], 3)
 
 
@@ -148,14 +148,14 @@ def test_ambiguous_dates_do_no_harm_where_nothing_depends_on_them(save):
         (CLEAN + "b,y\n", "line 5: found 2 cells"),
         (CLEAN + "b,y,1,2\n", "line 5: found 4 cells"),
         ("b,y\n" + BODY, "line 1: found 2 cells"),
-        (CLEAN + ",y,1\n", "line 5: the user id is missing"),
+        (CLEAN + ",y,1\nb,y,five\n", "line 6: the rating 'five'"),
         (CLEAN + 'a,"x,1\nb,y",2\n', "line 5: a quote in the item id is not closed"),
         ("a;x;1,250\nb;y;3\n", "line 1: .* thousands separator"),
         ("a,x,5,01/02/2020\na,x,1,02/01/2020\n", "line 1: .*day or the month first.*--date-format"),
         (CLEAN.encode("cp1252"), "line 4: the text is not utf-8.*--encoding"),
         ("user,Up,Heat,Jaws\na,1,,3\nb,,2,5\n", "users-by-items sheet"),
         (",10,11,12\na,1,4,3\nb,2,2,5\n", "users-by-items sheet"),
-        ("user,item,price,plays\na,x,3,4\n", "--rating-column"),
+        ("user,item,plot,acting\na,x,3,4\n", "--rating-column"),
         ("user,item,rating\n", "no ratings"),
         ("", "no rows"),
         ("one\ntwo\n", "no rows"),

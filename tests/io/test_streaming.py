@@ -67,7 +67,8 @@ def test_a_bad_row_in_a_later_part_has_its_line(row, problem, end, small_parts, 
     lines = [f"u{number},x,3" if number % 9 else "" for number in range(1, 700)]
     text = end.join([*lines, row, *lines[:200]])
     (tmp_path / "file").write_bytes(text.encode(errors="surrogateescape"))
-    for read in (fastrec.read_ratings, read_pairs)[: 1 if "five" in row else 2]:
+    readers = {"'five'": [fastrec.read_ratings], "missing": [read_pairs]}  # a log may have guests
+    for read in readers.get(problem, [fastrec.read_ratings, read_pairs]):
         with pytest.raises(fastrec.DataError, match=f"line 700: .*{problem}"):
             read(tmp_path / "file")
 

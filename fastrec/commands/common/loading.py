@@ -15,13 +15,35 @@ from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.datasets import named
 from fastrec.datasets.loading import load_dataset
 from fastrec.datasets.synthetic import synthetic_ratings
+from fastrec.io.convert import as_ratings
 from fastrec.io.features import as_features
+from fastrec.io.roles import Heading, has_plain_counts
 from fastrec.models.base import Model
 from fastrec.models.registry import load
 from fastrec.settings import Settings
 
+_WIDEST = 40  # characters of an example cell
 _FEATURES = ("user_features", "item_features")
+_FOR_EVENTS = ("kind", "weight", "event", "event_weights")
 _DATA_OPTIONS = (*FILE_FLAGS, *_FEATURES, "user_sheet", "item_sheet", "drop_zeros", "core")
+
+
+def note_heading(heading: Heading) -> None:
+    """Show each role's column above a cell of it, so that a wrong one is seen at once."""
+    columns, ignored, example = heading
+    cells = ([role, name, example.get(role, "")[:_WIDEST]] for role, name in columns.items())
+    table = [["role", "column", "example"], *cells]
+    for row in zip(*table, strict=True):
+        padded = (cell.ljust(max(map(len, each))) for cell, each in zip(row, table, strict=True))
+        note(f"  {'  '.join(padded)}".rstrip())
+    if ignored:
+        note(f"  ignored  {', '.join(ignored)}")
+
+
+def _note_read(data: RatingSet, shows_columns: bool = True) -> None:
+    note(f"read {data}")
+    if shows_columns and data.columns and not data.name:
+        note_heading(Heading(dict(data.columns), data.ignored, dict(data.example)))
 
 
 class Loader:
@@ -29,6 +51,12 @@ class Loader:
 
     def __init__(self, options: Settings) -> None:
         self.options = options
+        self._counts_are_ratings = False
+
+    def serve(self, *models: Model) -> None:
+        """Read counts as ratings if one of these models only predicts ratings."""
+        objectives = (getattr(model, "objective", "rating") for model in models)
+        self._counts_are_ratings = "rating" in objectives and not self.only(*_FOR_EVENTS)
 
     def only(self, *names: str) -> Settings:
         """Those of these options that were given."""
@@ -38,9 +66,15 @@ class Loader:
     def feature_files(self) -> list[str]:
         return [path for path in self.only(*_FEATURES).values() if path != "none"]
 
-    def ratings(self, source: str) -> Ratings:
+    def _read(self, source: str) -> Ratings:
         ratings = load_dataset(source, **self.only(*FILE_FLAGS))
+        if self._counts_are_ratings and has_plain_counts(ratings.columns):
+            ratings = as_ratings(ratings, kind="ratings")
         return ratings.without_zeros() if self.options.get("drop_zeros") else ratings
+
+    def ratings(self, source: str) -> Ratings:
+        _note_read(ratings := self._read(source))
+        return ratings
 
     def features(
         self, side: Side, like: Features | None = None
@@ -55,10 +89,10 @@ class Loader:
         """What --data names, reduced to its k-core and with its features."""
         if source is None:
             note("no --data was given: using the synthetic demo set")
-        ratings = synthetic_ratings() if source is None else self.ratings(source)
+        ratings = synthetic_ratings() if source is None else self._read(source)
         if "core" in self.options:
             ratings = ratings.core(self.options["core"])
-        note(f"read {ratings}")
+        _note_read(ratings, shows_columns=source is not None)
         return ratings.with_features(*map(self.features, Side))
 
     def data_on_cluster(self, source: str | None, client: Client) -> RatingSet:
@@ -68,8 +102,9 @@ class Loader:
             return on_cluster(client, self.data(source))
         if "core" in self.options:
             raise click.UsageError("--core cannot be used on a cluster; filter the files first")
-        ratings = read_on_cluster(client, path, **self.only(*FILE_FLAGS, "drop_zeros"))
-        note(f"read {ratings}")
+        options = self.only(*FILE_FLAGS, "drop_zeros")
+        ratings = read_on_cluster(client, path, self._counts_are_ratings, **options)
+        _note_read(ratings)
         return ratings.with_features(*map(self.features, Side))
 
 

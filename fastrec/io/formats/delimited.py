@@ -31,6 +31,11 @@ def parse(
     """A table for each piece. The first decides the layout."""
     layout = None
     for piece in pieces:
+        if layout is None and re.match(rb"\s*\d+:[ \t]*[\r\n]", piece.content):
+            raise DataError(
+                f"{source} has a block of rows under each id, as in '7:'; "
+                "put that id in a column, so that each row has its user and its item"
+            )
         try:
             layout = layout or find_layout(_head(piece.content), separator, header, is_header)
             if layout is None:
