@@ -13,6 +13,7 @@ from fastrec.commands.common.output import check_output
 from fastrec.commands.common.splitting import implied_split, pass_split, size_or_ratings
 from fastrec.commands.common.terminal import announcing_compilation, note, report
 from fastrec.data import splits
+from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.models.registry import create
@@ -68,7 +69,8 @@ def command(
     loader, settings = split_options(others)
     model = create(name, **settings)
     loader.serve(model)
-    model.check_can_fit(features=bool(loader.feature_files), cluster=bool(scheduler or workers))
+    has_users, has_items = (loader.has_features(side) for side in Side)
+    model.check_can_fit(features=has_users, cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)
 
     with announcing_compilation(), connected(scheduler, workers) as client:
@@ -83,6 +85,9 @@ def command(
         if split not in (None, "random") and not is_used:
             raise click.UsageError("--split needs --test or --validation with a size, not a file")
         train = loader.data_on_cluster(data, client) if client else loader.data(data)
+        if has_items and not model.takes_features:
+            model.check_can_fit(features=not train.titles)
+            note(f"{name} takes no features: only the titles of --item-features are used")
         if "include_seen" not in settings:
             _note_repeats(train)
         if isinstance(held_out, int | float | str):

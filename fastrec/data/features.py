@@ -1,7 +1,7 @@
 """Side information: a row of features for each user, or for each item."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fastrec.data.csr import Csr
@@ -24,6 +24,8 @@ class Column:
     kind: Literal["categories", "bands", "number"]
     values: Sequence[Any]  # words or numbers, by `kind`
     separator: str = ""
+    # Whether words are matched in Unicode's NFC. Older model files hold them as they were written.
+    normalised: bool = field(default=True, compare=False)
 
     @property
     def width(self) -> int:
@@ -39,6 +41,7 @@ class Features:
     matrix: Csr  # a row for each id
     columns: Sequence[Column]  # none if the features came as a matrix
     scales: FloatVector | None = None  # what each column of a given matrix was divided by
+    titles: Mapping[str, str] = field(default_factory=dict)  # of items, by the id's spelling
 
     @property
     def width(self) -> int:

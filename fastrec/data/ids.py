@@ -1,6 +1,6 @@
 """The user's own ids, and the row numbers (codes) that stand for them.
 
-An id is text or a whole number, and is identified by its spelling: 7 is "7", but not "007".
+An id is text, a whole number or a UUID, and is identified by its spelling: 7 is "7", but not "007".
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 from typing import Self, cast
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +25,12 @@ from fastrec.lazy import cached_property
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE = 32768  # ids handed to Arrow at once
 _HANDFUL = 200  # so few ids are quicker to look up one by one
-_PLAIN_TYPES = {str, int, np.str_, np.int32, np.int64}
+_PLAIN_TYPES = {str, int, UUID, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
 
-Id = str | int | np.integer
-Labels = NDArray[np.int64 | np.object_]  # ids; the objects are str or int
+Id = str | int | np.integer | UUID
+Labels = NDArray[np.int64 | np.object_]  # ids; the objects are str, int or UUID
 
 
 class Side(IntEnum):
@@ -160,6 +161,8 @@ def _distinct(ids: Collection[Id]) -> tuple[Labels, Indices]:
         column = ids if isinstance(ids, pa.Array | pa.ChunkedArray) else _in_arrow(ids)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         return _distinct_objects(ids)
+    if column is not ids and is_uuid(column.type) and any(isinstance(each, str) for each in ids):
+        return _distinct_objects(ids)  # among UUIDs, Arrow takes any 16 letters for one
     return _distinct_in_arrow(column)
 
 
@@ -172,6 +175,8 @@ def _distinct_in_arrow(ids: ArrowColumn) -> tuple[Labels, Indices]:
         ids = ids.cast(pa.large_string())
     if is_text(ids.type):
         return _distinct_text(ids)
+    if is_uuid(ids.type):
+        return _distinct_uuids(ids)
     if pa.types.is_integer(ids.type) or pa.types.is_floating(ids.type):
         try:
             return distinct_integers(_exact_integers(ids))
@@ -223,6 +228,18 @@ def _distinct_text(ids: ArrowColumn) -> tuple[Labels, Indices]:
     return labels, codes
 
 
+def is_uuid(kind: pa.DataType) -> bool:
+    """Arrow's UUIDs, or their 16 bytes alone, which is how some versions read Parquet's."""
+    return bool(kind in (pa.uuid(), pa.binary(16)))
+
+
+def _distinct_uuids(ids: ArrowColumn) -> tuple[Labels, Indices]:
+    raw = ids.cast(pa.binary(16))
+    distinct = raw.unique().sort()  # bytes sort as their spellings do
+    labels = np.array([UUID(bytes=each) for each in distinct.to_pylist()], object)
+    return labels, np.array(pc.index_in(raw, distinct), np.int32)
+
+
 def _distinct_objects(ids: Iterable[object]) -> tuple[Labels, Indices]:
     """Text mixed with numbers, and numbers beyond 64 bits. The first spelling of an id is kept."""
     labels = np.array([_label(value, row) for row, value in enumerate(ids)], object)
@@ -230,7 +247,9 @@ def _distinct_objects(ids: Iterable[object]) -> tuple[Labels, Indices]:
     return labels[np.unique(codes, return_index=True)[1]], codes
 
 
-def _label(value: object, row: int) -> str | int:
+def _label(value: object, row: int) -> str | int | UUID:
+    if isinstance(value, UUID):
+        return value
     if isinstance(value, str) and not _SURROGATE.search(value):
         return str(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -242,7 +261,7 @@ def _label(value: object, row: int) -> str | int:
             value = None
     if value is None:
         raise BadIdError(row, "is missing")
-    raise BadIdError(row, f"is {value!r}; ids must be text or exact whole numbers")
+    raise BadIdError(row, f"is {value!r}; ids must be text, UUIDs or exact whole numbers")
 
 
 def _ordered(distinct: pa.Array) -> tuple[Labels, Indices]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 from numpy.typing import ArrayLike
 
@@ -18,11 +18,19 @@ if TYPE_CHECKING:
     from fastrec.data.features import Features
     from fastrec.data.ratings import RatingSet
 
+
+class ArrowStream(Protocol):
+    """A table of any library that offers the Arrow C stream interface, such as Polars."""
+
+    def __arrow_c_stream__(self, requested_schema: None = None) -> object: ...
+
+
+Frame: TypeAlias = "pd.DataFrame | pa.Table | ArrowStream"
 PathLike: TypeAlias = str | os.PathLike[str]
 IdsLike: TypeAlias = Id | Iterable[Id]
 Arrays: TypeAlias = tuple[Collection[Id | float], ...]  # users, items, and any ratings and times
-RatingsLike: TypeAlias = "RatingSet | pd.DataFrame | pa.Table | sparray | spmatrix | Arrays"
+RatingsLike: TypeAlias = "RatingSet | Frame | sparray | spmatrix | Arrays"
 ClusterSource: TypeAlias = "RatingsLike | dask.dataframe.DataFrame | PathLike"
-FeaturesLike: TypeAlias = "Features | pd.DataFrame | sparray | spmatrix | ArrayLike | PathLike"
+FeaturesLike: TypeAlias = "Features | Frame | sparray | spmatrix | ArrayLike | PathLike"
 FeaturesOption: TypeAlias = "FeaturesLike | Literal[False] | None"
 Client: TypeAlias = "distributed.Client"

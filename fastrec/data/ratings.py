@@ -130,6 +130,7 @@ class RatingSet(ABC):
         ----------
         users, items : path, DataFrame, matrix or False, optional
             Whatever `as_features` takes. None keeps that side's features, and False removes them.
+            A column of titles gives one to each item that has none.
 
         Returns
         -------
@@ -142,7 +143,11 @@ class RatingSet(ABC):
             for side, data in zip(Side, (users, items), strict=True)
             if data is not None
         }
-        return self.amended(**changes)
+        amended = self.amended(**changes)
+        if (given := changes.get("item_features")) and given.titles:
+            features = given if given.width else self.item_features  # it may hold titles alone
+            return amended.amended(item_features=features, titles={**given.titles, **self.titles})
+        return amended
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """Turns columns of categories, lists and numbers into sparse vectors, the same way every time."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastrec.data.features import Column
+from fastrec.data.ids import is_uuid
 from fastrec.errors import warn
 from fastrec.io.cells import is_blank, is_number, is_temporal, read_numbers, read_times
 from fastrec.io.table import Table, as_arrow
@@ -21,7 +23,7 @@ Entries = tuple[Integers, Integers, FloatVector]  # rows, columns and values
 def encode(column: Column, table: Table, index: int) -> Entries:
     """The entries of column `index` of `table` under the encoding `column`."""
     if column.kind == "categories":
-        rows, slots = _slots(column, _as_text(table.columns[index]))
+        rows, slots = _slots(column, as_text(table.columns[index]))
         return rows, slots, np.ones(len(rows))
     numbers = _as_numbers(table, index)
     missing = np.isnan(numbers)
@@ -36,18 +38,24 @@ def encode(column: Column, table: Table, index: int) -> Entries:
 def _slots(column: Column, text: pa.Array) -> tuple[Integers, Integers]:
     distinct, slot_of = text.unique(), {word: slot for slot, word in enumerate(column.values)}
     slots = [
-        sorted({slot_of[word] for word in _words(cell, column.separator) if word in slot_of})
-        for cell in distinct.to_pylist()
+        sorted({slot_of[word] for word in words if word in slot_of})
+        for words in (
+            _words(cell, column.separator, column.normalised) for cell in distinct.to_pylist()
+        )
     ]
     lists = pa.array(slots, pa.list_(pa.int32())).take(pc.index_in(text, distinct))
     return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
 
 
-def _as_text(cells: Collection[object]) -> pa.Array:
+def as_text(cells: Collection[object]) -> pa.Array:
     """A list becomes its parts joined by `|`, and a missing cell becomes empty."""
     column = as_arrow(cells)
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+    if is_uuid(column.type):
+        column = pa.array(
+            [each and str(each) for each in column.cast(pa.uuid()).to_pylist()], pa.string()
+        )
     text = column.cast(pa.string()).fill_null("")
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
@@ -58,8 +66,12 @@ def _as_numbers(table: Table, index: int) -> FloatVector:
     return read_numbers(table, index, "feature").astype(np.float64)
 
 
-def _words(cell: str, separator: str) -> list[str]:
-    words = (word.strip().casefold() for word in (cell.split(separator) if separator else [cell]))
+def _words(cell: str, separator: str, normalised: bool = True) -> list[str]:
+    if normalised:  # Unicode's caseless match: decompose, fold the case, and compose again
+        cell = unicodedata.normalize("NFC", unicodedata.normalize("NFD", cell).casefold())
+    else:
+        cell = cell.casefold()
+    words = (word.strip() for word in (cell.split(separator) if separator else [cell]))
     return [word for word in words if word]  # `none` and `NA` may well be categories
 
 
@@ -72,7 +84,7 @@ def _counted_words(cells: dict[str, int], separator: str) -> Counter[str]:
 
 
 def _counted_cells(column: Collection[object]) -> dict[str, int]:
-    cells, counts = (field.to_pylist() for field in _as_text(column).value_counts().flatten())
+    cells, counts = (field.to_pylist() for field in as_text(column).value_counts().flatten())
     return {cell: count for cell, count in zip(cells, counts, strict=True) if cell.strip()}
 
 
@@ -89,7 +101,7 @@ def _check_stray_text(table: Table, index: int, name: str, cells: dict[str, int]
     words = [cell for cell in cells if not (is_number(cell.strip()) or is_blank(cell.strip()))]
     if 3 * sum(map(cells.__getitem__, words)) > sum(map(cells.__getitem__, numbers)):
         return
-    row = pc.index(_as_text(table.columns[index]), words[0]).as_py()
+    row = pc.index(as_text(table.columns[index]), words[0]).as_py()
     error = table.error(row, f"{words[0]!r} is not a number, as most of the column {name!r} is")
     if words[0].startswith("#") or any("." in cell for cell in numbers):
         raise error
@@ -101,6 +113,7 @@ def fit_column(table: Table, index: int, name: str) -> Column | None:
     column = as_arrow(table.columns[index])
     cells = _counted_cells(column)
     declared = str(getattr(table.columns[index], "dtype", "")) == "category"
+    declared |= isinstance(getattr(table.columns[index], "type", None), pa.DictionaryType)
     filled = [cell.strip() for cell in cells if not is_blank(cell.strip())]
     if not filled:
         return None

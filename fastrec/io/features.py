@@ -1,7 +1,9 @@
 """Reads features of users or items from a file, a DataFrame or a matrix."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -12,8 +14,9 @@ from fastrec.data.features import Column, Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.inputs import FeaturesLike
 from fastrec.errors import DataError, warn
-from fastrec.io.encoding import encode, fit_column
+from fastrec.io.encoding import as_text, encode, fit_column
 from fastrec.io.files import FormatOptions, read_table
+from fastrec.io.in_memory import is_arrow_stream, table_of_stream
 from fastrec.io.roles import find_id_column, plain_name
 from fastrec.io.table import Table, check_sparse, read_ids
 from fastrec.kernels.layout import FloatVector
@@ -23,6 +26,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_FEATURES = 100_000
+MOST_EMPTY_ROWS = 10_000_000  # of a matrix in a file, whose shape costs memory but no bytes
+_TITLES = (
+    "title",
+    "itemtitle",
+    "movietitle",
+    "booktitle",
+    "producttitle",
+    "name",
+    "itemname",
+    "productname",
+)
+
+
+def _key(name: str) -> str:
+    """A column's name, as it is matched to the one that fit was given."""
+    return plain_name(unicodedata.normalize("NFC", name))
 
 
 def encode_features(table: Table, role: str, id_column: int, columns: Sequence[Column]) -> Features:
@@ -31,12 +50,12 @@ def encode_features(table: Table, role: str, id_column: int, columns: Sequence[C
     if len(ids) < len(codes):
         row = int(np.setdiff1d(positions(len(codes)), np.unique(codes, return_index=True)[1])[0])
         raise table.error(row, f"the {role} {str(ids.labels[codes[row]])!r} has a second row")
-    names = [plain_name(name) for name in _names(table)]
-    parts, width = [], 0
+    names = [_key(name) for name in _names(table)]
+    parts, width = [(codes[:0], codes[:0], np.empty(0, np.float32))], 0
     for column in columns:
-        if plain_name(column.name) not in names:
+        if _key(column.name) not in names:
             raise DataError(f"{table.source} lacks the column {column.name!r} that fit was given")
-        rows, slots, values = encode(column, table, names.index(plain_name(column.name)))
+        rows, slots, values = encode(column, table, names.index(_key(column.name)))
         parts.append((codes[rows], (slots + width).astype(np.int32), values.astype(np.float32)))
         width += column.width
     rows, slots, values = map(np.concatenate, zip(*parts, strict=True))
@@ -63,8 +82,9 @@ def as_features(
     Parameters
     ----------
     data : path, DataFrame or matrix
-        A file with a column of ids, a DataFrame indexed by id, or a matrix of numbers whose row
-        numbers are the ids.
+        A file, a Polars frame or an Arrow table with a column of ids; a DataFrame indexed by id; or
+        a matrix of numbers whose row numbers are the ids. Items take their titles from a column
+        called `title` or `name`.
     role : {"user", "item"}
         Whose features these are.
     like : Features, optional
@@ -89,15 +109,43 @@ def as_features(
         return data
     if isinstance(data, str | os.PathLike):
         table = read_table(Path(data).expanduser(), {}, keyed=True, **options)
+        if table.matrix is not None:
+            if table.matrix.shape[0] > len(table) + MOST_EMPTY_ROWS:
+                raise DataError(f"{table.source} has more than {MOST_EMPTY_ROWS:,} empty rows")
+            return _from_matrix(table.matrix, role, like)
         id_column = find_id_column(table.names or [], role) or 0
+        if options.get("header") is False:
+            _warn_of_header(table, role)
     elif is_instance(data, "pandas", "DataFrame", "Series"):
         table, id_column = _table_of_frame(data, role)
+    elif is_arrow_stream(data):
+        table = table_of_stream(data, f"the {role} features")
+        id_column = find_id_column(table.names or [], role) or 0
     else:
         return _from_matrix(data, role, like)
     if like and not like.columns:
         raise DataError(f"fit was given the {role} features as a matrix; give these as one too")
-    columns = like.columns if like else _fit_columns(table, id_column)
-    return encode_features(table, role, id_column, columns)
+    if like:
+        return encode_features(table, role, id_column, like.columns)
+    title = _title_column(table, id_column) if role == "item" else None
+    features = encode_features(table, role, id_column, _fit_columns(table, id_column, title))
+    if title is None:
+        return features
+    ids, codes = read_ids(table, role, id_column)
+    titles = zip(ids.labels[codes].tolist(), as_text(table.columns[title]).to_pylist(), strict=True)
+    return replace(features, titles={str(item): text for item, text in titles if text})
+
+
+def _warn_of_header(table: Table, role: str) -> None:
+    """--no-header may have been meant for the ratings alone."""
+    first_row = [str(column[0]) for column in table.columns if len(column)]
+    if table.is_text and find_id_column(first_row, role) is not None:
+        warn(f"{table.source} seems to have a header, but --no-header (header=) makes it a row")
+
+
+def _title_column(table: Table, id_column: int) -> int | None:
+    places = {_key(name): at for at, name in enumerate(_names(table)) if at != id_column}
+    return next((places[name] for name in _TITLES if name in places), None)
 
 
 def _table_of_frame(frame: "pd.DataFrame", role: str) -> tuple[Table, int]:
@@ -114,15 +162,17 @@ def _table_of_frame(frame: "pd.DataFrame", role: str) -> tuple[Table, int]:
     return Table([frame.index, *columns], [" ", *names], source), 0
 
 
-def _fit_columns(table: Table, id_column: int) -> list[Column]:
+def _fit_columns(table: Table, id_column: int, title: int | None) -> list[Column]:
     names = _names(table)
     wanted = [index for index in range(len(names)) if index != id_column]
     fitted = {index: fit_column(table, index, names[index]) for index in wanted}
     columns = [column for column in fitted.values() if column]
-    if len({plain_name(column.name) for column in columns}) < len(columns):
+    if len({_key(column.name) for column in columns}) < len(columns):
         raise DataError(f"{table.source}: two columns have the same name")
-    left_out = ", ".join(repr(names[index]) for index in wanted if not fitted[index])
-    if not columns:
+    left_out = ", ".join(
+        repr(names[index]) for index in wanted if not fitted[index] and index != title
+    )
+    if not columns and title is None:
         raise DataError(
             f"{table.source} has no column whose values some rows share and others do not"
         )

@@ -19,7 +19,7 @@ import pyarrow as pa
 from fastrec.data.ids import Labels
 from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError
-from fastrec.io.formats import delimited, json_lines, text, workbooks
+from fastrec.io.formats import delimited, json_lines, matrices, text, workbooks
 from fastrec.io.roles import (
     IDS,
     ROLES,
@@ -30,7 +30,7 @@ from fastrec.io.roles import (
     find_roles,
     is_header,
 )
-from fastrec.io.table import Table, read_ids
+from fastrec.io.table import Table, plain_columns, read_ids
 
 AnyPath = Path | zipfile.Path
 MOST_UNPACKED_BYTES = 8 << 30
@@ -92,7 +92,7 @@ def _parquet(file: Path | IO[bytes], source: str) -> Iterator[Table]:
         batches = opened.iter_batches(PART_ROWS) if opened.metadata.num_rows else [opened.read()]
         for batch in batches:
             batch.validate(full=True)
-            yield Table(pa.table(batch).columns, names, source, row_of=first.__add__)
+            yield Table(plain_columns(pa.table(batch)), names, source, row_of=first.__add__)
             first += len(batch)
         if first != opened.metadata.num_rows:
             raise DataError(f"{source} is damaged: it does not have the rows that it lists")
@@ -119,7 +119,10 @@ def _parts(
         if start.startswith(_OLD_WORKBOOK):
             raise DataError(f"{source} is an old or a locked workbook; save it as .xlsx or CSV")
         if start.startswith(_ZIP):
-            blocks = iter([workbooks.as_text(b"".join(blocks), source, sheet)])
+            if matrices.is_npz(content := b"".join(blocks)):
+                yield matrices.parse_npz(content, source, MOST_UNPACKED_BYTES)
+                return
+            blocks = iter([workbooks.as_text(content, source, sheet)])
             encoding, separator = "utf-8", workbooks.SEPARATOR
         first = next(rest := text.pieces(blocks, source, encoding))
         pieces = itertools.chain([first], rest)
@@ -127,6 +130,8 @@ def _parts(
             raise DataError(f"{source} is one JSON list; save it as JSON Lines, CSV or Parquet")
         if re.match(rb'\s*\{\s*"', first.content):
             yield from json_lines.parse(pieces, source)
+        elif first.content.startswith(matrices.MARKET):
+            yield matrices.parse_market(b"".join(piece.content for piece in pieces), source)
         else:
             has_names = partial(is_header, choices=choices, keyed=keyed)
             yield from delimited.parse(pieces, source, separator, header, has_names)

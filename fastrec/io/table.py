@@ -25,12 +25,17 @@ class Table:
     line_of: Callable[[int], int] | None = None  # for text files: a row's line number
     row_of: Callable[[int], int] = int  # a row's number in the whole source
     may_widen: bool = False  # a later part may have more columns, which are blank in this one
+    matrix: "sparray | spmatrix | None" = (
+        None  # for a file that holds one; its entries are the rows
+    )
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
     @classmethod
     def joined(cls, parts: Sequence["Table"]) -> "Table":
+        if len(parts) == 1:
+            return parts[0]
         last, starts = parts[-1], np.cumsum([0, *map(len, parts)])
 
         def line_of(row: int) -> int:
@@ -54,6 +59,22 @@ class Table:
     def error(self, row: int, problem: str) -> DataError:
         place = f"line {self.line_of(row)}" if self.line_of else f"row {self.row_of(row)} (from 0)"
         return DataError(f"{self.source}, {place}: {problem}")
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_without_views(kind.value_type))
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def plain_columns(table: pa.Table) -> list[pa.ChunkedArray]:
+    """With ordinary text in place of Polars's string views, which few of Arrow's functions take."""
+    return [
+        column.cast(_without_views(column.type)) if "string_view" in str(column.type) else column
+        for column in table.columns
+    ]
 
 
 def as_arrow(cells: Collection[object]) -> ArrowColumn:
@@ -94,5 +115,7 @@ def check_sparse(matrix: "sparray | spmatrix") -> None:
     if hasattr(matrix, "check_format"):
         try:
             copy.copy(matrix).check_format(full_check=True)
+            if np.any(np.diff(matrix.indptr) < 0):  # SciPy skips this if there are no entries
+                raise ValueError("indptr must not decrease")
         except ValueError as error:
             raise DataError(f"this is not a valid sparse matrix: {error}") from None

@@ -623,7 +623,7 @@ class Model(ABC):
         """
         ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
         predictor, device = ranker.predictor, self.open_device()
-        if not isinstance(users, str | int | np.integer):
+        if not isinstance(users, Id):
             return ranker.lists(device, users_to_list(predictor.data, users)[1])
         code = predictor.data.users.code_of(users)
         user = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +82,7 @@ def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors)
 def _pack_features(name: str, features: Features) -> Tensors:
     columns = [
         {"name": each.name, "kind": each.kind, "values": each.values, "separator": each.separator}
+        | {"normalised": each.normalised}
         for each in features.columns
     ]
     scales = None if features.scales is None else features.scales.tolist()
@@ -94,7 +96,13 @@ def _unpack_features(tensors: Tensors, name: str) -> Features | None:
         return None
     ids, encoding = unpack_ids(tensors[f"{name}.ids"]), unpack(tensors[f"{name}.encoding"])
     columns = [
-        Column(name=c["name"], kind=c["kind"], values=c["values"], separator=c["separator"])
+        Column(
+            name=c["name"],
+            kind=c["kind"],
+            values=c["values"],
+            separator=c["separator"],
+            normalised=bool(c.get("normalised")),
+        )
         for c in encoding["columns"]
     ]
     scales = None if columns else np.array(encoding["scales"], np.float32)
@@ -103,13 +111,17 @@ def _unpack_features(tensors: Tensors, name: str) -> Features | None:
 
 
 def pack_ids(ids: Vocabulary) -> Labels | NDArray[np.uint8]:
-    """Whole numbers as they are, and other ids as JSON."""
-    return pack(ids.labels.tolist()) if ids.labels.dtype == object else ids.labels
+    """Whole numbers as they are, and other ids as JSON, where a UUID is {"uuid": its text}."""
+    if ids.labels.dtype != object:
+        return ids.labels
+    return pack([{"uuid": str(each)} if isinstance(each, UUID) else each for each in ids.labels])
 
 
 def unpack_ids(array: NDArray[np.generic]) -> Vocabulary:
     labels = array.view(np.int64) if array.dtype == np.int64 else np.array(unpack(array), object)
     kinds = set(map(type, labels)) if labels.dtype == object else set()
-    if labels.ndim != 1 or kinds - {str, int} or (kinds and "" in labels):
+    if labels.ndim != 1 or kinds - {str, int, dict} or (kinds and "" in labels):
         raise ValueError("these are not ids")
+    if dict in kinds:
+        labels[:] = [UUID(str(each["uuid"])) if type(each) is dict else each for each in labels]
     return Vocabulary(labels)

@@ -36,6 +36,16 @@ def run(capsys, tmp_path, monkeypatch, split):
     return run
 
 
+def test_a_feature_file_is_read_like_the_ratings_and_gives_any_model_titles(run, tmp_path):
+    (tmp_path / "log").write_text("user~item~rating\na~x~5\nb~y~3\n")
+    (tmp_path / "items").write_text("code~title\nx~Up\ny~Heat\n")
+    line = "fit --model baseline --data log --item-features items --separator ~ --header --out m"
+    assert "only the titles" in run(line).err
+    assert "Heat" in run("recommend m --user a").out
+    (tmp_path / "items").write_text("code~kind\nx~book\ny~book\n")
+    assert "takes no features" in run(line, 1).err
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_fit_evaluate_and_predict_agree_with_python(run, split, name):
     model = fastrec.create(name, seed=3, epochs=3).fit(split[0])

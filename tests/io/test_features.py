@@ -7,6 +7,7 @@ import scipy.sparse
 
 import fastrec
 from fastrec.io import features as features_module
+from fastrec.storage import data_file, tensors
 
 FILE = (
     "Item ID,title,genres,shelf,year,sale\n"
@@ -42,8 +43,8 @@ def encoded(features, ids):
 )
 def test_a_file_becomes_multi_hot_and_scaled_vectors(text, tmp_path):
     (tmp_path / "items.csv").write_bytes(text.encode())
-    with pytest.warns(fastrec.FastrecWarning, match="left out 'title'"):
-        features = fastrec.as_features(tmp_path / "items.csv", "item")
+    features = fastrec.as_features(tmp_path / "items.csv", "item")
+    assert features.titles == dict(zip(IDS, ["Up", "Heat", "Jaws", "Alien"], strict=True))
     assert encoded(features, [*IDS, "absent"]) == [*WANTED, [0] * 9]
 
 
@@ -84,6 +85,44 @@ def test_later_rows_use_the_fitted_encoding():
         fastrec.as_features(later[["kind"]], "user", fitted)
     with pytest.raises(fastrec.DataError, match="the feature 'big' is not a number"):
         fastrec.as_features(later.assign(SIZE="big"), "user", fitted)
+
+
+def test_text_that_differs_only_in_normalisation_is_one_category():
+    frame = pd.DataFrame({"caf\u00e9": ["Mu\u00f1oz", "MUN\u0303OZ", "Munoz"]})
+    fitted = fastrec.as_features(frame, "user")
+    assert encoded(fitted, [0, 1, 2]) == [[0, 1], [0, 1], [1, 0]]
+    later = pd.DataFrame({"cafe\u0301": ["mun\u0303oz"]})
+    assert encoded(fastrec.as_features(later, "user", fitted), [0]) == [[0, 1]]
+
+
+def test_an_older_files_categories_still_match_as_they_were_written():
+    features = fastrec.as_features(pd.DataFrame({"kind": list("aab")}), "user")
+    stored = data_file._pack_features("f", features)
+    assert data_file._unpack_features(stored, "f").columns[0].normalised
+    column = {
+        "name": "kind",
+        "kind": "categories",
+        "values": ["e\u0301", "\u00e9"],
+        "separator": "",
+    }
+    stored["f.encoding"] = tensors.pack({"columns": [column], "scales": None})
+    older = data_file._unpack_features(stored, "f")
+    later = fastrec.as_features(pd.DataFrame({"kind": column["values"]}), "user", older)
+    assert encoded(later, [0, 1]) == [[1, 0], [0, 1]]
+
+
+def test_a_table_of_titles_alone_fills_in_titles_and_keeps_the_features():
+    data = fastrec.as_ratings(([1, 2], [7, 8], [4, 5])).with_titles({7: "Own"})
+    data = data.with_features(items=pd.DataFrame({"kind": list("aab")}, [7, 8, 9]))
+    titled = data.with_features(items=pd.DataFrame({"Name": ["Heat", "Up"]}, [8, 7]))
+    assert titled.titles == {"7": "Own", "8": "Heat"}
+    assert titled.item_features is data.item_features
+
+
+def test_a_header_that_is_read_as_a_row_gets_a_warning(tmp_path):
+    (tmp_path / "items").write_text("item_id,kind\nx,book\ny,book\n")
+    with pytest.warns(fastrec.FastrecWarning, match="seems to have a header"):
+        fastrec.as_features(tmp_path / "items", "item", header=False)
 
 
 def test_a_matrix_is_scaled_by_column_and_not_changed():

@@ -66,6 +66,9 @@ class Loader:
     def feature_files(self) -> list[str]:
         return [path for path in self.only(*_FEATURES).values() if path != "none"]
 
+    def has_features(self, side: Side) -> bool:
+        return bool(self.options.get(f"{side}_features", "none") != "none")
+
     def _read(self, source: str) -> Ratings:
         ratings = load_dataset(source, **self.only(*FILE_FLAGS))
         if self._counts_are_ratings and has_plain_counts(ratings.columns):
@@ -83,7 +86,9 @@ class Loader:
         path, sheet = self.options.get(f"{side}_features"), self.options.get(f"{side}_sheet")
         if path is None or path == "none":
             return None if path is None else False
-        return as_features(path, str(side), like, sheet=sheet, **self.only("encoding"))
+        return as_features(
+            path, str(side), like, sheet=sheet, **self.only("encoding", "separator", "header")
+        )
 
     def data(self, source: str | None) -> Ratings:
         """What --data names, reduced to its k-core and with its features."""

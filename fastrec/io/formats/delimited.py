@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastrec.errors import DataError, counted
-from fastrec.io.formats.dialect import SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.io.formats.dialect import SAMPLE_ROWS, SPACES, STAND_IN, Layout, find_layout, records
 from fastrec.io.formats.text import LONGEST_ROW, Piece
 from fastrec.io.table import Table
 
@@ -72,7 +72,22 @@ def _line_of(piece: Piece, layout: Layout, row: int) -> int:
     return piece.lines_before + layout.skipped_lines + row + 1
 
 
+def _is_adjacency_list(rows: list[list[str]]) -> bool:
+    """Whether rows of many lengths each start with an id of their own, and hold only ids."""
+    return (
+        len({len(cells) for cells in rows}) > 2
+        and len({cells[0] for cells in rows}) == len(rows)
+        and all(re.fullmatch(r"[\w-]+", cell) for cells in rows for cell in cells)
+    )
+
+
 def _explain(piece: Piece, layout: Layout, source: str, error: Exception) -> DataError:
+    sample = itertools.islice(_data_rows(piece, layout), SAMPLE_ROWS)
+    if _is_adjacency_list([cells for _, cells in sample]):
+        return DataError(
+            f"{source} looks like an adjacency list, with a user and then all their items on each "
+            "line; give one row for each user and item"
+        )
     for line, cells in _data_rows(piece, layout):
         if len(cells) != layout.width:
             return DataError(

@@ -12,7 +12,7 @@ from fastrec.io.cells import is_blank, is_number, is_time
 SPACES = " "  # any run of spaces and tabs
 STAND_IN = "\x1f"  # replaces a separator that is too long for the parsers
 _SEPARATORS = ("::", "\t", ";", ",", "|")
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 50
 
 Record = tuple[int, int, list[str]]  # a row's first line, last line and trimmed cells
@@ -43,7 +43,7 @@ def records(text: str, separator: str) -> Iterator[Record]:
 
 
 def _sample(text: str, separator: str) -> list[Record]:
-    return list(itertools.islice(records(text, separator), _SAMPLE_ROWS))
+    return list(itertools.islice(records(text, separator), SAMPLE_ROWS))
 
 
 def _is_comment(cells: list[str]) -> bool:
