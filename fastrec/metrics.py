@@ -4,7 +4,7 @@ import numpy as np
 
 from fastrec.kernels.layout import Integers
 
-NAMES = ("precision", "recall", "ndcg", "map", "coverage")
+NAMES = ("precision", "recall", "ndcg", "map", "hit_rate", "mrr", "coverage")
 
 
 def list_metrics(
@@ -28,5 +28,7 @@ def list_metrics(
         "recall": float(np.mean(found / relevant)),
         "ndcg": float(np.mean((hits / np.log2(ranks + 1)).sum(axis=1) / ideal_dcg)),
         "map": float(np.mean((hits * hits.cumsum(axis=1) / ranks).sum(axis=1) / reachable)),
+        "hit_rate": float(np.mean(found > 0)),
+        "mrr": float(np.mean((hits / ranks).max(axis=1, initial=0))),
         "coverage": len(np.unique(lists[lists >= 0])) / catalogue,
     }

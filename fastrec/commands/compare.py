@@ -12,9 +12,9 @@ from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.output import check_output, write_table
 from fastrec.commands.common.splitting import implied_split, pass_split, size_of
-from fastrec.commands.common.terminal import announcing_compilation, note
+from fastrec.commands.common.terminal import announcing_compilation, note, spelled_basis
 from fastrec.data.ratings import Ratings
-from fastrec.evaluation.compare import MEASURES, Row, Split, make_splits, run_all, summarise
+from fastrec.evaluation.compare import Row, Split, make_splits, measures_among, run_all, summarise
 from fastrec.models.base import Model
 from fastrec.models.ensemble.blend import Blend
 from fastrec.models.item_item.ease import MOST_ITEMS
@@ -62,12 +62,23 @@ def _cell(row: Row, measure: str) -> str:
 
 
 def _print_table(summary: dict[str, Row]) -> None:
-    measures = [name for name in MEASURES if name in next(iter(summary.values()))]
+    measures = measures_among(next(iter(summary.values())))
     lines = [["model", *measures]]
     lines += [[label, *(_cell(row, each) for each in measures)] for label, row in summary.items()]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("   ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _note_basis(summary: dict[str, Row]) -> None:
+    """One line, or one for each group of models whose lists were measured on other rows."""
+    groups: dict[str, list[str]] = {}
+    for label, row in summary.items():
+        if row.get("users") is not None:
+            groups.setdefault(spelled_basis(row), []).append(label)
+    for basis, labels in groups.items():
+        whose = f" of {', '.join(labels)}" if len(groups) > 1 else ""
+        note(f"in a mean split, the list measures{whose} rest on {basis}")
 
 
 def _columns(summary: dict[str, Row]) -> Columns:
@@ -90,6 +101,7 @@ def _columns(summary: dict[str, Row]) -> Columns:
 @flags.split_option
 @flags.cluster_options
 @flags.k_option
+@flags.relevant_option
 @flags.json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--out", metavar="FILE", type=Path, help="Write CSV to a file too.")
@@ -102,7 +114,8 @@ def command(
     folds: int,
     test: str | None,
     split: str | None,
-    k: int | None,
+    k: list[int] | None,
+    relevant: float | None,
     as_json: bool,
     scheduler: str | None,
     workers: int | None,
@@ -127,8 +140,9 @@ def command(
         for model in models.values():
             pass_split(model, split)
         splits = make_splits(ratings, folds, size, split or "random", settings.get("seed", 0))
-        runs = run_all(models, _announced(splits), k, client)
+        runs = run_all(models, _announced(splits), k, relevant, client)
     summary = summarise(runs)
+    _note_basis(summary)
 
     if out:
         write_table([_columns(summary)], out)

@@ -46,6 +46,7 @@ def _note_repeats(data: RatingSet) -> None:
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
 @flags.cluster_options
 @flags.k_option
+@flags.relevant_option
 @flags.json_option
 @flags.selection_options
 @flags.setting_options()
@@ -61,7 +62,8 @@ def command(
     resume: bool,
     scheduler: str | None,
     workers: int | None,
-    k: int | None,
+    k: list[int] | None,
+    relevant: float | None,
     as_json: bool,
     **others: object,
 ) -> None:
@@ -93,6 +95,8 @@ def command(
         if isinstance(held_out, int | float | str):
             train, held_out = train.split(held_out, model.seed, by=split or "random")
             note(f"holding out {len(held_out):,} for the test")
+        if relevant is not None and held_out is None:
+            raise click.UsageError("--relevant needs --test")
         train = train.compacted()
         progress, start = sys.stderr.isatty(), time.perf_counter()
         model.fit(
@@ -107,7 +111,9 @@ def command(
         if out:
             model.save(out)
             note(f"saved {out}")
-        errors = evaluate(model, held_out, k=k) if isinstance(held_out, Ratings) else {}
+        errors = {}
+        if isinstance(held_out, Ratings):
+            errors = evaluate(model, held_out, k=k, relevant=relevant)
 
     fitted = model.fitted
     result = {"model": model.name, "settings": fitted.settings, "train_rows": len(train)}

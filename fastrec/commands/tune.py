@@ -12,7 +12,13 @@ from fastrec.commands.common import flags
 from fastrec.commands.common.cluster import connected
 from fastrec.commands.common.loading import split_options
 from fastrec.commands.common.splitting import size_or_ratings
-from fastrec.commands.common.terminal import announcing_compilation, escaped, note, spelled
+from fastrec.commands.common.terminal import (
+    announcing_compilation,
+    escaped,
+    note,
+    spelled,
+    spelled_basis,
+)
 from fastrec.errors import extra
 from fastrec.evaluation.tune import Trial, tune
 from fastrec.models.registry import create
@@ -32,6 +38,7 @@ def _show(trial: Trial) -> None:
 )
 @flags.split_option
 @click.option("--study", metavar="FILE", type=Path, help="Keeps the trials; run again to resume.")
+@flags.relevant_option
 @flags.cluster_options
 @flags.json_option
 @flags.selection_options
@@ -44,6 +51,7 @@ def command(
     validation: str | None,
     split: str | None,
     study: Path | None,
+    relevant: float | None,
     as_json: bool,
     scheduler: str | None,
     workers: int | None,
@@ -58,13 +66,19 @@ def command(
     with announcing_compilation(), connected(scheduler, workers) as client:
         checks = size_or_ratings(loader, "--validation", validation, split)
         search = partial(tune, trials=trials, study=study, callback=_show, client=client)
-        result = search(model, loader.data(data), validation=checks, split=split or "random")
+        result = search(
+            model, loader.data(data), validation=checks, split=split or "random", relevant=relevant
+        )
     best = result.best
     options = {"model": model.name, "data": data, **loader.options, **settings, **best.settings}
     line = shlex.join(["fastrec", "fit", *flags.as_flags(options)])
     if as_json:
         trials_run = list(map(asdict, result.trials))
-        click.echo(json.dumps({"command": line, **asdict(best), "trials": trials_run}))
+        click.echo(
+            json.dumps({"command": line, **asdict(best), **result.basis, "trials": trials_run})
+        )
     else:
         note(f"best: trial {best.number}, validation error {best.validation_error:.5f}")
+        if result.basis:
+            note(f"the errors are 1 - nDCG@10, and rest on {spelled_basis(result.basis)}")
         click.echo(escaped(line))

@@ -15,12 +15,13 @@ from fastrec.data.inputs import Client, RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.data.splits import Size, checked_kind
 from fastrec.errors import SettingError
-from fastrec.evaluation.evaluate import evaluate
+from fastrec.evaluation.evaluate import Lengths, evaluate
 from fastrec.io.convert import as_ratings
 from fastrec.metrics import NAMES
 from fastrec.models.base import Model
 from fastrec.models.registry import create
-from fastrec.settings import SEED, whole
+from fastrec.settings import SEED, Settings, whole
+from fastrec.training.validation import BASIS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,23 +44,27 @@ def make_splits(
 
 
 def run_all(
-    models: Mapping[str, Model], splits: Iterable[Split], k: int | None, client: Client | None
+    models: Mapping[str, Model],
+    splits: Iterable[Split],
+    k: Lengths,
+    relevant: float | None,
+    client: Client | None,
 ) -> dict[str, Runs]:
     """Fit and test each model on each split. On a cluster each fit has one thread."""
     changes = {"threads": 1} if client else {}
     jobs = ((label, models[label].clone(**changes), split) for split in splits for label in models)
     runs: dict[str, Runs] = defaultdict(list)
-    for label, result in spread(client, _run, k, jobs):
+    for label, result in spread(client, _run, {"k": k, "relevant": relevant}, jobs):
         runs[label].append(result)
     return runs
 
 
-def _run(k: int | None, label: str, model: Model, split: Split) -> tuple[str, dict[str, float]]:
+def _run(options: Settings, label: str, model: Model, split: Split) -> tuple[str, dict[str, float]]:
     _warm_up(model)
     start = time.perf_counter()
     model.fit(split[0])
     seconds = time.perf_counter() - start
-    return label, evaluate(model, split[1], k=k) | {"fit_seconds": seconds}
+    return label, evaluate(model, split[1], **options) | {"fit_seconds": seconds}
 
 
 def _warm_up(model: Model) -> None:
@@ -79,18 +84,39 @@ def _row(results: Runs, measures: list[str]) -> Row:
     return row
 
 
+def measures_among(keys: Iterable[str]) -> list[str]:
+    """Those that name a measure, such as `rmse` or `ndcg@5`, in the order of `MEASURES`."""
+    distinct = list(dict.fromkeys(keys))
+    return [
+        key
+        for name in MEASURES
+        for key in distinct
+        if key.partition("@")[0] == name and not key.endswith("_std")
+    ]
+
+
+def _baseline(run: dict[str, float]) -> dict[str, float]:
+    prefix = "popularity_"
+    return {key.removeprefix(prefix): run[key] for key in run if key.startswith((prefix, *BASIS))}
+
+
 def summarise(runs: Mapping[str, Runs]) -> dict[str, Row]:
     """A row for each model and one for the popularity baseline, sorted by RMSE and then nDCG."""
     runs, first = dict(runs), next(iter(runs.values()))
-    if all("ndcg" in result for result in first):
-        runs["popularity"] = [{name: run[f"popularity_{name}"] for name in NAMES} for run in first]
-    measures = [name for name in MEASURES if any(name in results[0] for results in runs.values())]
+    if all(result.get("users") for result in first):
+        runs["popularity"] = list(map(_baseline, first))
+    keys = [key for results in runs.values() for key in results[0]]
+    measures, basis = measures_among(keys), [name for name in BASIS if name in keys]
     rows = {label: _row(results, measures) for label, results in runs.items()}
+    for label, row in rows.items():
+        means = _row(runs[label], basis)
+        row.update({name: means[name] for name in basis})
     return dict(sorted(rows.items(), key=lambda each: _sort_key(each[1])))
 
 
 def _sort_key(row: Row) -> tuple[bool, float]:
-    return row.get("rmse") is None, row.get("rmse") or -(row.get("ndcg") or 0)
+    ndcg = [row[key] for key in measures_among(row) if key.startswith("ndcg")] or [None]
+    return row.get("rmse") is None, row.get("rmse") or -(ndcg[-1] or 0)  # of the longest lists
 
 
 def _labelled(models: Iterable[Model | str] | Mapping[str, Model]) -> dict[str, Model]:
@@ -113,7 +139,8 @@ def cross_validate(
     test: Size | None = None,
     by: str = "random",
     seed: int = 0,
-    k: int | None = None,
+    k: Lengths = None,
+    relevant: float | None = None,
     client: Client | None = None,
 ) -> pd.DataFrame:
     """Fit and test one model on several splits of the same ratings.
@@ -131,7 +158,7 @@ def cross_validate(
     by : {"random", "user", "time", "last"}
     seed : int
         Of the splits. Each model keeps its own.
-    k : int, optional
+    k, relevant : optional
         As for `evaluate`.
     client : dask.distributed.Client, optional
         Have its workers run several fits at once.
@@ -150,7 +177,7 @@ def cross_validate(
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    [runs] = run_all(_labelled([model]), splits, k, client).values()
+    [runs] = run_all(_labelled([model]), splits, k, relevant, client).values()
     return pd.DataFrame(runs).rename_axis("split")
 
 
@@ -162,7 +189,8 @@ def compare(
     test: Size | None = None,
     by: str = "random",
     seed: int = 0,
-    k: int | None = None,
+    k: Lengths = None,
+    relevant: float | None = None,
     client: Client | None = None,
 ) -> pd.DataFrame:
     """Fit and test several models on the same splits.
@@ -171,7 +199,7 @@ def compare(
     ----------
     models : sequence of models or names, or mapping of labels to models
         Copies of them are fitted, and they are not.
-    data, folds, test, by, seed, k, client
+    data, folds, test, by, seed, k, relevant, client
         As for `cross_validate`.
 
     Returns
@@ -179,6 +207,7 @@ def compare(
     DataFrame
         A row for each model, best first, with each measure's mean over the splits and, with `_std`
         added, its standard deviation. The row `popularity` lists the items most often liked.
+        The last columns are the means of what the list measures rest on, such as `users`.
 
     Examples
     --------
@@ -189,5 +218,5 @@ def compare(
     import pandas as pd
 
     splits = make_splits(as_ratings(data), folds, test, by, seed)
-    summary = summarise(run_all(_labelled(models), splits, k, client))
+    summary = summarise(run_all(_labelled(models), splits, k, relevant, client))
     return pd.DataFrame.from_dict(summary, orient="index").rename_axis("model").astype(float)

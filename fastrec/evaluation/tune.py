@@ -10,18 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fastrec.cluster.tasks import spread
 from fastrec.data import splits
 from fastrec.data.inputs import Client, PathLike, RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError, SettingError, extra
+from fastrec.evaluation.evaluate import THRESHOLD
 from fastrec.evaluation.journal import Journal, unusable
 from fastrec.io.convert import as_ratings
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import COUNT, Search, Settings, chosen
 from fastrec.training.loop import Epoch
-from fastrec.training.validation import Validation, hold_out
+from fastrec.training.validation import HeldOut, Validation, hold_out, reaching
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -62,11 +65,15 @@ class Tuning:
         The one with the lowest validation error.
     trials : list of Trial
         In order, with those of an earlier call on the same study.
+    basis : dict
+        For a model that ranks, what the errors rest on: `users`, `threshold` and the others
+        that `evaluate` gives.
     """
 
     model: Model
     best: Trial
     trials: list[Trial]
+    basis: dict[str, float]
 
 
 @contextlib.contextmanager
@@ -151,6 +158,28 @@ def _open_study(path: PathLike | None, subject: Settings) -> Study:
     return study
 
 
+def _for_lists(
+    model: Model, training: Ratings, held_out: Ratings, least: float | None
+) -> tuple[Ratings, dict[str, float]]:
+    """The validation rows by which a fit applies the threshold `least`, and their basis."""
+    data = model.training_data(training)
+    if not model.ranks(data) and held_out.rated:
+        if least is not None:
+            raise SettingError(
+                "--relevant (relevant=) needs --objective ranking; an RMSE has no threshold"
+            )
+        return held_out, {}
+    if least is not None:
+        THRESHOLD.check("relevant", least)
+    rows = HeldOut.of(held_out, data, model.include_seen)
+    relevant = rows.liked(data, least)
+    if least is not None:  # a fit takes no threshold, but counts every row that has no rating
+        below = np.flatnonzero(~reaching(rows.ratings, relevant.threshold))
+        held_out = rows.ratings.without(below).amended(rated=False)
+        held_out = held_out.amended(by_user=held_out.by_user.converted(np.ones_like))
+    return held_out, relevant.basis()
+
+
 def _summary(number: int, trial: FrozenTrial) -> Trial:
     error = trial.value if trial.state.name == "COMPLETE" else None
     return Trial(number, trial.user_attrs["settings"], error)
@@ -163,6 +192,7 @@ def tune(
     trials: int = 30,
     validation: Validation | None = None,
     split: str = "random",
+    relevant: float | None = None,
     study: PathLike | None = None,
     callback: Callable[[Trial], object] | None = None,
     client: Client | None = None,
@@ -183,6 +213,8 @@ def tune(
         tenth, or by "last" one row of each user.
     split : {"random", "user", "time", "last"}
         How to hold it out, as `by` there.
+    relevant : float, optional
+        As for `evaluate`. It needs a model that ranks, whose error is 1 - nDCG@10.
     study : path, optional
         A file that keeps the trials. A later call goes on from those that it holds.
     callback : callable, optional
@@ -210,6 +242,7 @@ def tune(
     if validation is None:
         validation = splits.usual_size(split)
     training, held_out = hold_out(as_ratings(data), validation, model.seed, split)
+    held_out, basis = _for_lists(model, training, held_out, relevant)
     to_fit = model.clone(threads=1) if client else model
     objective = _Objective(to_fit, model.settings_for(training), training, held_out)
     if not objective.space():
@@ -230,4 +263,4 @@ def tune(
     best = min(done, key=lambda t: math.inf if t.validation_error is None else t.validation_error)
     if best.validation_error is None:
         raise DivergenceError("every trial diverged; lower --learning-rate (learning_rate=)")
-    return Tuning(model.clone(**best.settings), best, done)
+    return Tuning(model.clone(**best.settings), best, done, basis)

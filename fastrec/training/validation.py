@@ -9,16 +9,20 @@ from fastrec.data import splits
 from fastrec.data.ids import Side, distinct_integers
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.data.scale import Scale
 from fastrec.data.training_data import TrainingData
-from fastrec.errors import DataError
+from fastrec.errors import DataError, counted
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatVector, Indices, Integers
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
 from fastrec.metrics import list_metrics
 from fastrec.serving.codes import UNKNOWN, Ids
+from fastrec.serving.history import History
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.top_n import Ranker, RecommendOptions
 
+BASIS = ("users", "relevant_rows", "threshold", "left_out_seen", "left_out_users")
+_PAIRS_PER_BLOCK = 1 << 16  # whose users' histories are fetched at once
 Training = TypeVar("Training", bound=RatingSet)
 Validation: TypeAlias = "splits.Size | RatingsLike"
 
@@ -33,6 +37,35 @@ def hold_out(
     return ratings.hold_out(validation, seed, by)
 
 
+def threshold_for(ratings: Ratings, scale: Scale | None, given: float | None = None) -> float:
+    """The least value of a relevant pair. `scale` is the model's; without one, the ratings'."""
+    if ratings.kind == "events":
+        return max(float(given or 0), 0.0)
+    if not ratings.rated:
+        return 0.0
+    return (scale or Scale.of(ratings.by_user)).liked if given is None else float(given)
+
+
+def reaching(pairs: Ratings, threshold: float) -> Mask:
+    """Which entries of `by_user` are good enough. Events also need a total above 0."""
+    values = pairs.by_user.values
+    return (values >= np.float32(threshold)) & ((values > 0) | (pairs.kind == "ratings"))
+
+
+def _in_history(history: History, users: Indices, items: Indices) -> Mask:
+    """Which pairs of codes `history` has. A user's pairs should be next to each other."""
+    found = np.zeros(len(users), bool)
+    for first in range(0, len(users), _PAIRS_PER_BLOCK):
+        block = slice(first, first + _PAIRS_PER_BLOCK)
+        distinct, rows = distinct_integers(users[block])
+        seen = history.rows(distinct.astype(np.int32))
+        # A pair is compared as one number. Those of `seen` are in rising order.
+        had = (seen.entry_rows().astype(np.int64) << 32) + seen.indices
+        asked = (rows.astype(np.int64) << 32) + items[block]
+        found[block] = np.searchsorted(had, asked, "right") > np.searchsorted(had, asked)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Relevant:
     """The held-out pairs that a list should contain."""
@@ -40,6 +73,28 @@ class Relevant:
     users: Integers  # those with such a pair, by their codes in the held-out ratings
     rows: Indices  # each pair's user, by position in `users`
     items: Indices  # each pair's item, by its code in the model
+    threshold: float
+    left_out_users: int  # who have such a pair, but of whom the model knows nothing
+    left_out_seen: int  # pairs that no list may contain, because the user had the item already
+
+    def basis(self) -> dict[str, float]:
+        """What the measures rest on, under the names in `BASIS`."""
+        left_out = self.left_out_seen, self.left_out_users
+        figures = len(self.users), len(self.items), self.threshold, *left_out
+        return dict(zip(BASIS, figures, strict=True))
+
+    def why_none(self) -> str:
+        """What happened to the pairs, if none is left."""
+        causes = []
+        if self.left_out_seen:
+            pairs = counted(self.left_out_seen, "pair")
+            causes.append(f"{pairs} seen in training (--include-seen, include_seen=True)")
+        if self.left_out_users:
+            causes.append(f"{counted(self.left_out_users, 'user')} without training rows")
+        if causes:
+            return f"no relevant pair is left without {' and '.join(causes)}"
+        least = f"reaches {self.threshold:g}" if self.threshold else "is above 0"
+        return f"no held-out rating or total weight {least}, so none is relevant"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +125,32 @@ class HeldOut:
         pairs = self.users.take(matrix.entry_rows()), self.items.take(matrix.indices)
         return predictor.predict(device, *pairs) - matrix.values
 
-    def relevant(self, least: float) -> Relevant:
-        """The ratings from `least` up, or all rows of data without ratings."""
-        matrix = self.ratings.by_user
-        entries = np.flatnonzero((not self.ratings.rated) | (matrix.values >= np.float32(least)))
-        users, rows = distinct_integers(matrix.entry_rows()[entries])
-        return Relevant(users, rows, self.items.codes[matrix.indices[entries]])
+    def relevant(
+        self, threshold: float, seen: History | None, *, only_known: bool = False
+    ) -> Relevant:
+        """The pairs that reach `threshold`, less those in `seen` unless lists may repeat them.
 
-    def liked(self, data: TrainingData) -> Relevant:
-        """The pairs in the top quarter of the scale. There must be some."""
-        if not len((relevant := self.relevant(data.scale.liked)).users):
-            raise DataError("no validation rating is high enough to count as liked")
+        Users with neither training rows nor features are left out of events, and with
+        `only_known` of ratings too.
+        """
+        matrix = self.ratings.by_user
+        entries = np.flatnonzero(reaching(self.ratings, threshold))
+        users, items = matrix.entry_rows()[entries], self.items.codes[matrix.indices[entries]]
+        codes = self.users.codes[users]
+        is_new = (codes == UNKNOWN) & (only_known or self.ratings.kind == "events")
+        is_seen = np.zeros_like(is_new)
+        if seen and not self.include_seen:
+            is_seen = _in_history(seen, codes, items)
+        kept = ~(is_new | is_seen)
+        left_out = len(np.unique(users[is_new])), int(is_seen.sum())
+        return Relevant(*distinct_integers(users[kept]), items[kept], threshold, *left_out)
+
+    def liked(self, data: TrainingData, least: float | None = None) -> Relevant:
+        """The pairs that are relevant to a model of `data`. There must be some."""
+        threshold = threshold_for(self.ratings, data.scale, least)
+        relevant = self.relevant(threshold, History(data.history))
+        if not len(relevant.users):
+            raise DataError(f"no validation row can count as liked: {relevant.why_none()}")
         return relevant
 
     def list_metrics(self, ranker: Ranker, device: Device, relevant: Relevant) -> dict[str, float]:

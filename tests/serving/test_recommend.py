@@ -264,6 +264,8 @@ def test_list_metrics_on_a_hand_worked_case():
             "recall": (2 / 4 + 1) / 2,
             "ndcg": (1.5 / (1.5 + second) + second) / 2,
             "map": ((1 + 2 / 3) / 3 + 1 / 2) / 2,
+            "hit_rate": 1,
+            "mrr": (1 + 1 / 2) / 2,
             "coverage": 0.4,
         }
     )

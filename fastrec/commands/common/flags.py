@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -102,6 +103,21 @@ def feature_options(meaning: str) -> Decorator:
     return together(*map(of, Side))
 
 
+def _lengths(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[int] | None:
+    if not texts:
+        return None
+    lengths = [click.IntRange(0)(text) for text in ",".join(texts).split(",")]
+    if 0 in lengths and len(lengths) > 1:
+        raise click.BadParameter("0 means no lists, and cannot stand beside other lengths")
+    return lengths
+
+
+def _threshold(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"it must be a number, not {value}")
+    return value
+
+
 model_file = click.argument("model_file", metavar="MODEL")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 out_option = click.option("--out", metavar="FILE", type=Path, help="By default, standard output.")
@@ -121,7 +137,18 @@ popularity_option = click.option(
     "--popularity", type=float, help="The weight of log(1 + count); by default 1, or 0 for ranking."
 )
 k_option = click.option(
-    "-k", "--k", type=click.IntRange(0), help="The length of the lists measured: 10, or 0 for none."
+    "-k",
+    "--k",
+    metavar="K[,K]",
+    multiple=True,
+    callback=_lengths,
+    help="The length of the lists measured: 10, several such as 5,10, or 0 for none.",
+)
+relevant_option = click.option(
+    "--relevant",
+    type=float,
+    callback=_threshold,
+    help="The least rating, or total weight of events, that counts as a hit.",
 )
 list_options = together(
     click.option("-n", type=int, default=10, show_default=True, help="The length of a list."),

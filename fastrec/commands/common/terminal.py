@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from fastrec.errors import counted
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -31,6 +33,19 @@ def spelled(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 else f"{value:.4g}"
     return "auto" if value is None else escaped(str(value))
+
+
+def spelled_basis(basis: Mapping[str, Any]) -> str:
+    """What list measures rest on, from the figures that `evaluate` gives."""
+
+    def count(name: str, noun: str) -> str:
+        return counted(round(basis[name]), noun)
+
+    return (
+        f"{count('users', 'user')} and {count('relevant_rows', 'relevant row')} "
+        f"(threshold {basis['threshold']:g}); left out: {count('left_out_seen', 'seen pair')} "
+        f"and {count('left_out_users', 'user')} without training rows"
+    )
 
 
 def report(result: Mapping[str, Any], as_json: bool) -> None:
