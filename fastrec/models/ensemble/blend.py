@@ -170,7 +170,8 @@ class Blend(Model):
     ) -> Fitted:
         ratings = ratings.compacted()  # so that the members share one copy of the times
         data = self.training_data(ratings).with_history_of(ratings)
-        used = self.resolved(data).get_params() | {"split": split or self.split}
+        used = self.resolved(data).get_params()
+        used["split"] = split or self.split
         members = [self._adapted(member, data) for member in used["members"]]
         weights, errors = np.array(used["weights"]) / sum(used["weights"]), list[float]()
         if not self.weights and len(members) > 1:
