@@ -8,7 +8,6 @@ import pytest
 
 import fastrec
 from fastrec.commands import main
-from fastrec.data.csr import Csr
 from fastrec.data.training_data import TrainingData
 from fastrec.models.ensemble import blend
 
@@ -17,14 +16,7 @@ DAY, MARCH = 86_400, 1_709_251_200  # the start of 2024-03-01
 
 def log(users, items, times):
     """Events, each of which has its row's number plus 1 as its weight."""
-    count = len(users)
-    data = fastrec.as_ratings((users, np.arange(count), np.arange(count) + 1, times))
-    known = fastrec.as_ratings((np.arange(count), items))
-    triples = [data.user_codes, known.item_codes, data.values]
-    by_user, order = Csr.sorted(triples, (len(data.users), len(known.items)))
-    return data.take(np.arange(count)).amended(
-        items=known.items, by_user=by_user, order=order, kind="events"
-    )
+    return fastrec.as_ratings((users, items, np.arange(len(users)) + 1, times), kind="events")
 
 
 def numbers(*parts):

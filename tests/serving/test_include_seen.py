@@ -21,7 +21,8 @@ def test_lists_with_seen_items_have_the_best_scores_of_all(name):
         np.testing.assert_allclose(scores, wanted[rows], atol=1e-5)
     assert len(model.recommend(n=20)) == len(users) * len(items) - len(DATA)
     assert len(model.recommend_for(items[:3], 20)) == len(items) - 3
-    assert len(model.recommend_for(items[:3], 20, include_seen=True, exclude=items[:1])) == 19
+    listed = model.recommend_for(items[:3], 20, include_seen=True, exclude=items[:1])
+    assert sorted(listed["item"]) == sorted(items[1:])
 
 
 def test_the_setting_is_saved_as_it_stands_and_a_call_overrides_it(tmp_path):
@@ -54,3 +55,11 @@ def test_the_flag(tmp_path, monkeypatch, capsys):
         assert "tea" in run(f"recommend {options} --user ann").out
         assert json.loads(run(f"evaluate {options} log.csv --json").out)["recall"] == 1
     assert "tea" not in run("recommend repeating --no-include-seen --user ann").out
+
+
+@pytest.mark.parametrize("flag", ["", "--include-seen", "--no-include-seen"])
+def test_fit_names_the_flag_for_a_log_with_many_repeats(tmp_path, capsys, flag):
+    (log := tmp_path / "log.csv").write_text("user,item\nann,tea\nbo,tea\nbo,jam\nbo,tea\n")
+    main.run(["fit", "--model", "popular", "--data", str(log), *flag.split()])
+    notes = capsys.readouterr().err
+    assert ("25% of the events repeat" in notes) == ("--include-seen" in notes) == (not flag)
