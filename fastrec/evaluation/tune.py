@@ -248,6 +248,8 @@ def tune(
     if not objective.space():
         raise SettingError(f"{model.name} has no setting left to tune")
     subject = model.clone(threads=None).stored_params()
+    if not model.include_seen:
+        del subject["include_seen"]  # so that a study from before that setting still resumes
     subject |= {"model": model.name, "rows": [training.digest(), held_out.digest()]}
     with _quiet_optuna():
         record = _open_study(study, subject)
