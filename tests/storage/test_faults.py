@@ -73,7 +73,7 @@ def use(model):
     model.recommend_for([item])
     model.similar_items(item)
     model.similar_users(user)
-    fastrec.evaluate(model, ([user], [item], [5]))
+    fastrec.evaluate(model, ([user], [item], [5]), include_seen=True)
     model.update(([user, "new"], ["fresh", item], model.scale_, [1, 2])).recommend("new")
 
 
