@@ -1,5 +1,6 @@
 """What users did, in the order in which they did it."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrec.data.csr import Csr
-from fastrec.kernels.layout import FloatVector, Indices, Offsets
+from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
+
+
+def damped(weights: FloatArray) -> FloatArray:
+    """How many plain events each weight is worth: 1 for 1, 2 for 15 and 3 for 511, signs kept.
+
+    Coming back says more about a user than ordering in bulk does.
+    """
+    counts: FloatArray = np.sign(weights) * np.sqrt(np.log1p(np.abs(weights)) / math.log(2))
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +31,7 @@ class Events:
     users, items : array of int32
         Each event's user and item, as positions in `TrainingData.users` and `.items`.
     weights : array of float32
-        The rating, or 1 in data without ratings.
+        The event's weight, or the rating.
     times : array of float64
         NaN for an undated event. Those come last.
     """

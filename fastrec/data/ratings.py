@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fastrec.data import splits
 from fastrec.data.csr import Csr, Scalar, deleted, positions
+from fastrec.data.events import damped
 from fastrec.data.features import Features
 from fastrec.data.ids import Id, Side, Vocabulary
 from fastrec.data.shards import Matrix
@@ -97,6 +98,12 @@ class RatingSet(ABC):
     @abstractmethod
     def hold_out(self, size: splits.Size, seed: int, by: str = "random") -> tuple[Self, Ratings]:
         """As `split`, but its random draws do not depend on the order of the source's rows."""
+
+    def strengths(self) -> Self:
+        """`pairs`, as a model ranks by them: each event's weight is `damped` before the sum."""
+        if self.kind == "ratings" or not self.rated:
+            return self.pairs()
+        return replace(self, by_user=self.by_user.converted(damped), rated=False).pairs()
 
     def digest(self) -> str:
         """A checksum of the ratings and features, which the order of the rows does not change."""
@@ -220,11 +227,11 @@ class Ratings(RatingSet):
             return self
         firsts = np.delete(positions(len(self)), earlier + 1)
         totals = np.add.reduceat(self.by_user.values, firsts, dtype=np.float64)
-        times = self.entry_times()
-        latest = times and Times.of(np.fmax.reduceat(times.values, firsts), positions(len(firsts)))
+        if (times := self.entry_times()) and times.values is not None:
+            times = Times(np.fmax.reduceat(times.values, firsts), times.latest)
         merged = self.amended(timestamps=None).without(earlier)
         merged.by_user.values[:] = totals
-        return merged.amended(kept_times=latest)
+        return merged.amended(users=self.users, items=self.items, kept_times=times)
 
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Indices, Indices]:
         """Each row's user and item in the codes of other vocabularies, or -1."""

@@ -13,6 +13,7 @@ from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
 
 UNSEEN_WEIGHT = 1 / 3  # in ranking, the weight of an unrated pair, whose target is 0
+WORST_PREFERENCE = -0.2  # in ranking, the target of the lowest rating or of a dislike
 _SAMPLE, _CHUNK = 20_000, 1 << 16
 
 
@@ -24,9 +25,11 @@ class Scale:
     spread: float  # the standard deviation, or 1 for constant ratings
     floor: float  # training treats an outlier beyond these two as if it lay on them
     ceiling: float
+    unit: float | None = None  # for events only: the mean strength of a liked pair; its target is 1
+    worst: float = WORST_PREFERENCE
 
     @classmethod
-    def of(cls, matrix: Matrix) -> Self:
+    def of(cls, matrix: Matrix, events: bool = False) -> Self:
         every = matrix.entries // _SAMPLE + 1
         samples = matrix.collect(
             lambda at: partial(_ends_and_sample, -at.entries.start % every, every)
@@ -37,21 +40,31 @@ class Scale:
         fences = floor, ceiling = _fences(np.sort(sample), low, high)
         mean = sum(matrix.collect(lambda _: partial(_moment, fences, None))) / matrix.entries
         mean = min(max(mean, low), high)
-        unit = (ceiling - floor) or 1.0  # keeps the squares within float32
-        squares = sum(matrix.collect(lambda _: partial(_moment, fences, (mean, unit))))
-        spread = unit * math.sqrt(squares / matrix.entries)
-        return cls(low, high, mean, spread if low < high else 1.0, floor, ceiling)
+        span = (ceiling - floor) or 1.0  # keeps the squares within float32
+        squares = sum(matrix.collect(lambda _: partial(_moment, fences, (mean, span))))
+        spread = span * math.sqrt(squares / matrix.entries)
+        if events and high <= 0:
+            raise DataError("no user and item have a total weight above 0, so nothing is liked")
+        likes = sample[sample > 0]
+        unit = (float(likes.mean(dtype=np.float64)) if len(likes) else high) if events else None
+        return cls(low, high, mean, spread if low < high else 1.0, floor, ceiling, unit)
+
+    @property
+    def of_events(self) -> bool:
+        """Whether the values are the strengths of pairs of events, and not ratings."""
+        return self.unit is not None
 
     @property
     def is_possible(self) -> bool:
         """Whether the fields agree with each other, as those of a damaged file may not."""
         is_ordered = -1e31 < self.low <= self.floor <= self.ceiling <= self.high < 1e31
+        is_ordered &= -1 <= self.worst < 1 and (self.unit is None or 0 < self.unit < 1e31)
         return is_ordered and self.low <= self.mean <= self.high and 0 < self.spread < 1e31
 
     def check(self, values: FloatVector) -> None:
         """Warn of ratings a little outside the scale, and refuse those that suggest another."""
         low, high = np.float32(self.low), np.float32(self.high)
-        if not len(outside := values[(values < low) | (values > high)]):
+        if self.of_events or not len(outside := values[(values < low) | (values > high)]):
             return
         gaps = np.maximum(low - outside, outside - high)
         problem = (
@@ -70,15 +83,25 @@ class Scale:
 
     @property
     def liked(self) -> float:
-        """Where the top quarter of the scale starts: 4 of 1 to 5."""
+        """Where the top quarter of the scale starts: 4 of 1 to 5. For events, just above 0."""
+        if self.of_events:
+            return float(np.finfo(np.float32).tiny)
         return self.floor + 0.75 * (self.ceiling - self.floor)
 
     def preferences(self, values: FloatArray) -> FloatArray:
-        """For ranking: from 0.2, so that any rating differs from none, to 1."""
+        """Targets for ranking, where an unseen item has 0.
+
+        Ratings run evenly from `worst` to 1. Events of strength s have log₂(1 + s / `unit`), or
+        `worst` if s is negative.
+        """
+        if self.unit is not None:
+            damped = np.log2(1 + values.clip(0) / self.unit)
+            return np.where(values < 0, values.dtype.type(self.worst), damped)
         if self.floor == self.ceiling:
             return np.ones_like(values)
         span = self.ceiling - self.floor
-        return 0.2 + 0.8 * ((np.clip(values, self.floor, self.ceiling) - self.floor) / span)
+        shares = (np.clip(values, self.floor, self.ceiling) - self.floor) / span
+        return self.worst + (1 - self.worst) * shares
 
     def restore(self, standard: FloatArray, clip: bool = True) -> FloatArray:
         ratings = standard.astype(np.float64)

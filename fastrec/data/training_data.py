@@ -27,7 +27,8 @@ class TrainingData:
     users, items : Vocabulary
         The ids; `len` counts them and `labels` lists them.
     history : Csr
-        One rating for each user and item, with a row for each user. On a cluster it is in shards.
+        One rating, or the strength of the events, for each user and item, with a row for each
+        user. On a cluster it is in shards.
     item_counts : array of int64
         The number of ratings of each item.
     scale : Scale
@@ -46,10 +47,13 @@ class TrainingData:
     titles: Mapping[str, str]
     features: tuple[Features | None, Features | None] = (None, None)
     times: Times | None = None  # of the history; during a fit, only for a model that needs events
+    log: Ratings | None = None  # likewise during a fit: the events, before a pair's were summed
 
     @classmethod
     def of(cls, ratings: RatingSet, with_features: bool = False, with_times: bool = False) -> Self:
         """From ratings, with their features and times only if the model needs them."""
+        log = ratings if with_times and isinstance(ratings, Ratings) else None
+        ratings = ratings.strengths()
         history, users, items = ratings.by_user, ratings.users, ratings.items
         if titles := ratings.titles:
             spelled = map(str, items.labels.tolist())
@@ -61,11 +65,14 @@ class TrainingData:
                     f"no id of the {side} features is among the {side}s of the ratings; "
                     "put the ids in the first column or the index, spelled as in the ratings"
                 )
-        scale, times = Scale.of(history), ratings.entry_times() if with_times else None
-        return cls(users, items, history, history.column_counts(), scale, titles, features, times)
+        scale = Scale.of(history, events=ratings.kind == "events")
+        counts, times = history.column_counts(), ratings.entry_times() if with_times else None
+        log = None if log is ratings else log
+        return cls(users, items, history, counts, scale, titles, features, times, log)
 
     def with_history_of(self, ratings: RatingSet) -> Self:
         """With `ratings` and their times as the history, less those of ids that are not here."""
+        ratings = ratings.strengths() if self.scale.of_events else ratings.pairs()
         history, times, counts = ratings.by_user, ratings.entry_times(), self.item_counts
         if (whole := history.local) and whole.shape != self.history.shape:
             users = self.users.lookup(ratings.users.labels)[whole.entry_rows()]
@@ -76,7 +83,7 @@ class TrainingData:
             times = times and times.only(kept[order])
         if history is not self.history:
             counts = history.column_counts()
-        return replace(self, history=history, item_counts=counts, times=times)
+        return replace(self, history=history, item_counts=counts, times=times, log=None)
 
     @property
     def local_ratings(self) -> int:
@@ -90,8 +97,15 @@ class TrainingData:
 
     @property
     def implicit(self) -> bool:
-        """Whether the data only says who touched what: every value is 1."""
-        return self.scale.low == self.scale.high == 1
+        """Whether the data has no ratings: it is of events, or every value is 1."""
+        return self.scale.of_events or self.scale.low == self.scale.high == 1
+
+    def reach(self) -> FloatVector:
+        """The share of the users who have each item, other than by a dislike or a return."""
+        counts, ratings = self.item_counts, self.ratings()
+        if self.scale.of_events and self.scale.low <= 0:
+            counts = np.bincount(ratings.indices[ratings.values > 0], minlength=len(counts))
+        return (counts / len(self.users)).astype(np.float32)
 
     def counts(self, side: Side) -> Offsets:
         """The number of ratings of each user, or of each item.
@@ -147,11 +161,15 @@ class TrainingData:
         -------
         Ratings
         """
+        if self.log:
+            return self.log.amended(user_features=self.features[0], item_features=self.features[1])
         rows = Ratings(
             users=self.users,
             items=self.items,
             by_user=self.ratings(),
             order=positions(self.history.entries),
+            kind="events" if self.scale.of_events else "ratings",
+            rated=not self.scale.of_events,  # strengths are damped already
         )
         return rows.amended(kept_times=self.times).with_features(*self.features)
 
@@ -162,7 +180,9 @@ class TrainingData:
         -------
         Events
         """
-        return Events.of(self.ratings(), self.times.values if self.times else None)
+        matrix = self.log.by_user if self.log else self.ratings()
+        times = self.log.entry_times() if self.log else self.times
+        return Events.of(matrix, times.values if times else None)
 
     def standardised(self) -> Matrix:
         """The ratings as targets for predicting.
@@ -180,7 +200,8 @@ class TrainingData:
         Returns
         -------
         Csr, or its shards on a cluster
-            `history`, with values from 0.2 to 1 over the scale, or of 1 in data without ratings.
+            `history`, with values from -0.2 to 1 over a scale of ratings. For events they grow
+            slowly with the strength, and the mean strength has 1.
         """
         return self.history.converted(self.scale.preferences)
 

@@ -343,6 +343,8 @@ class Model(ABC):
     def training_data(self, ratings: RatingSet) -> TrainingData:
         """`ratings` as this model receives them."""
         data = TrainingData.of(ratings, self.takes_features, self.needs_events)
+        if data.scale.of_events and ratings.rated and not self.ranks(data):
+            return self.training_data(ratings.pairs().amended(kind="ratings"))
         if data.implicit and not self.ranks(data):
             raise DataError(
                 f"{self.name} needs ratings here, and this data has no rating column or only 1s; "
@@ -649,7 +651,8 @@ class Model(ABC):
         Parameters
         ----------
         items : mapping of items to ratings, or sequence of items
-            Oldest first. An item in a plain sequence has the highest rating.
+            Oldest first. An item in a plain sequence has the highest rating, or the usual weight
+            of an event; those of a repeated item add up.
         n, candidates, exclude, include_seen, popularity
             As for `recommend`.
 
@@ -703,7 +706,7 @@ class Model(ABC):
         Parameters
         ----------
         new_ratings : Ratings, or anything that `fit` takes
-            A rating replaces an earlier one of its pair.
+            A rating replaces an earlier one of its pair. Events add to their pair's.
 
         Returns
         -------
@@ -711,7 +714,7 @@ class Model(ABC):
         """
         with changing, thread_limit(self.threads):
             state = self._require_state()
-            after = updated(state.predictor, as_ratings(new_ratings))
+            after = updated(state.predictor, new_ratings)
             self._become(dataclasses.replace(state, updated=after))
         return self
 

@@ -34,7 +34,7 @@ class Popular(Model):
 
         s_ui = |{v : r_vi is in the top quarter of the scale}|
 
-    In data without ratings, every row counts. `update` keeps the counts current.
+    For events, every pair with a strength above 0 counts. `update` keeps the counts current.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ class PopularityScorer(Scorer):
     @classmethod
     def of(cls, data: TrainingData, history: History, least: float) -> Self:
         """For any model's ratings as they stand."""
-        least, fitted = -np.inf if data.implicit else least, History(history.fitted)
+        least, fitted = data.scale.liked if data.implicit else least, History(history.fitted)
         scorer = cls(_likes_in(fitted, len(data.items), least), least, fitted)
         return scorer._following(history, history.changed_rows[0], len(data.items))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.events import damped
 from fastrec.data.features import Features
 from fastrec.data.ids import Id, Labels, Side, Vocabulary, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
@@ -116,7 +117,8 @@ def rated_items(data: TrainingData, items: IdsLike) -> Row:
     """Codes and ratings in the given order, from a mapping to ratings or a list of liked items."""
     items = _from_series(items) if is_instance(items, "pandas", "Series") else items
     codes = data.items.lookup(as_id_column(list(items) if isinstance(items, Mapping) else items))
-    ratings = [*items.values()] if isinstance(items, Mapping) else [data.scale.ceiling] * len(codes)
+    like = data.scale.unit or data.scale.ceiling
+    ratings = [*items.values()] if isinstance(items, Mapping) else [like] * len(codes)
     try:
         values = np.array(ratings, np.float32)
     except (TypeError, ValueError):
@@ -124,6 +126,8 @@ def rated_items(data: TrainingData, items: IdsLike) -> Row:
     if values.shape != codes.shape or not np.isfinite(values).all():
         raise DataError("each item's rating must be a finite number")
     data.scale.check(values)
+    if data.scale.of_events and isinstance(items, Mapping):
+        values = damped(values)
     if unseen := int(np.count_nonzero(codes < 0)):
         if unseen == len(codes):
             raise UnknownIdError("none of these items was in training")

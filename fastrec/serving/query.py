@@ -31,9 +31,14 @@ class Query:
     include_seen: bool = False
 
     @classmethod
-    def of_new_user(cls, events: Row, history: History) -> Self:
-        """For someone with these items and ratings, oldest first."""
-        seen = merged(EMPTY, (events[0][::-1], events[1][::-1]))  # a repeated item's last rating
+    def of_new_user(cls, events: Row, history: History, adds_up: bool) -> Self:
+        """For someone with these items and values, oldest first.
+
+        A repeated item has its last value, or with `adds_up` the sum of them.
+        """
+        seen = merged(EMPTY, (events[0][::-1], events[1][::-1]))
+        if adds_up:
+            seen[1][:] = np.bincount(np.searchsorted(seen[0], events[0]), events[1])
         count, nobody = history.fitted.columns, Ids(np.array([UNKNOWN], np.int32))
         is_fitted = events[0] < count
         items, ratings = events[0][is_fitted], events[1][is_fitted]

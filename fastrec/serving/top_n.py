@@ -142,7 +142,8 @@ class Ranker:
     def for_new_user(self, device: Device, items: IdsLike) -> Columns:
         """The columns of `recommend_for`."""
         predictor = self.predictor
-        query = Query.of_new_user(rated_items(predictor.data, items), predictor.history)
+        events = rated_items(predictor.data, items)
+        query = Query.of_new_user(events, predictor.history, predictor.data.scale.of_events)
         return self.columns(*self.top(device, query))
 
     def tables(self, device: Device, labels: Labels, users: Ids, run: Runner) -> Iterator[Columns]:

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fastrec.data.ids import Side
+from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, counted, warn
+from fastrec.io.convert import as_ratings
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers
 from fastrec.serving.codes import Ids
@@ -24,12 +26,13 @@ def _groups(own: Indices, others: Indices) -> dict[int, Integers]:
     return dict(zip(codes.tolist(), np.split(order, starts[1:]), strict=False))
 
 
-def _times_held(history: History, user: int, items: Indices) -> FloatVector:
-    """When the user's present rating of each of the rising `items` was given, or NaN."""
-    held = np.full(len(items), np.nan)
-    _, asked, own = np.intersect1d(items, history.row(user)[0], return_indices=True)
-    held[asked] = history.times(user)[own]
-    return held
+def _held(history: History, user: int, items: Indices) -> tuple[FloatVector, FloatVector]:
+    """The user's present value for each of the rising `items`, or 0, and its time, or NaN."""
+    values, times = np.zeros(len(items), np.float32), np.full(len(items), np.nan)
+    codes, own_values = history.row(user)
+    _, asked, own = np.intersect1d(items, codes, return_indices=True)
+    values[asked], times[asked] = own_values[own], history.times(user)[own]
+    return values, times
 
 
 def _newer_rows(model: Predictor, users: Indices, items: Indices, times: FloatVector) -> Integers:
@@ -37,7 +40,7 @@ def _newer_rows(model: Predictor, users: Indices, items: Indices, times: FloatVe
     history, is_newer = model.history, np.ones(len(users), bool)
     fit = history.fitted_times
     for user, rows in _groups(users, items).items():
-        held = _times_held(history, user, items[rows])
+        _, held = _held(history, user, items[rows])
         is_newer[rows] = ~(times[rows] < held)
         if fit and fit.values is None:
             is_open = np.isnan(held) & (times[rows] < fit.latest)
@@ -53,28 +56,47 @@ def _newer_rows(model: Predictor, users: Indices, items: Indices, times: FloatVe
     return np.flatnonzero(is_newer)
 
 
-def updated(before: Predictor, ratings: Ratings) -> Predictor:
-    """A rating replaces an earlier one of its pair. An undated one counts as given now."""
+def updated(before: Predictor, rows: RatingsLike) -> Predictor:
+    """A rating replaces its pair's earlier one, and events add up. An undated row is given now."""
     data, history = before.data, before.history
-    if ratings.rated:
-        data.scale.check(ratings.values)
-    elif not data.implicit:
-        raise DataError("the model was fitted on ratings, and these rows have no rating column")
+    if data.scale.of_events:
+        ratings = as_ratings(rows, kind="events").strengths()
+    else:
+        ratings = rows.pairs() if isinstance(rows, Ratings) else as_ratings(rows, kind="ratings")
+    matrix, dated = ratings.by_user, ratings.entry_times()
     ids = data.users.extended(ratings.users.labels), data.items.extended(ratings.items.labels)
-    (users, items), values = ratings.codes_in(*ids), ratings.values
+    users = ids[0].lookup(ratings.users.labels)[matrix.entry_rows()]
+    items, values = ids[1].lookup(ratings.items.labels)[matrix.indices], _values(ratings, data)
     times = np.full(len(users), history.now if history.now > -np.inf else np.nan)
-    if ratings.timestamps is not None:
-        times = np.where(np.isnan(ratings.timestamps), times, ratings.timestamps)
+    if dated and dated.values is not None:
+        times = np.where(np.isnan(dated.values), times, dated.values)
+    if data.scale.of_events:
+        for user, own in _groups(users, items).items():
+            strengths, latest = _held(history, user, items[own])
+            values[own] += strengths
+            times[own] = np.fmax(times[own], latest)
+    elif dated:
         kept = _newer_rows(before, users, items, times)
         users, items, values, times = users[kept], items[kept], values[kept], times[kept]
     elif ratings.time_problem and any(
-        np.isin(items[rows], history.row(user)[0]).any()
-        for user, rows in _groups(users, items).items()
+        np.isin(items[own], history.row(user)[0]).any()
+        for user, own in _groups(users, items).items()
     ):
         raise DataError(ratings.time_problem)
     return _merged_in(
         before, replace(data, users=ids[0], items=ids[1]), (users, items, values, times)
     )
+
+
+def _values(pairs: Ratings, data: TrainingData) -> FloatVector:
+    """A copy of the values of `pairs`, once it is clear that they suit the model's data."""
+    values = pairs.by_user.values
+    if pairs.rated or data.scale.of_events:
+        data.scale.check(values)
+        return values.copy()
+    if not data.implicit:
+        raise DataError("the model was fitted on ratings, and these rows have no rating column")
+    return np.ones_like(values)
 
 
 def _merged_in(

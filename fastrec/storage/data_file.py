@@ -42,7 +42,8 @@ def _pack_scale(scale: Scale) -> dict[str, float]:
         "spread": scale.spread,
         "floor": scale.floor,
         "ceiling": scale.ceiling,
-    }
+        "worst": scale.worst,
+    } | ({} if scale.unit is None else {"unit": scale.unit})
 
 
 def _unpack_scale(stored: Mapping[str, float]) -> Scale:
@@ -53,6 +54,8 @@ def _unpack_scale(stored: Mapping[str, float]) -> Scale:
         spread=float(stored["spread"]),
         floor=float(stored["floor"]),
         ceiling=float(stored["ceiling"]),
+        unit=float(stored["unit"]) if "unit" in stored else None,
+        worst=float(stored.get("worst", 0.2)),  # as the models of formats 1 and 2 were fitted
     )
 
 

@@ -33,7 +33,7 @@ def write(path: Path, fitted: Fitted) -> None:
                 tensors |= pack_matrix(key, part) | {f"{key}.shape": np.array(part.shape, np.int64)}
             else:
                 tensors[key] = part
-        files.write(path, tensors, 2 if "history.shards" in tensors else 1)
+        files.write(path, tensors)
         remove_other_shards(path, tensors)
 
 

@@ -15,7 +15,7 @@ from fastrec.errors import FastrecError, ModelFileError
 from fastrec.storage.atomic import replacing
 
 Tensors = dict[str, NDArray[Any]]  # a file may hold any dtype, so its reader checks them
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 _CHUNK_BYTES = 1 << 25  # between chances to press Ctrl-C
 # What code raises on JSON or arrays that do not have the shape that it expects.
 _BAD_CONTENT = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
@@ -38,9 +38,9 @@ def checksum(tensors: Tensors) -> int:
     return total
 
 
-def write(path: Path, tensors: Tensors, format_number: int = 1) -> None:
+def write(path: Path, tensors: Tensors) -> None:
     """Not by safetensors, whose writers either copy every array or cannot write to a stream."""
-    stamp = json.dumps({"format": format_number, "crc32": checksum(tensors)})
+    stamp = json.dumps({"format": NEWEST_FORMAT, "crc32": checksum(tensors)})
     header: dict[str, object] = {"__metadata__": {"fastrec": stamp}}
     ordered, end = sorted(tensors.items(), key=lambda each: -each[1].itemsize), 0
     for name, array in ordered:

@@ -67,8 +67,10 @@ def test_a_pickle_is_refused_and_not_run(path, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_later_format_asks_for_an_upgrade(path):
-    tensors.write(path, {}, tensors.NEWEST_FORMAT + 1)
+def test_a_later_format_asks_for_an_upgrade(path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(tensors, "NEWEST_FORMAT", tensors.NEWEST_FORMAT + 1)
+        tensors.write(path, {})
     with pytest.raises(fastrec.ModelFileError, match="upgrade fastrec"):
         fastrec.load(path)
 

@@ -34,7 +34,11 @@ class ImplicitALS(Factorisation):
 
     def _defaults(self, data: TrainingData) -> Settings:
         usual_count = 2 * data.history.entries / sum(data.history.shape)
-        penalties = {"reg": 0.005, "vector_reg": float(f"{0.7 * usual_count**0.5:.3g}")}
+        reg = min(max(4 / usual_count**2, 0.005), 0.1)  # sparse data overfits sooner
+        penalties = {
+            "reg": float(f"{reg:.2g}"),
+            "vector_reg": float(f"{0.7 * usual_count**0.5:.3g}"),
+        }
         return {"factors": 64, "objective": "ranking", "epochs": 8, **penalties}
 
     def seconds(self, data: TrainingData) -> float:

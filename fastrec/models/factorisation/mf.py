@@ -31,7 +31,7 @@ class MF(Factorisation):
     ----------
     objective : {"rating", "ranking"}, optional
         By default "rating", or "ranking" for data without ratings. Ranking has its own defaults:
-        8 `epochs`, a `reg` of 0.005, and a `vector_reg` that grows with the ratings of each id.
+        8 `epochs`, a `reg` from 0.005 up to 0.1 on sparse data, and a `vector_reg` from the data.
     factors : int, optional
         By default 20, or 64 for ranking.
     reg, vector_reg, optimizer, learning_rate, calibrate, epochs

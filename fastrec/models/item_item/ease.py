@@ -103,10 +103,7 @@ class EASE(Model):
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         count = len(data.items)
         weights = aligned_zeros((count + 1, catalogue_width(count)), np.float32)
-        weights[:-1, :count], weights[-1, :count] = (
-            learned["weights"],
-            data.item_counts / len(data.users),
-        )
+        weights[:-1, :count], weights[-1, :count] = learned["weights"], data.reach()
         return _DenseScorer(data, weights)
 
 

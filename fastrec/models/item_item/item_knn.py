@@ -27,8 +27,8 @@ class ItemKNN(Model):
         A = diag(d^(-β/2)) T diag(λ^-½)        λ = 1 + c / 5
         B = diag(c^α λ^-½) topK(AᵀA without its diagonal) diag(c^-α λ^½)        s_u = t_u B
 
-    T holds the preferences, d each user's count of ratings and c each item's. A user without
-    ratings gets the items' popularity. It is fitted and scored on the host, whatever the device.
+    T holds the positive preferences, d each user's count of ratings and c each item's. A user
+    without ratings gets the items' popularity. It always computes on the host.
 
     Parameters
     ----------
@@ -73,7 +73,7 @@ class ItemKNN(Model):
             ratings.row_counts() ** (-self.activity_damping / 2), ratings.row_counts()
         )
         items = (1 + counts / 5) ** -0.5
-        scaled = data.scale.preferences(ratings.values) * users * items[ratings.indices]
+        scaled = data.scale.preferences(ratings.values).clip(0) * users * items[ratings.indices]
         matrix = ratings.with_values(scaled.astype(np.float32))
         left, size = matrix.transposed(), min(self.neighbours, len(counts))
         operands = left.pattern, left.values, matrix.pattern, matrix.values
@@ -87,7 +87,7 @@ class ItemKNN(Model):
         return {"weights": Sparse((len(data.items), len(data.items)))}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        count, shares = len(data.items), (data.item_counts / len(data.users)).astype(np.float32)
+        count, shares = len(data.items), data.reach()
         popularity = Csr(np.array([0, count]), np.arange(count, dtype=np.int32), shares, count)
         return _SparseScorer(data, Csr.stacked([learned["weights"], popularity]))
 
