@@ -22,7 +22,8 @@ from fastrec.io.cleaning import superseded, without_missing
 from fastrec.io.columns import Columns, read_columns
 from fastrec.io.files import FormatOptions, read_parts
 from fastrec.io.in_memory import table_of
-from fastrec.io.roles import ColumnSelector, Heading, Reading, plain_name, role_named
+from fastrec.io.names import plain_name, role_named
+from fastrec.io.roles import ColumnSelector, Heading, Reading
 from fastrec.io.table import Table
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets

@@ -128,9 +128,10 @@ def command(
         raise click.UsageError("choose one of --json and --csv")
     loader, settings = split_options(others)
     if names:
-        loader.serve(*_models(names, settings).values())  # refuses a mistake before any reading
-    elif settings.get("objective") == "rating":
-        loader.serve(create("baseline"))
+        chosen = _models(names, settings)  # refuses a mistake before the data is read
+        loader.serve(*(model.get_params() for model in chosen.values()))
+    elif "objective" in settings:
+        loader.serve(settings)
     size = None if test is None else size_of("--test", test, split)
     split = implied_split(split, size)
     check_output(out, data, *loader.feature_files)

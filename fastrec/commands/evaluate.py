@@ -44,6 +44,7 @@ def command(
         measured: Model | ListsLike = read_lists(lists, **loader.only("encoding"))
     else:
         measured = open_model(files[0], **settings)
+        loader.serve(measured.fitted.settings)
     with announcing_compilation():
         result = evaluate(
             measured,

@@ -70,7 +70,7 @@ def command(
     """Trains on every row unless --test or --validation holds some out."""
     loader, settings = split_options(others)
     model = create(name, **settings)
-    loader.serve(model)
+    loader.serve(model.get_params())
     has_users, has_items = (loader.has_features(side) for side in Side)
     model.check_can_fit(features=has_users, cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)

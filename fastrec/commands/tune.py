@@ -61,7 +61,7 @@ def command(
     loader, settings = split_options(others)
     extra("optuna", "tune")
     model = create(name, **settings)
-    loader.serve(model)
+    loader.serve(model.get_params())
     model.check_can_fit(features=bool(loader.feature_files))
     with announcing_compilation(), connected(scheduler, workers) as client:
         checks = size_or_ratings(loader, "--validation", validation, split)

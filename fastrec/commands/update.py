@@ -21,5 +21,7 @@ def command(model_file: str, ratings: str, out: Path, **others: object) -> None:
     check_output(out, ratings)
     # A second update of the same file waits, and then loads what the first has saved.
     with announcing_compilation(), sole_writer(out):
-        open_model(model_file).update(loader.data(ratings)).save(out)
+        model = open_model(model_file)
+        loader.serve(model.fitted.settings)
+        model.update(loader.data(ratings)).save(out)
     note(f"saved {out}")

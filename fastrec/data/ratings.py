@@ -174,8 +174,15 @@ class Ratings(RatingSet):
         Each row's rating, or 1 in data without ratings.
     timestamps : array of float64, or None
         Each row's time, or NaN. Dates are seconds since 1970.
-    missing, duplicates : int
-        How many rows were left out for having no rating, and for a later row with the same pair.
+    kind : {"ratings", "events"}
+        Only events may repeat a pair. Their values are weights, and a negative one is a dislike.
+    columns, example : mapping
+        For each role, the source's column and one row's cell in it.
+    ignored : tuple of str
+        The source's other columns.
+    guests, missing, duplicates : int
+        How many rows were left out for having no user or item, for having no value, and for a
+        later rating of the same pair.
 
     Examples
     --------

@@ -13,7 +13,7 @@ from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError
 from fastrec.io.files import read_table
 from fastrec.io.in_memory import table_of
-from fastrec.io.roles import find_id_column, plain_name, role_named
+from fastrec.io.names import find_id_column, plain_name, role_named
 from fastrec.io.table import Table, as_arrow, read_ids
 from fastrec.kernels.layout import Indices, Integers
 

@@ -17,7 +17,7 @@ from fastrec.errors import DataError, warn
 from fastrec.io.encoding import as_text, encode, fit_column
 from fastrec.io.files import FormatOptions, read_table
 from fastrec.io.in_memory import is_arrow_stream, table_of_stream
-from fastrec.io.roles import find_id_column, plain_name
+from fastrec.io.names import find_id_column, plain_name
 from fastrec.io.table import Table, check_sparse, read_ids
 from fastrec.kernels.layout import FloatVector
 from fastrec.lazy import is_instance

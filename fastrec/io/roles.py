@@ -3,7 +3,7 @@
 import collections
 import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,23 @@ from fastrec.data.kinds import EventWeights, means_dislike, parse_event_weights
 from fastrec.data.ratings import Kind
 from fastrec.errors import DataError, SettingError
 from fastrec.io.cells import as_number, first_filled, is_blank, is_number, is_time, spelled
+from fastrec.io.names import (
+    NEUTRAL_NAMES,
+    NOT_A_MEASURE,
+    NOT_AN_ID,
+    OPINION_NAME,
+    ROW_NUMBER_NAMES,
+    TIME_NAME,
+    USUAL_NAMES,
+    column_flag,
+    find_id_column,
+    first_named,
+    listed_columns,
+    name_of,
+    plain_name,
+    role_named,
+    title_names,
+)
 from fastrec.io.table import Table, as_arrow
 from fastrec.settings import one_of
 
@@ -24,56 +41,6 @@ ROLES = (*IDS, "rating", "weight", "event", "time")
 _SAMPLE_ROWS = 200
 _WIDE_COLUMNS = 12  # how many are sampled to recognise a users-by-items sheet
 _MOST_OPINIONS = 12  # distinct words in a column that may say who liked what
-
-
-def _names(words: str, *suffixes: str) -> list[str]:
-    return [word + suffix for suffix in suffixes or [""] for word in words.split()]
-
-
-_USERS = "user uid customer member reviewer visitor client person reader account"
-_ITEMS = (
-    "item iid movie film product book isbn asin sku song track artist article game business "
-    "anime joke title movietitle booktitle"
-)
-_ROW_NUMBER_NAMES = ("", "unnamed0", "index")  # of the first column that pandas and R write
-_NEUTRAL_NAMES = ("value", "values")  # which do not say whether they are ratings or counts
-_TITLES = "title itemtitle movietitle booktitle producttitle itemname productname description"
-# In order of preference, as `plain_name` spells them.
-_USUAL_NAMES = {
-    "user": _names(_USERS, "id", "", "name"),
-    "item": [
-        *_names(_ITEMS, "id"),
-        *_names("stock item product article", "code"),
-        *_names(_ITEMS, "", "name"),
-    ],
-    "rating": [
-        *_names("rating ratings bookrating userrating score stars overall grade vote"),
-        *_NEUTRAL_NAMES,
-    ],
-    "weight": [
-        *_names("weight confidence strength quantity qty units count counts cnt frequency freq"),
-        *_names("play listen click view visit purchase order event", "s", "count"),
-        *_names("hours hoursplayed minutes playtime playtimeforever watchtime dwelltime msplayed"),
-    ],
-    "event": _names("event action behavior behaviour interaction activity", "type", ""),
-    "time": [
-        *_names("timestamp time date datetime ts ratedat createdat unixreviewtime"),
-        *_names("event invoice order purchase transaction", "timestamp", "time", "date"),
-        *_names("day year"),
-    ],
-}
-# Names that contradict a role that position or content would give.
-_NOT_AN_ID = re.compile(
-    r"id|(invoice|order|transaction|receipt|review|rating|row|line|event)(id|no|number)"
-    r"|invoice|.*price|country"
-)
-_NOT_A_MEASURE = re.compile(
-    r".*(id|number|code|price|cost|index|rank|position|phone)|(invoice|order|line|row)no?"
-    r"|age|zip|sex|gender|revenue|discount|tax|lat|lon|latitude|longitude"
-    r"|(release|birth|signup|publi|regist|expir).*"
-)
-_TIME_NAME = re.compile(r".*(time|date|stamp|edat|edon|when)|(time|date).*")
-_OPINION_NAME = re.compile(r"like|recommend|thumb|vot")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 
 
@@ -127,7 +94,7 @@ class Reading:
         if self.stated_kind or "rating" not in roles:
             return self.stated_kind or "events"
         name = name_of(table, roles["rating"])
-        is_named = role_named(name) == "rating" and plain_name(name) not in _NEUTRAL_NAMES
+        is_named = role_named(name) == "rating" and plain_name(name) not in NEUTRAL_NAMES
         return "ratings" if is_named else None
 
 
@@ -156,27 +123,10 @@ def has_plain_counts(columns: Mapping[str, str]) -> bool:
     return "weight" in columns and "event" not in columns
 
 
-def name_of(table: Table, index: int) -> str:
-    """How a flag would name the column."""
-    return (table.names[index] if table.names else "") or str(index + 1)
-
-
 def _first_cell(table: Table, index: int) -> str:
     column: Any = table.columns[index]
     first = column[:1] if hasattr(column, "chunks") else list(itertools.islice(column, 1))
     return spelled(as_arrow(first), 0) if len(first) else ""
-
-
-def _flag(role: str) -> str:
-    return f"--{role}-column ({role}=)"
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
-
-
-def role_named(name: str) -> str | None:
-    return next((role for role, names in _USUAL_NAMES.items() if plain_name(name) in names), None)
 
 
 def is_header(cells: Sequence[str], choices: Choices, keyed: bool) -> bool:
@@ -184,14 +134,6 @@ def is_header(cells: Sequence[str], choices: Choices, keyed: bool) -> bool:
     if keyed:
         return any(find_id_column(cells, role) is not None for role in ("user", "item"))
     return sum(cell in choices.values() or bool(role_named(cell)) for cell in cells) >= 2
-
-
-def find_id_column(names: Sequence[str], role: str) -> int | None:
-    """The column of a feature table that is named for the id. `artist` or `title` is a feature."""
-    plain = [plain_name(name) for name in names]
-    first, *others = (name for name in _USUAL_NAMES[role] if name.endswith("id"))
-    usual = first, role, "id", *others, *(("isbn", "asin", "sku") if role == "item" else ())
-    return next((plain.index(name) for name in usual if name in plain), None)
 
 
 def find_roles(table: Table, reading: Reading) -> dict[str, int]:
@@ -243,7 +185,7 @@ class Survey:
         roles = self._named(table)
         free = [index for index in range(len(table.columns)) if index not in roles.values()]
         by_name = bool(roles) and table.names is not None
-        if table.names and len(free) > 1 and plain_name(table.names[0]) in _ROW_NUMBER_NAMES:
+        if table.names and len(free) > 1 and plain_name(table.names[0]) in ROW_NUMBER_NAMES:
             free = [index for index in free if index]
         placed = [role for role in IDS if role not in roles]
         for role in placed:
@@ -259,10 +201,10 @@ class Survey:
         self._add_title(table, roles, free)
 
         names = {index: plain_name(name_of(table, index)) for index in free}
-        free = [index for index in free if not _NOT_A_MEASURE.fullmatch(names[index])]
+        free = [index for index in free if not NOT_A_MEASURE.fullmatch(names[index])]
         # Beside named values, a time must show itself by its name or its first cell.
         dated = [at for at in free if is_open or not by_name or self._is_dated(names[at], at)]
-        dated = sorted(dated * wants_time, key=lambda at: not _TIME_NAME.fullmatch(names[at]))
+        dated = sorted(dated * wants_time, key=lambda at: not TIME_NAME.fullmatch(names[at]))
         self._wide = range(1, min(len(table.columns), _WIDE_COLUMNS) * bool(placed and wants_value))
         for index in {*free * (wants_value or wants_words), *dated, *self._wide, *rival}:
             self._samples[index].add(table.columns[index], self.rows)
@@ -287,7 +229,7 @@ class Survey:
             )
         if self._reading.event_weights is not None and "event" not in roles:
             self._doubts.append(
-                f"no column is known to hold the types; name it with {_flag('event')}"
+                f"no column is known to hold the types; name it with {column_flag('event')}"
             )
         return roles
 
@@ -307,7 +249,7 @@ class Survey:
             # In `user,event,rating` the events are the items.
             first = 2 * (role == "event" and not roles.keys() >= set(IDS))
             free = (at for at in range(first, len(table.columns)) if at not in roles.values())
-            at = _first_named(table, _USUAL_NAMES[role], free)
+            at = first_named(table, USUAL_NAMES[role], free)
             if choices.get(role) is None and at is not None:
                 roles[role] = at
         return roles
@@ -317,11 +259,11 @@ class Survey:
         if not free:
             raise DataError(f"{table.source} needs a user column and an item column")
         index, name = free[0], name_of(table, free[0])
-        is_misnamed = len(free) > 1 and _NOT_AN_ID.fullmatch(plain_name(name))
+        is_misnamed = len(free) > 1 and NOT_AN_ID.fullmatch(plain_name(name))
         if is_misnamed or _ISO_DATE.fullmatch(_first_cell(self._first, index)):
             self._doubts.append(
                 f"no column is named for the {role}, and column {name!r} does not look like it; "
-                f"name one of {_listed(table, free)} with {_flag(role)}"
+                f"name one of {listed_columns(table, free)} with {column_flag(role)}"
             )
         return free.pop(0)
 
@@ -331,7 +273,7 @@ class Survey:
         if reading.chose("rating") or reading.chose("weight"):
             roles.pop("weight" if reading.chose("rating") else "rating", None)
         if kind is None and "rating" in roles:
-            is_neutral = plain_name(name_of(table, roles["rating"])) in _NEUTRAL_NAMES
+            is_neutral = plain_name(name_of(table, roles["rating"])) in NEUTRAL_NAMES
             if not (is_neutral and roles.keys() & {"weight", "event"}):
                 roles.pop("weight", None)
                 return [roles["rating"]] * (roles.pop("event", None) is not None)
@@ -348,22 +290,28 @@ class Survey:
         return []
 
     def _add_title(self, table: Table, roles: dict[str, int], free: list[int]) -> None:
-        stem = re.sub(r"(id|code)$", "", plain_name(name_of(table, roles["item"])))
-        names = _names(stem, "name", "title") + _names(_TITLES)
-        if (index := _first_named(table, names, free)) is not None:
+        names = title_names(name_of(table, roles["item"]))
+        if (index := first_named(table, names, free)) is not None:
             roles["title"] = free.pop(free.index(index))
 
     def _is_dated(self, name: str, index: int) -> bool:
         first = _first_cell(self._first, index) if index < len(self._first.columns) else ""
-        return bool(_TIME_NAME.fullmatch(name) or _ISO_DATE.fullmatch(first))
+        return bool(TIME_NAME.fullmatch(name) or _ISO_DATE.fullmatch(first))
 
     def _add_value(self, table: Table, roles: dict[str, int], candidates: list[int]) -> None:
         if not candidates:
             return
-        roles["rating"], listed = candidates[0], _listed(table, candidates)
-        fix = f"with {_flag('rating')} or {_flag('weight')}, or give --rating-column none"
+        roles["rating"], listed = candidates[0], listed_columns(table, candidates)
+        fix = (
+            f"with {column_flag('rating')} or {column_flag('weight')}, or give --rating-column none"
+        )
         if len(candidates) > 1:
             self._doubts.append(f"the columns {listed} could each be the rating; name one {fix}")
+        elif not any(map(is_number, self._samples[candidates[0]].filled())):
+            self._doubts.append(
+                f"column {listed} holds words and not ratings; if they are types of event, name it "
+                f"with {column_flag('event')}, or else give --rating-column none"
+            )
         elif self._samples[candidates[0]].is_mostly_empty():
             self._doubts.append(
                 f"column {listed} could be the rating but is mostly empty; name it {fix}"
@@ -373,14 +321,14 @@ class Survey:
         """To ignore a column of likes and dislikes would make a like of every dislike."""
         for index, cells in samples.items():
             words, name = sorted({cell.casefold() for cell in cells}), name_of(table, index)
-            is_opinion = len(table.columns) == 3 or _OPINION_NAME.search(name.casefold())
+            is_opinion = len(table.columns) == 3 or OPINION_NAME.search(name.casefold())
             noes = ("no", "n", "false", "bad") if is_opinion else ()
             against = [word for word in words if means_dislike(word) or word in noes]
             if against and len(words) <= _MOST_OPINIONS and len(max(words, key=len)) < 20:
                 weights = ",".join(f"{word}={-1 if word in against else 1}" for word in words)
                 self._doubts.append(
                     f"column {name!r} seems to say who disliked what; read it with "
-                    f"{_flag('event')} and --event-weights {weights}, "
+                    f"{column_flag('event')} and --event-weights {weights}, "
                     "or give --event-column none"
                 )
 
@@ -419,26 +367,6 @@ class Survey:
             return False
         first = as_arrow(self._first.columns[0])
         return bool(pc.count_distinct(first).as_py() == len(first) and self.rows > 1)
-
-
-def check_guests(table: Table, reading: Reading, roles: Mapping[str, int], share: float) -> None:
-    """Refuse ids by position if `share` of the rows, which lack one, are most of them."""
-    for role in IDS if share > 0.5 else ():
-        if not reading.chose(role) and role_named(name := name_of(table, roles[role])) != role:
-            raise DataError(
-                f"{table.source}: most rows have no user or no item, so column {name!r} may not be "
-                f"the {role}; name one of {_listed(table, range(len(table.columns)))} with "
-                f"{_flag(role)}"
-            )
-
-
-def _listed(table: Table, columns: Iterable[int]) -> str:
-    return ", ".join(repr(name_of(table, index)) for index in columns)
-
-
-def _first_named(table: Table, names: Iterable[str], among: Iterable[int]) -> int | None:
-    places = {plain_name(name_of(table, index)): index for index in reversed(list(among))}
-    return next((places[name] for name in names if name in places), None)
 
 
 def _chosen(table: Table, role: str, choice: str | int) -> int:

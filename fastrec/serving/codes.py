@@ -14,7 +14,7 @@ from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, UnknownIdError, counted, warn
 from fastrec.io.features import as_features
-from fastrec.io.roles import role_named
+from fastrec.io.names import role_named
 from fastrec.kernels.layout import (
     Indices,
     Integers,

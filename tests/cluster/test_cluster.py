@@ -198,6 +198,10 @@ def test_the_command_line(client, frame, split, tmp_path):
     assert json.loads(result.stdout)["rmse"] < triples(split[0])[2].std()
     assert [line.split()[0] for line in result.stderr.splitlines() if "compil" not in line] == [
         "read",
+        "role",
+        "column",
+        "example",
+        "ignored",
         "holding",
     ]
 

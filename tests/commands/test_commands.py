@@ -275,8 +275,8 @@ def test_commands_show_how_they_read_a_table(run, tmp_path):
         ["example", "0", "0", "1"],
         ["ignored", "price,", "step"],
     ]
-    assert "30 ratings" in run("fit --model baseline --data log.csv").err
+    for line in ("fit --model baseline --out m --data", "evaluate m", "update m --out m"):
+        assert "30 ratings" in run(f"{line} log.csv").err
     flags = "--event-column step --event-weights a=1,b=2 --weight-column none"
     assert "plays, price" in run(f"fit --model popular --data log.csv {flags}").err
-    for line in ("predict model test.csv", "evaluate model test.csv"):
-        assert "example" in run(line).err
+    assert "example" in run("predict model test.csv").err

@@ -105,10 +105,11 @@ def test_types_multiply_weights_and_a_return_stays_negative(read):
             "'ware'.* with --item-column",
             {"item": 3},
         ),
+        ("a,x,pv\nb,x,buy\n", "'3' holds words.*--event-column", {"event": 3}),
         ("2,0.5,99,-3.5\n2,99,1.5,4\n", "users-by-items", None),
         ("12:\n7,4,2004-03-02\n8,5,2004-03-03\n", "block of rows", None),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_stays_open_names_the_flag_that_settles_it(read, content, message, options):
     with pytest.raises(fastrec.DataError, match=message):

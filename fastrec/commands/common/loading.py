@@ -53,9 +53,9 @@ class Loader:
         self.options = options
         self._counts_are_ratings = False
 
-    def serve(self, *models: Model) -> None:
-        """Read counts as ratings if one of these models only predicts ratings."""
-        objectives = (getattr(model, "objective", "rating") for model in models)
+    def serve(self, *settings: Settings) -> None:
+        """Read counts as ratings if a model with one of these `settings` only predicts ratings."""
+        objectives = (each.get("objective", "rating") for each in settings)
         self._counts_are_ratings = "rating" in objectives and not self.only(*_FOR_EVENTS)
 
     def only(self, *names: str) -> Settings:
