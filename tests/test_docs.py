@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -75,6 +76,9 @@ def test_command_line_example(code, tmp_path, monkeypatch, request, capsys):
     frame = fastrec.synthetic_ratings(50, 30, 700).to_frame()
     frame.to_csv("ratings.csv", index=False)
     frame[["user", "item"]].to_csv("pairs.csv", index=False)
+    days = [f"2011-11-{1 + row % 10:02}" for row in range(len(frame))]
+    orders = {"user": frame["user"] + 12340, "item": frame["item"], "quantity": 2, "date": days}
+    pd.DataFrame(orders).to_csv("orders.csv", index=False)
     for line in re.findall("(?m)^fastrec .*", code):
         for pattern, stand_in in STAND_INS.items():
             line = re.sub(pattern, stand_in, line)

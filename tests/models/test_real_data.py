@@ -118,3 +118,26 @@ def test_bayes_mf_and_its_intervals(real_file, file, most):
         predictions, deviations = model.predict(users, items, return_std=True)
     assert np.sqrt(np.mean((predictions - values) ** 2)) <= most
     assert 0.87 <= np.mean(abs(predictions - values) <= 1.645 * deviations) <= 0.93
+
+
+def test_play_counts_rank_well_and_the_figure_is_the_true_one(real_file):
+    train, test = fastrec.read_ratings(real_file("lastfm.tsv.gz")).split(0.2)
+    model, gains = fastrec.MF().fit(train), 1 / np.log2(np.arange(2, 12))
+    lists = model.recommend().groupby("user")["item"].agg(list)
+    played = test.to_frame().groupby("user")["item"].agg(set)
+    by_hand = np.mean(
+        [
+            gains @ [item in items for item in lists[user]] / gains[: len(items)].sum()
+            for user, items in played.items()
+            if user in lists
+        ]
+    )
+    assert fastrec.evaluate(model, test)["ndcg"] == pytest.approx(by_hand)
+    assert by_hand >= 0.235
+
+
+def test_repeat_purchases_are_foreseen(real_file):
+    with pytest.warns(fastrec.FastrecWarning, match="135,080 rows with no user"):
+        data = fastrec.read_ratings(real_file("online-retail.csv.gz"))
+    train, test = data.split(0.1, by="time")
+    assert fastrec.evaluate(fastrec.MF(include_seen=True).fit(train), test)["ndcg"] >= 0.286
