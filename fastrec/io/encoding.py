@@ -23,7 +23,7 @@ Entries = tuple[Integers, Integers, FloatVector]  # rows, columns and values
 def encode(column: Column, table: Table, index: int) -> Entries:
     """The entries of column `index` of `table` under the encoding `column`."""
     if column.kind == "categories":
-        rows, slots = _slots(column, as_text(table.columns[index]))
+        rows, slots = _slots(column, _as_text(table.columns[index]))
         return rows, slots, np.ones(len(rows))
     numbers = _as_numbers(table, index)
     missing = np.isnan(numbers)
@@ -47,7 +47,7 @@ def _slots(column: Column, text: pa.Array) -> tuple[Integers, Integers]:
     return np.asarray(pc.list_parent_indices(lists)), np.asarray(pc.list_flatten(lists))
 
 
-def as_text(cells: Collection[object]) -> pa.Array:
+def _as_text(cells: Collection[object]) -> pa.Array:
     """A list becomes its parts joined by `|`, and a missing cell becomes empty."""
     column = as_arrow(cells)
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
@@ -84,7 +84,7 @@ def _counted_words(cells: dict[str, int], separator: str) -> Counter[str]:
 
 
 def _counted_cells(column: Collection[object]) -> dict[str, int]:
-    cells, counts = (field.to_pylist() for field in as_text(column).value_counts().flatten())
+    cells, counts = (field.to_pylist() for field in _as_text(column).value_counts().flatten())
     return {cell: count for cell, count in zip(cells, counts, strict=True) if cell.strip()}
 
 
@@ -101,7 +101,7 @@ def _check_stray_text(table: Table, index: int, name: str, cells: dict[str, int]
     words = [cell for cell in cells if not (is_number(cell.strip()) or is_blank(cell.strip()))]
     if 3 * sum(map(cells.__getitem__, words)) > sum(map(cells.__getitem__, numbers)):
         return
-    row = pc.index(as_text(table.columns[index]), words[0]).as_py()
+    row = pc.index(_as_text(table.columns[index]), words[0]).as_py()
     error = table.error(row, f"{words[0]!r} is not a number, as most of the column {name!r} is")
     if words[0].startswith("#") or any("." in cell for cell in numbers):
         raise error

@@ -13,12 +13,14 @@ from fastrec.data.csr import Csr, positions
 from fastrec.data.features import Column, Features
 from fastrec.data.ids import Vocabulary
 from fastrec.data.inputs import FeaturesLike
+from fastrec.data.numbering import is_text
 from fastrec.errors import DataError, warn
-from fastrec.io.encoding import as_text, encode, fit_column
+from fastrec.io.cells import as_text
+from fastrec.io.encoding import encode, fit_column
 from fastrec.io.files import FormatOptions, read_table
 from fastrec.io.in_memory import is_arrow_stream, table_of_stream
-from fastrec.io.names import find_id_column, plain_name
-from fastrec.io.table import Table, check_sparse, read_ids
+from fastrec.io.names import TITLES, find_id_column, plain_name
+from fastrec.io.table import Table, as_arrow, check_sparse, read_ids
 from fastrec.kernels.layout import FloatVector
 from fastrec.lazy import is_instance
 
@@ -27,16 +29,6 @@ if TYPE_CHECKING:
 
 MOST_FEATURES = 100_000
 MOST_EMPTY_ROWS = 10_000_000  # of a matrix in a file, whose shape costs memory but no bytes
-_TITLES = (
-    "title",
-    "itemtitle",
-    "movietitle",
-    "booktitle",
-    "producttitle",
-    "name",
-    "itemname",
-    "productname",
-)
 
 
 def _key(name: str) -> str:
@@ -132,7 +124,9 @@ def as_features(
     if title is None:
         return features
     ids, codes = read_ids(table, role, id_column)
-    titles = zip(ids.labels[codes].tolist(), as_text(table.columns[title]).to_pylist(), strict=True)
+    titles = zip(
+        ids.labels[codes].tolist(), as_text(table, title, "titles").to_pylist(), strict=True
+    )
     return replace(features, titles={str(item): text for item, text in titles if text})
 
 
@@ -145,7 +139,8 @@ def _warn_of_header(table: Table, role: str) -> None:
 
 def _title_column(table: Table, id_column: int) -> int | None:
     places = {_key(name): at for at, name in enumerate(_names(table)) if at != id_column}
-    return next((places[name] for name in _TITLES if name in places), None)
+    found = (places[name] for name in (*TITLES, "name") if name in places)
+    return next((at for at in found if is_text(as_arrow(table.columns[at]).type)), None)
 
 
 def _table_of_frame(frame: "pd.DataFrame", role: str) -> tuple[Table, int]:

@@ -17,7 +17,7 @@ _ITEMS = (
 )
 ROW_NUMBER_NAMES = ("", "unnamed0", "index")  # of the first column that pandas and R write
 NEUTRAL_NAMES = ("value", "values")  # which do not say whether they are ratings or counts
-_TITLES = "title itemtitle movietitle booktitle producttitle itemname productname description"
+TITLES = _names("title itemtitle movietitle booktitle producttitle itemname productname")
 # In order of preference, as `plain_name` spells them.
 USUAL_NAMES = {
     "user": _names(_USERS, "id", "", "name"),
@@ -84,7 +84,7 @@ def first_named(table: Table, names: Iterable[str], among: Iterable[int]) -> int
 
 def title_names(item: str) -> list[str]:
     """The names that a column of titles may have, beside a column of items called `item`."""
-    return _names(re.sub(r"(id|code)$", "", plain_name(item)), "name", "title") + _names(_TITLES)
+    return _names(re.sub(r"(id|code)$", "", plain_name(item)), "name", "title") + TITLES + ["description"]
 
 
 def find_id_column(names: Sequence[str], role: str) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastrec.data.kinds import EventWeights, means_dislike, parse_event_weights
@@ -366,6 +367,7 @@ class Survey:
         if repeats or (len(numbers) == 2 and max(numbers[0], default=0) > max([10, *numbers[1]])):
             return False
         first = as_arrow(self._first.columns[0])
+        first = first.cast(pa.binary(16)) if first.type == pa.uuid() else first
         return bool(pc.count_distinct(first).as_py() == len(first) and self.rows > 1)
 
 

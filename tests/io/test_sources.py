@@ -109,6 +109,18 @@ def test_a_uuid_is_one_id_with_its_text():
     assert data.users.labels.tolist() == ["sixteen letters.", USERS[0]]
 
 
+def test_a_wide_sheet_with_uuids_is_refused_as_one():
+    sheet = pd.DataFrame({"who": USERS[1:], "Up": [1, 2, 3], "Heat": [5, 4, 4], "Jaws": [2, 2, 1]})
+    with pytest.raises(fastrec.DataError, match="users-by-items sheet"):
+        fastrec.as_ratings(sheet)
+
+
+def test_a_matrix_file_of_counts_holds_events(tmp_path):
+    counts = np.random.default_rng(0).zipf(1.7, (30, 30))
+    scipy.sparse.save_npz(tmp_path / "m.npz", scipy.sparse.csr_array(counts))
+    assert fastrec.read_ratings(tmp_path / "m.npz").kind == "events"
+
+
 def test_uuids_last_through_saving_and_lists(tmp_path):
     fastrec.create("baseline").fit((USERS, ITEMS, STARS)).save(tmp_path / "model")
     model = fastrec.load(tmp_path / "model")

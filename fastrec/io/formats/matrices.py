@@ -77,9 +77,7 @@ def _check_numbers(content: bytes, source: str) -> None:
     start = comments.end() if comments else 0
     if stray := content[start:].translate(None, b"0123456789 \t\r\n+-.eEnNaA")[:1]:
         line = content.count(b"\n", 0, content.index(stray, start)) + 1
-        raise DataError(
-            f"{source}, line {line}: {stray.decode('latin-1')!r} is no part of a number"
-        )
+        raise DataError(f"{source}, line {line}: {chr(stray[0])!r} is no part of a number")
 
 
 def parse_market(content: bytes, source: str) -> Table:
