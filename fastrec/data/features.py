@@ -24,7 +24,7 @@ class Column:
     kind: Literal["categories", "bands", "number"]
     values: Sequence[Any]  # words or numbers, by `kind`
     separator: str = ""
-    # Whether words are matched in Unicode's NFC. Older model files hold them as they were written.
+    # Whether words are matched in Unicode's NFKC. Older model files hold them as they were written.
     normalised: bool = field(default=True, compare=False)
 
     @property

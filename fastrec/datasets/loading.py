@@ -41,8 +41,8 @@ def read_ratings(
     Parameters
     ----------
     path : str or path
-        Delimited text or JSON Lines (gzipped or not), Parquet, .xlsx, a zip or folder with one such
-        file or with a named set's files, or "-" for standard input.
+        Delimited text or JSON Lines (gzipped or not), Parquet, .xlsx, SciPy's .npz or .mtx, a zip
+        or folder with one such file or with a named set's files, or "-" for standard input.
     user, item, rating, weight, event, time : str or int, optional
         The column for each role, by name or by number from 1; "none" says that there is no such
         column. Those that are not given are found from the names and the content. `weight` holds

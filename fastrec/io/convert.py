@@ -43,7 +43,7 @@ def as_ratings(
 
     Parameters
     ----------
-    data : DataFrame, Arrow table, SciPy sparse matrix, tuple of arrays or Ratings
+    data : DataFrame, Polars frame, Arrow stream, SciPy sparse matrix, tuple of arrays or Ratings
         A tuple holds users and items, and then any ratings and times. A matrix's row and column
         numbers are the ids.
     user, item, rating, weight, event, time : str or int, optional

@@ -68,7 +68,7 @@ def _as_numbers(table: Table, index: int) -> FloatVector:
 
 def _words(cell: str, separator: str, normalised: bool = True) -> list[str]:
     if normalised:  # Unicode's caseless match: decompose, fold the case, and compose again
-        cell = unicodedata.normalize("NFC", unicodedata.normalize("NFD", cell).casefold())
+        cell = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", cell).casefold())
     else:
         cell = cell.casefold()
     words = (word.strip() for word in (cell.split(separator) if separator else [cell]))

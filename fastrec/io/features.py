@@ -33,7 +33,7 @@ MOST_EMPTY_ROWS = 10_000_000  # of a matrix in a file, whose shape costs memory 
 
 def _key(name: str) -> str:
     """A column's name, as it is matched to the one that fit was given."""
-    return plain_name(unicodedata.normalize("NFC", name))
+    return plain_name(unicodedata.normalize("NFKC", name))
 
 
 def encode_features(table: Table, role: str, id_column: int, columns: Sequence[Column]) -> Features:
@@ -167,7 +167,7 @@ def _fit_columns(table: Table, id_column: int, title: int | None) -> list[Column
     left_out = ", ".join(
         repr(names[index]) for index in wanted if not fitted[index] and index != title
     )
-    if not columns and title is None:
+    if not columns and (title is None or not len(table)):
         raise DataError(
             f"{table.source} has no column whose values some rows share and others do not"
         )

@@ -91,7 +91,7 @@ def test_text_that_differs_only_in_normalisation_is_one_category():
     frame = pd.DataFrame({"caf\u00e9": ["Mu\u00f1oz", "MUN\u0303OZ", "Munoz"]})
     fitted = fastrec.as_features(frame, "user")
     assert encoded(fitted, [0, 1, 2]) == [[0, 1], [0, 1], [1, 0]]
-    later = pd.DataFrame({"cafe\u0301": ["mun\u0303oz"]})
+    later = pd.DataFrame({"cafe\u0301": ["\uff4dun\u0303oz"]})
     assert encoded(fastrec.as_features(later, "user", fitted), [0]) == [[0, 1]]
 
 
@@ -117,6 +117,8 @@ def test_a_table_of_titles_alone_fills_in_titles_and_keeps_the_features():
     titled = data.with_features(items=pd.DataFrame({"Name": ["Heat", "Up"]}, [8, 7]))
     assert titled.titles == {"7": "Own", "8": "Heat"}
     assert titled.item_features is data.item_features
+    with pytest.raises(fastrec.DataError, match="no column whose values"):
+        data.with_features(items=pd.DataFrame({"title": ["Up"]})[:0])
 
 
 def test_a_header_that_is_read_as_a_row_gets_a_warning(tmp_path):
