@@ -261,7 +261,7 @@ def _label(value: object, row: int) -> str | int | UUID:
             value = None
     if value is None:
         raise BadIdError(row, "is missing")
-    raise BadIdError(row, f"is {value!r}; ids must be text, UUIDs or exact whole numbers")
+    raise BadIdError(row, f"is {value!r}; ids must be text or exact whole numbers, or UUIDs")
 
 
 def _ordered(distinct: pa.Array) -> tuple[Labels, Indices]:

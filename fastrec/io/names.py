@@ -84,7 +84,8 @@ def first_named(table: Table, names: Iterable[str], among: Iterable[int]) -> int
 
 def title_names(item: str) -> list[str]:
     """The names that a column of titles may have, beside a column of items called `item`."""
-    return _names(re.sub(r"(id|code)$", "", plain_name(item)), "name", "title") + TITLES + ["description"]
+    stem = re.sub(r"(id|code)$", "", plain_name(item))
+    return [*_names(stem, "name", "title"), *TITLES, "description"]
 
 
 def find_id_column(names: Sequence[str], role: str) -> int | None:
