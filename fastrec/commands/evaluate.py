@@ -45,6 +45,8 @@ def command(
     else:
         measured = open_model(files[0], **settings)
         loader.serve(measured.fitted.settings)
+        if measured.predictor.data.scale.of_events:
+            loader.options.setdefault("kind", "events")  # so that its repeats are kept
     with announcing_compilation():
         result = evaluate(
             measured,

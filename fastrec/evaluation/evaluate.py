@@ -21,7 +21,7 @@ from fastrec.models.popular import Popular, PopularityScorer
 from fastrec.serving.codes import Ids
 from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.settings import COUNT, Settings, real, several
-from fastrec.training.validation import HeldOut, Relevant, threshold_for
+from fastrec.training.validation import HeldOut, Relevant, as_held_out, threshold_for
 
 Lengths = int | Sequence[int] | None  # the argument `k`
 Measures = dict[str, float]
@@ -91,7 +91,8 @@ def evaluate(
     if not isinstance(model, Model):
         if popularity is not None or not lengths:
             raise SettingError("a table of lists takes no popularity, and needs a k above 0")
-        test = as_ratings(test)
+        train = None if train is None else as_ratings(train)
+        test = as_held_out(test, train is not None and train.kind == "events")
         table = ListTable.of(model, test.columns)
         if train is not None:
             return _of_table(table, test, train, lengths, relevant, include_seen)
@@ -102,7 +103,8 @@ def evaluate(
         raise SettingError("--train (train=) is for a table of lists; a model has its own rows")
 
     ranker = model.ranker(max(lengths, default=1), popularity, include_seen=include_seen)
-    data, test = ranker.predictor.data, as_ratings(test)
+    data = ranker.predictor.data
+    test = as_held_out(test, data.scale.of_events)
     held_out = HeldOut.of(test, data, ranker.options.include_seen)
     is_rated = not ranker.predictor.ranks and test.rated
     result = _errors(model, ranker, held_out) if is_rated else {}
@@ -190,7 +192,7 @@ def _baseline(
 def _of_table(
     table: ListTable,
     test: Ratings,
-    train: RatingsLike,
+    train: Ratings,
     lengths: list[int],
     least: float | None,
     include_seen: bool | None,

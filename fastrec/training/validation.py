@@ -27,12 +27,17 @@ Training = TypeVar("Training", bound=RatingSet)
 Validation: TypeAlias = "splits.Size | RatingsLike"
 
 
+def as_held_out(rows: RatingsLike, of_events: bool) -> Ratings:
+    """Rows that test a model of events are events, though a few counts may look like ratings."""
+    return as_ratings(rows, kind="events" if of_events else None)
+
+
 def hold_out(
     ratings: Training, validation: Validation, seed: int, by: str = "random"
 ) -> tuple[Training, Ratings]:
     """Training and validation rows. `validation` is what `split` takes, or the rows themselves."""
     if not splits.is_size(validation):
-        return ratings, as_ratings(cast("RatingsLike", validation))
+        return ratings, as_held_out(cast("RatingsLike", validation), ratings.kind == "events")
     splits.checked_kind("validation", validation, by)
     return ratings.hold_out(validation, seed, by)
 

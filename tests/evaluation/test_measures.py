@@ -123,6 +123,15 @@ def test_ratings_keep_their_threshold_and_their_new_users():
     assert weighted["mae"] == pytest.approx(abs(model.predict("a", "z")[0] - 2))
 
 
+def test_the_rows_that_test_a_model_of_events_are_events():
+    model, small_counts = fastrec.create("popular"), (list("aabn"), list("yzyx"), [1, 5, 2, 3])
+    model.fit(log(*TRAIN), validation=small_counts)
+    for test in (small_counts, fastrec.as_ratings(small_counts, kind="ratings")):
+        result = fastrec.evaluate(model, test)
+        assert of(result, BASIS) == [2, 3, 0, 0, 1]
+        assert model.validation_history_ == pytest.approx([1 - result["ndcg"]])
+
+
 def test_a_new_user_with_features_counts():
     features = pd.DataFrame({"user": list("abn"), "group": list("ghg")})
     ratings = list("aabb"), list("xyxz"), [5, 1, 4, 2]
