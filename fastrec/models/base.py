@@ -530,9 +530,12 @@ class Model(ABC):
         candidates: IdsLike | None = None,
         exclude: IdsLike | None = None,
         include_seen: bool | None = None,
+        by_features: bool = True,
     ) -> Ranker:
         """The model as it stands, with these arguments of `recommend`, checked."""
         predictor = self.predictor
+        if by_features and candidates is not None:
+            predictor = predictor.with_described(candidates)
         if popularity is None:
             popularity = 0.0 if predictor.ranks else self.usual_popularity
         if include_seen is None:
@@ -560,7 +563,8 @@ class Model(ABC):
         n : int
             The length of a list. One that runs out of items is not filled up.
         candidates, exclude : sequence of ids, optional
-            The only items that may be listed, and items that may not.
+            The only items that may be listed, and items that may not. Under ranking, a candidate
+            may be an item that `fit` knew by its features alone.
         include_seen : bool, optional
             Whether a list may repeat what its user has had. By default, the model's setting.
         popularity : float, optional
@@ -623,7 +627,7 @@ class Model(ABC):
         scores : array of float64
             A list that runs out ends in the position -1 and the score -inf.
         """
-        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
+        ranker = self.ranker(n, popularity, candidates, exclude, include_seen, by_features=False)
         predictor, device = ranker.predictor, self.open_device()
         if not isinstance(users, Id):
             return ranker.lists(device, users_to_list(predictor.data, users)[1])

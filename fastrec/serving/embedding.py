@@ -126,6 +126,14 @@ class EmbeddingScorer(Scorer):
         alike: FloatVector = np.einsum("ij,j->i", units, units[code])
         return alike
 
+    def with_items(self, items: Ids) -> Self:
+        added, before = (
+            dict(enumerate(self.vectors(Side.ITEM, items), self.items)),
+            self.moved.vectors,
+        )
+        moved = replace(self.moved, vectors=(before[Side.USER], before[Side.ITEM] | added))
+        return replace(self, items=self.items + len(added), moved=moved, _derived=({}, {}))
+
     def apply_updates(self, change: Change) -> Self:
         count = len(change.data.items)
         if change.saved:

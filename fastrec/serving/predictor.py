@@ -1,12 +1,13 @@
 """A fitted model as it stands, after any updates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.data.ids import Id, Side, as_id_column
+from fastrec.data.ids import Id, Side, Vocabulary, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import side_by_side
@@ -18,7 +19,7 @@ from fastrec.serving.history import History, Row
 from fastrec.serving.neighbours import nearest, similarities
 from fastrec.serving.overlay import Overlay
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Scorer
+from fastrec.serving.scorer import ListsByFeatures, Scorer
 from fastrec.settings import COUNT, one_of
 
 Columns = dict[str, NDArray[np.generic]]  # of a table, by name
@@ -70,6 +71,20 @@ class Predictor:
                 raise UnknownIdError(f"{problem}, the first being {side} {first!r}")
             warn(f"{problem}, and got a fallback prediction")
         return users, items
+
+    def with_described(self, candidates: IdsLike) -> Self:
+        """Under ranking, with a code and a vector for each candidate known by features alone."""
+        data, features = self.data, self.data.features[Side.ITEM]
+        if not (self.ranks and features and isinstance(self.scorer, ListsByFeatures)):
+            return self
+        labels = Vocabulary.encode(as_id_column(candidates))[0].labels
+        new = labels[(data.items.lookup(labels) < 0) & (features.ids.lookup(labels) >= 0)]
+        if not len(new):
+            return self
+        items = Vocabulary(data.items.labels).extended(new)  # a copy, since growing shares an index
+        added = Ids.given(items.labels[len(data.items) :], data, Side.ITEM, None)
+        data = replace(data, items=items, item_counts=np.pad(data.item_counts, (0, len(new))))
+        return replace(self, data=data, scorer=self.scorer.with_items(added), offsets={})
 
     def neighbours(self, side: Side, label: Id, n: int) -> Columns:
         COUNT.check("n", n)

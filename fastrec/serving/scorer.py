@@ -165,6 +165,14 @@ class HasVectors(Protocol):
     def vectors(self, side: Side, ids: Ids) -> FloatMatrix: ...
 
 
+@runtime_checkable
+class ListsByFeatures(Protocol):
+    """An optional ability: to list items that have features and no ratings."""
+
+    def with_items(self, items: Ids) -> Self:
+        """A scorer in which these items follow its own. This one stays as it is."""
+
+
 def updated_scorer(scorer: Scorer, change: Change) -> Scorer:
     return scorer.apply_updates(change) if isinstance(scorer, Updatable) else scorer
 

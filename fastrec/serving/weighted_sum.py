@@ -16,7 +16,15 @@ from fastrec.serving.factor_matrices import FactorMatrices
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import similarities
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Change, Scorer, Uncertainty, updated_scorer, vectors_of, widened
+from fastrec.serving.scorer import (
+    Change,
+    ListsByFeatures,
+    Scorer,
+    Uncertainty,
+    updated_scorer,
+    vectors_of,
+    widened,
+)
 
 
 def weighted_sum(scorers: Sequence[Scorer], weights: Sequence[float], items: int) -> Scorer:
@@ -72,6 +80,13 @@ class WeightedSumScorer(Scorer):
 
     def vectors(self, side: Side, ids: Ids) -> FloatMatrix:
         return np.hstack([vectors_of(scorer, side, ids) for scorer in self.scorers])
+
+    def with_items(self, items: Ids) -> Self:
+        scorers = [
+            each.with_items(items) if isinstance(each, ListsByFeatures) else each
+            for each in self.scorers
+        ]
+        return replace(self, scorers=scorers, items=self.items + len(items.codes))
 
     def apply_updates(self, change: Change) -> Self:
         changes = [change] * len(self.scorers)

@@ -57,6 +57,7 @@ def test_a_factorisation_is_as_accurate_as_on_one_machine(client, name):
         fastrec.IAutoRec(hidden=(20, 5), epochs=2, batch_size=70),
         fastrec.UAutoRec(hidden=20, epochs=2, batch_size=100, objective="ranking"),
         fastrec.MF(objective="ranking", factors=5, epochs=2),
+        fastrec.SemiAEMF(objective="ranking", factors=5, hidden=4, epochs=1),
     ],
     ids=repr,
 )

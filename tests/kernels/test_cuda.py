@@ -112,7 +112,7 @@ def test_a_factorisation_is_calibrated_as_on_the_cpu(name, data, gpu):
     assert on_gpu.trust_ == pytest.approx(on_cpu.trust_, abs=0.1)
 
 
-@pytest.mark.parametrize("name", ["mf", "u-autorec"])
+@pytest.mark.parametrize("name", ["mf", "u-autorec", "semi-ae-mf"])
 def test_a_ranking_fit_is_the_cpus(name, data, gpu):
     on_cpu, on_gpu = (
         small(name, objective="ranking", device=each).fit(data) for each in ("cpu", "cuda")

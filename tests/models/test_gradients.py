@@ -33,6 +33,7 @@ OTHERS = [
     fastrec.SemiAE(hidden=(5, 3), objective="ranking"),
     fastrec.UAutoRec(hidden=20, objective="ranking"),
     fastrec.MF(factors=18, objective="ranking"),
+    fastrec.SemiAEMF(factors=18, hidden=(5, 3), beta=0.4, gamma=3, objective="ranking"),
 ]
 
 

@@ -60,13 +60,38 @@ def test_dcf_is_no_worse_than_pmf(real_file):
     assert rmse("dcf", *split) <= rmse("pmf", *split)
 
 
-@pytest.mark.parametrize("name", ["semi-ae-mf", "semi-ae", "dcf"])
-def test_items_removed_from_training_beat_the_baseline(real_file, name):
+@pytest.fixture(scope="module")
+def warm_and_cold(real_file):
+    """ML-100K without a tenth of its items, and the ratings of those."""
     data = fastrec.load_dataset(real_file("ml-100k.zip"))
     removed = np.random.default_rng(0).permutation(len(data.items))[: len(data.items) // 10]
     cold = np.isin(data.item_codes, removed)
-    split = data.take(~cold), data.take(cold)
-    assert rmse(name, *split) <= rmse("baseline", *split) - 0.02
+    return data.take(~cold), data.take(cold)
+
+
+@pytest.mark.parametrize("name", ["semi-ae-mf", "semi-ae", "dcf"])
+def test_items_removed_from_training_beat_the_baseline(warm_and_cold, name):
+    assert rmse(name, *warm_and_cold) <= rmse("baseline", *warm_and_cold) - 0.02
+
+
+def test_semi_ae_mf_ranks_removed_items_and_is_no_worse_than_mf_on_the_rest(warm_and_cold):
+    (train, test), cold = warm_and_cold[0].split(0.1, 0), warm_and_cold[1]
+    hybrid = fastrec.SemiAEMF(objective="ranking").fit(train)
+    plain = fastrec.MF(objective="ranking").fit(train)
+    assert fastrec.evaluate(hybrid, test)["ndcg"] >= fastrec.evaluate(plain, test)["ndcg"]
+
+    liked = np.zeros(cold.shape, bool)
+    liked[cold.user_codes, cold.item_codes] = cold.values >= 4
+    users, liked = cold.users.labels[liked.any(axis=1)], liked[liked.any(axis=1)]
+    lists = hybrid.recommend(users, candidates=cold.items.labels)
+    hits = np.take_along_axis(liked, cold.items.lookup(lists["item"]).reshape(-1, 10), axis=1)
+    gains, counts = 1 / np.log2(np.arange(2, 12)), liked.sum(axis=1)
+    ideal = gains.cumsum()[counts.clip(max=10) - 1]
+    ndcg, by_chance = (
+        np.mean(hits @ gains / ideal),
+        np.mean(liked.mean(axis=1) * gains.sum() / ideal),
+    )
+    assert ndcg > 4 * by_chance
 
 
 def test_book_crossing_has_its_published_sizes(books):

@@ -18,6 +18,7 @@ from tests.support import ROOT, assert_same_bits, python, tasteful
 
 KINDS = [(name, {}) for name in MODELS] + [
     ("mf", {"objective": "ranking"}),
+    ("semi-ae-mf", {"objective": "ranking", "hidden": 4}),
     ("u-autorec", {"objective": "ranking"}),
     ("biased-svd", {"optimizer": "adam"}),
 ]

@@ -177,7 +177,7 @@ class RankingDecoder(Decoder):
     ) -> None:
         super().__init__(weights, config, columns)
         width = self.matrix.value.shape[1]
-        self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
+        self._scale = weights.put(2 * config.weight * UNSEEN_WEIGHT * np.eye(width))
         self._gram, self._weighted = weights.zeros(width, width), weights.zeros(width, width)
         self._spare, self._step_loss = weights.zeros(rows, width), weights.zeros(width, width)
         self._loss = weights.zeros(width, width)  # its trace is twice the term, over all steps

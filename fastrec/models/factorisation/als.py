@@ -77,6 +77,7 @@ class _HalfStep:
         )
         self.gram, self._weighted_gram = weights.zeros(width, width), weights.zeros(width, width)
         self._scale = weights.put(2 * UNSEEN_WEIGHT * np.eye(width))
+        self.pull: FloatMatrix | None = None  # the gradient of any linear term of the loss
         self.losses, self._unused = (weights.device.zeros((rows,), np.float64) for _ in range(2))
 
     def _derivative(
@@ -94,6 +95,8 @@ class _HalfStep:
         device.matmul(other.gram, self._scale, self._weighted_gram)
         state = self._penalties, vectors, self._gradient, self._direction, self._image
         self._derivative(vectors, self._targets, others, self.losses)
+        if self.pull is not None:
+            device.add(self._image, self.pull, self._image)
         device.cg_step(*state, True)
         if self._weights.rule == Rule.RECORD:
             device.update(self._gradient, 0.0, self.parameter, self._weights.optimizer)

@@ -9,14 +9,20 @@ from fastrec.kernels.layout import Activation, FloatMatrix, FloatVector, Link
 from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.semi_ae import feature_reg_setting
 from fastrec.models.autoencoder.sizing import NetworkSize, usual_batch_size, usual_units
-from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
+from fastrec.models.factorisation.als import ImplicitALS
+from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
 from fastrec.models.factorisation.biased import biased_scorer
-from fastrec.models.factorisation.semi_ae_mf_learner import MappingConfig, SemiAEMFLearner
-from fastrec.models.gradients import HIDDEN, NOISE
+from fastrec.models.factorisation.semi_ae_mf_learner import (
+    MappingConfig,
+    RankingLearner,
+    SemiAEMFLearner,
+)
+from fastrec.models.gradients import HIDDEN, NOISE, GradientLearner
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes
+from fastrec.training.objectives import OBSERVED_LINK, objective_setting
 from fastrec.training.parameters import Weights
 
 KEPT_RATINGS = 40_000_000  # the most whose batches are cached; lower than for a single network
@@ -37,12 +43,26 @@ class SemiAEMF(Factorisation):
     gives the bias 0.6 of a factor's weight. An epoch steps both networks through their batches
     by Adam, and then the vectors through the ratings.
 
+    Under the ranking objective there are no biases, and the score is p_u · q_i. With t the
+    preferences, which are also the inputs x, and ‖·‖_w giving an unobserved cell a target of 0 and
+    a third of the weight:
+
+        L = the loss of `MF` under ranking
+          + β Σ_u ‖t_u - (h_u W₁ᵀ + b₁)‖²_w    + β Σ_i ‖t_i - (g_i W₂ᵀ + b₂)‖²_w
+          + βγ Σ_u ‖p_u - (h_u, 1) M₁‖²        + βγ Σ_i ‖q_i - (g_i, 1) M₂‖²
+          + β (the L2 penalties of V, W, F and M)
+
+    An epoch then steps both networks, and solves for the vectors by alternating least squares.
+
     Parameters
     ----------
+    objective : {"rating", "ranking"}, optional
+        By default as for `MF`. Ranking takes `MF`'s factors and penalties, its usual `vector_reg`
+        as `gamma`, 16 `epochs`, and a `learning_rate` of 0.02, which is then the networks'.
     beta : float, default 0.1
-        The weight of the autoencoders' terms; 0 leaves the loss of `BiasedSVD`.
-    gamma : float, default 140
-        The further weight of the mapping terms.
+        The weight of the autoencoders' terms; 0 leaves the loss of `BiasedSVD`, or of `MF`.
+    gamma : float, optional
+        The further weight of the mapping terms; by default 140.
     hidden : int or tuple of int, optional
         The size of each hidden layer. By default 127, or fewer on sparse data.
     noise : float, default 0.6
@@ -53,13 +73,15 @@ class SemiAEMF(Factorisation):
         The L2 penalty on F; by default 3.
     reg, vector_reg : float, optional
         The vectors' penalties; by default 0.007 and 0.4, since the mapping terms regularise too.
-    factors, optimizer, learning_rate, calibrate, epochs
+    factors : int, optional
+        By default 20.
+    optimizer, learning_rate, calibrate, epochs
         As in `Factorisation`, which also has the settings of every `Model`.
 
     Attributes
     ----------
     user_biases_, item_biases_ : array
-        b_u and b_i, in rating units.
+        b_u and b_i, in rating units. Ranking has none.
     user_factors_, item_factors_ : array of shape (ids, factors)
         p and q.
     user_mapping_, item_mapping_ : array of shape (hidden + 1, factors)
@@ -78,10 +100,12 @@ class SemiAEMF(Factorisation):
     takes_features = True
     usual_rate, usual_visits, deviation = 0.085, 2_700_000, 0.045
 
+    factors: int | None = setting(None, *FACTORS)
+    objective: str | None = objective_setting()
     vector_reg: float | None = vector_reg_setting()
     hidden: int | tuple[int, ...] | None = setting(None, *HIDDEN)
     beta: float = setting(0.1, NON_NEGATIVE, "The weight of the autoencoders' terms.")
-    gamma: float = setting(140.0, NON_NEGATIVE, "The further weight of the mapping terms.")
+    gamma: float | None = setting(None, NON_NEGATIVE, "The further weight of the mapping terms.")
     noise: float = setting(0.6, *NOISE)
     network_reg: float = setting(1.0, NON_NEGATIVE, "Multiplies the networks' usual penalties.")
     feature_reg: float | None = feature_reg_setting()
@@ -94,53 +118,79 @@ class SemiAEMF(Factorisation):
     def _size(self, data: TrainingData, side: Side) -> NetworkSize:
         return NetworkSize(data, side, chosen(self.hidden), usual_batch_size(data, side))
 
+    def _als(self) -> ImplicitALS:
+        """The ranking model that a `beta` of 0 leaves."""
+        return ImplicitALS(**{name: getattr(self, name) for name in ImplicitALS().get_params()})
+
     def _usual_penalties(self, data: TrainingData) -> dict[str, float]:
-        return {"reg": 0.007, "vector_reg": 0.4}
+        return {"reg": 0.007, "vector_reg": 0.4, "gamma": 140.0}
 
     def _largest_penalty(self) -> float:
-        return super()._largest_penalty() + self.beta * self.gamma
+        return super()._largest_penalty() + self.beta * chosen(self.gamma)
 
     def _defaults(self, data: TrainingData) -> Settings:
         hidden = min(usual_units(data, side, 127) for side in Side)
-        return super()._defaults(data) | {"hidden": hidden, "feature_reg": 3.0}
+        networks: Settings = {"hidden": hidden, "feature_reg": 3.0}
+        if not self.ranks(data):
+            return super()._defaults(data) | networks | {"objective": "rating", "factors": 20}
+        plain = self._als()._defaults(data)
+        own: Settings = {"gamma": plain["vector_reg"], "epochs": 16, "learning_rate": 0.02}
+        return plain | networks | own
 
     def seconds(self, data: TrainingData) -> float:
-        networks = sum(self._size(data, side).seconds(chosen(self.epochs)) for side in Side)
-        return super().seconds(data) + networks
+        vectors = self._als().seconds(data) if self.ranks(data) else super().seconds(data)
+        return vectors + sum(self._size(data, side).seconds(chosen(self.epochs)) for side in Side)
 
     def memory(self, data: TrainingData) -> float:
+        vectors = self._als().memory(data) if self.ranks(data) else super().memory(data)
         networks = sum(self._size(data, side).memory(KEPT_RATINGS) for side in Side)
-        return super().memory(data) + networks + 12 * self._width * sum(data.history.shape)
+        return vectors + networks + 12 * self._width * sum(data.history.shape)
 
     def _network(self, data: TrainingData, side: Side) -> AutoencoderConfig:
-        size, epochs = self._size(data, side), chosen(self.epochs)
+        size, epochs, ranks = self._size(data, side), chosen(self.epochs), self.ranks(data)
+        per_column = data.history.entries / size.columns
+        if ranks:
+            reg, rate = self.network_reg * 0.1 * per_column**0.5, chosen(self.learning_rate)
+        else:
+            reg = self.network_reg * 2.2 * per_column**0.75
+            rate = 0.0043 * (127 / size.layers[0]) ** 0.4 * math.sqrt(20 / epochs)
         return AutoencoderConfig(
             sizes=size.layers,
             activation=Activation.SIGMOID,
-            link=Link(),
+            link=OBSERVED_LINK if ranks else Link(),
             noise=self.noise,
-            reg=self.network_reg * 2.2 * (data.history.entries / size.columns) ** 0.75,
+            reg=reg,
             feature_reg=chosen(self.feature_reg),
             batch_size=size.batch_size,
-            learning_rate=0.0043 * (127 / size.layers[0]) ** 0.4 * math.sqrt(20 / epochs),
+            learning_rate=rate,
             epochs=epochs,
             weight=self.beta,
+            ranks=ranks,
             kept_ratings=KEPT_RATINGS,
         )
 
-    def _gradient_learner(self, data: TrainingData, weights: Weights) -> SemiAEMFLearner:
+    def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
         networks = [self._network(data, side) for side in Side]
-        mapping = MappingConfig(self.beta * self.gamma, self.beta * self.network_reg * MAPPING_REG)
+        strength = self.beta * chosen(self.gamma)
+        mapping = MappingConfig(strength, self.beta * self.network_reg * MAPPING_REG)
+        if self.ranks(data):
+            vectors = chosen(self.factors), self._penalties()
+            return RankingLearner(*vectors, networks, mapping, data, weights)
         return SemiAEMFLearner(self._config(data), networks, mapping, data, weights)
 
     def _shapes(self, data: TrainingData) -> Shapes:
-        shapes = {**super()._shapes(data), **data.bias_shapes()}
+        has_biases = not self.ranks(data)
+        shapes = {**super()._shapes(data), **(data.bias_shapes() if has_biases else {})}
         for side in Side:
             size = self._size(data, side)
             units = size.layers[-1] + 1
-            own = {**size.shapes(), "mapping": (units, self.factors), "bias_mapping": (units,)}
+            own = {**size.shapes(), "mapping": (units, self.factors)}
+            if has_biases:
+                own["bias_mapping"] = (units,)
             shapes |= {f"{side}_{name}": shape for name, shape in own.items()}
         return shapes
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        if self.ranks(data):
+            return self._als()._scorer(data, learned)
         return biased_scorer(data, learned, learned["user_factors"])

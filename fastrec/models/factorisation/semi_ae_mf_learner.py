@@ -6,13 +6,15 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Factors, FloatMatrix, FloatVector, Parameter, Rule, padded
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Parameter, Rule, padded
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.network import Batch
 from fastrec.models.autoencoder.views import TrainingView
+from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner
 from fastrec.models.factorisation.learner import FactorConfig
+from fastrec.training.objectives import observed_targets, surplus
 from fastrec.training.parameters import Weights
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
@@ -24,34 +26,48 @@ class MappingConfig(NamedTuple):
     reg: float  # the L2 penalty on M
 
 
-class _Mapping:
-    """The term Σ strength (vector - code M)² of one side, for the network and for the vectors."""
+class _Coupled:
+    """One side's network, and the term Σ strength (vector - code M)² that joins it to the vectors.
+
+    An epoch leaves `nearness` × code M in `priors`, for the vectors' own step.
+    """
 
     def __init__(
-        self, weights: Weights, matrix: Parameter, side: Factors, strength: FloatVector, rows: int
+        self,
+        weights: Weights,
+        network: Autoencoder,
+        matrix: Parameter,
+        vectors: FloatMatrix,
+        strength: FloatVector,
+        nearness: FloatMatrix,
     ) -> None:
-        self._weights, self.matrix, self._vectors = weights, matrix, side.parameter.value
-        # To the vectors, this term and their pull towards 0 are one pull towards a point between.
-        get = weights.device.get
-        whole = get(side.parameter.penalty) + side.each / get(side.shares)[:, None]
-        self._strength = weights.put(strength[None])
-        self._nearness = weights.put(2 * strength / np.maximum(whole, 1e-30))
-        self.priors = weights.zeros(*self._vectors.shape)
-        self.losses = weights.device.zeros((len(self._vectors),), np.float64)
-        self._mapped = weights.zeros(rows, self._vectors.shape[1])
-        self._code_gradient = weights.zeros(rows, len(matrix.value))
-        self._matrix_gradient = weights.zeros(*self.matrix.value.shape)
+        self._weights, self._network, self._matrix = weights, network, matrix
+        self._vectors, self.priors = vectors, weights.zeros(*vectors.shape)
+        self._strength, self._nearness = weights.put(strength[None]), weights.put(nearness)
+        self._losses = weights.device.zeros((len(vectors),), np.float64)
+        self._mapped = weights.zeros(network.most_rows, vectors.shape[1])
+        self._code_gradient = weights.zeros(network.most_rows, len(matrix.value))
+        self._matrix_gradient = weights.zeros(*matrix.value.shape)
 
-    def backward(self, batch: Batch, codes: FloatMatrix, gradient: FloatMatrix) -> None:
-        device, matrix = self._weights.device, self.matrix
+    def _backward(self, batch: Batch, codes: FloatMatrix, gradient: FloatMatrix) -> None:
+        device, matrix = self._weights.device, self._matrix
         mapped, code_gradient = self._mapped[: len(codes)], self._code_gradient[: len(codes)]
         device.matmul(codes, matrix.value, mapped)
         operands = batch.rows, self._vectors, self._strength, self._nearness
-        device.coupling_loss(*operands, mapped, self.priors, self.losses)
+        device.coupling_loss(*operands, mapped, self.priors, self._losses)
         device.matmul(mapped, matrix.value.T, code_gradient)
         device.add(gradient, code_gradient, gradient)
         device.matmul(codes.T, mapped, self._matrix_gradient)
         device.update(self._matrix_gradient, batch.share, matrix, self._weights.optimizer)
+
+    def run_epoch(self, epoch: int) -> float:
+        """Step the network and M, and return the network's weighted squared error."""
+        return self._network.run_epoch(epoch, self._backward)
+
+    def penalty(self) -> float:
+        """The mapping term as the last epoch found it, and the L2 terms."""
+        mapped = float(self._weights.device.get(self._losses).sum())
+        return mapped + self._network.penalty() + self._weights.penalty(self._matrix)
 
 
 class SemiAEMFLearner(BiasedLearner):
@@ -68,11 +84,9 @@ class SemiAEMFLearner(BiasedLearner):
         self._mapping, self._network_loss = mapping, 0.0
         super().__init__(config, data, weights)
         self._parts = [self._add_network(side, networks[side], data) for side in Side]
-        self._priors = self._parts[Side.USER][1].priors, self._parts[Side.ITEM][1].priors
+        self._priors = self._parts[Side.USER].priors, self._parts[Side.ITEM].priors
 
-    def _add_network(
-        self, side: Side, config: AutoencoderConfig, data: TrainingData
-    ) -> tuple[Autoencoder, _Mapping]:
+    def _add_network(self, side: Side, config: AutoencoderConfig, data: TrainingData) -> _Coupled:
         ratings = self._training.transposed() if side == Side.ITEM else self._training
         biases = self._biases[side], self._biases[side.other]
         view = TrainingView.residual(ratings, biases, data.history.entries / ratings.shape[0])
@@ -81,8 +95,11 @@ class SemiAEMFLearner(BiasedLearner):
         matrix = weights.add(padded(units), self._width, self._mapping.reg, _MAPPING_RATE)
         weights.publish("mapping", matrix, np.s_[:units, BIAS_COLUMNS : self._width])
         weights.publish("bias_mapping", matrix, np.s_[:units, side])
-        strength = self._coupling_strength(side)
-        return network, _Mapping(weights, matrix, self._factors[side], strength, network.most_rows)
+        strength, own, get = self._coupling_strength(side), self._factors[side], weights.device.get
+        # To the vectors, this term and their pull towards 0 are one pull towards a point between.
+        whole = get(own.parameter.penalty) + own.each / get(own.shares)[:, None]
+        nearness = 2 * strength / np.maximum(whole, 1e-30)
+        return _Coupled(weights, network, matrix, own.parameter.value, strength, nearness)
 
     def _coupling_strength(self, side: Side) -> FloatVector:
         strength = np.zeros(padded(self._width))
@@ -92,16 +109,60 @@ class SemiAEMFLearner(BiasedLearner):
 
     def run_epoch(self, epoch: int) -> float:
         self._grid.fetch()
-        self._network_loss = sum(
-            network.run_epoch(epoch, mapping.backward) for network, mapping in self._parts
-        )
+        self._network_loss = sum(part.run_epoch(epoch) for part in self._parts)
         return super().run_epoch(epoch)
 
     def _penalty(self, side: Side, prior: FloatMatrix | None) -> float:
-        network, mapping = self._parts[side]
-        mapped = float(self._weights.device.get(mapping.losses).sum())
-        weights = network.penalty() + self._weights.penalty(mapping.matrix)
-        return super()._penalty(side, None) + mapped + weights
+        return super()._penalty(side, None) + self._parts[side].penalty()
 
     def loss(self) -> float:
         return super().loss() + self._network_loss
+
+
+class RankingLearner(AlsLearner):
+    """To the vectors, s ‖p - m‖² is a further L2 penalty s ‖p‖² and the linear term -2s m · p."""
+
+    def __init__(
+        self,
+        factors: int,
+        penalties: tuple[float, float],
+        networks: list[AutoencoderConfig],
+        mapping: MappingConfig,
+        data: TrainingData,
+        weights: Weights,
+    ) -> None:
+        super().__init__(data, weights, factors, penalties[0], penalties[1] + mapping.strength)
+        self._mapping, self._factors, self._network_loss = mapping, factors, 0.0
+        targets = data.preferences().converted(observed_targets)
+        self._network_surplus = surplus(targets) * sum(each.weight for each in networks)
+        self._parts = [
+            self._add_network(side, networks[side], TrainingView.ranking(own), data)
+            for side, own in zip(Side, (targets, targets.transposed()), strict=True)
+        ]
+
+    def _add_network(
+        self, side: Side, config: AutoencoderConfig, view: TrainingView, data: TrainingData
+    ) -> _Coupled:
+        weights, units = self._weights.branch(Rule.ADAM, f"{side}_"), config.sizes[-1] + 1
+        network = Autoencoder(weights, config, view, data.feature_rows(side))
+        matrix = weights.add(padded(units), self._factors, self._mapping.reg, _MAPPING_RATE)
+        weights.publish("mapping", matrix, np.s_[:units, : self._factors])
+        half = (self._users, self._items)[side]
+        vectors = half.parameter.value
+        strength = np.full(vectors.shape[1], self._mapping.strength)
+        nearness = np.broadcast_to(-2 * strength, vectors.shape)
+        part = _Coupled(weights, network, matrix, vectors, strength, nearness)
+        half.pull = part.priors
+        return part
+
+    def run_epoch(self, epoch: int) -> float:
+        errors = sum(part.run_epoch(epoch) for part in self._parts)
+        self._network_loss = errors - self._network_surplus
+        return super().run_epoch(epoch)
+
+    def loss(self) -> float:
+        loss = super().loss() + self._network_loss + sum(part.penalty() for part in self._parts)
+        # Both the vectors' penalty and the mapping terms have counted s ‖p‖².
+        vectors = (half.parameter.value for half in (self._users, self._items))
+        squares = sum(float(np.sum(self._weights.device.get(each) ** 2)) for each in vectors)
+        return loss - self._mapping.strength * squares
