@@ -190,7 +190,7 @@ def by_shard(
 
 
 def shard(shape: tuple[int, int], threads: int, kind: Kind, *parts: Rows) -> Csr:
-    """One shard from every piece's rows for it, with each pair's latest rating or total weight."""
+    """One shard from every piece's rows for it, with each pair's latest rating or all its events."""
     users, items, values, _ = zip(*parts, strict=True)
     times = None
     if kind == "ratings" and any(part.times is not None for part in parts):
@@ -198,5 +198,5 @@ def shard(shape: tuple[int, int], threads: int, kind: Kind, *parts: Rows) -> Csr
     triples = [np.concatenate(column) for column in (users, items, values)]
     matrix, order = Csr.sorted(triples, shape, threads)
     if kind == "events":
-        return matrix.summed()
+        return matrix
     return matrix.without(earlier) if len(earlier := superseded(matrix, order, times)) else matrix

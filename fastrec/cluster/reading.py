@@ -93,7 +93,7 @@ def _assembled(
         **described(found.heading, kind),
     )
     report_left_out(ratings, source, found.time_problem)
-    return ratings
+    return ratings.with_pairs_summed()
 
 
 def read_on_cluster(

@@ -68,6 +68,12 @@ class ClusterShards(Shards):
         fewer = self.mapped(lambda place: partial(Csr.without, entries=place.own(entries)))
         return replace(fewer, indptr=self.indptr - np.searchsorted(entries, self.indptr))
 
+    def summed(self) -> Self:
+        """With one entry for each run of repeated entries, which holds their sum."""
+        fewer = self.mapped(lambda _: Csr.summed)
+        counts = np.concatenate(fewer.collect(lambda _: Csr.row_counts))
+        return replace(fewer, indptr=offsets(counts))
+
     def transposed(self) -> Self:
         counts, submit = self.column_counts(), self.workers.submit
         firsts = even_cuts(counts, len(self.workers.addresses))

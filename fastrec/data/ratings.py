@@ -232,13 +232,12 @@ class Ratings(RatingSet):
     def pairs(self) -> Self:
         if self.kind == "ratings" or not len(earlier := self.by_user.repeats()):
             return self
-        firsts = np.delete(positions(len(self)), earlier + 1)
-        totals = np.add.reduceat(self.by_user.values, firsts, dtype=np.float64)
         if (times := self.entry_times()) and times.values is not None:
+            firsts = np.delete(positions(len(self)), earlier + 1)
             times = Times(np.fmax.reduceat(times.values, firsts), times.latest)
         merged = self.amended(timestamps=None).without(earlier)
-        merged.by_user.values[:] = totals
-        return merged.amended(users=self.users, items=self.items, kept_times=times)
+        ids = {"users": self.users, "items": self.items}  # the same objects, as no id has gone
+        return merged.amended(**ids, by_user=self.by_user.summed(), kept_times=times)
 
     def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Indices, Indices]:
         """Each row's user and item in the codes of other vocabularies, or -1."""

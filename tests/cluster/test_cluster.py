@@ -224,3 +224,16 @@ def test_a_log_has_the_kind_and_the_roles_of_a_local_read_and_is_summed(client, 
         matrix, wanted = each.by_user.row_range(0, 9), local.pairs().by_user
         np.testing.assert_equal((matrix.indices, matrix.values), (wanted.indices, wanted.values))
     assert read_on_cluster(client, folder, True).columns["rating"] == "n"
+
+
+@pytest.mark.parametrize("source", ["file", "frame"])
+def test_events_count_as_on_one_machine(client, tmp_path, source):
+    rng = np.random.default_rng(0)
+    columns = {"user": (0, 30), "item": (0, 12), "quantity": (-2, 40)}
+    log = pd.DataFrame({name: rng.integers(*ends, 600) for name, ends in columns.items()})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    data = tmp_path / "log.csv" if source == "file" else log
+    for model in (fastrec.MF(factors=4), fastrec.Baseline()):
+        here, there = model.clone().fit(log), model.fit(data, client=client)
+        pairs = log["user"], log["item"]
+        np.testing.assert_allclose(there.predict(*pairs), here.predict(*pairs), atol=1e-3)
