@@ -190,7 +190,7 @@ def by_shard(
 
 
 def shard(shape: tuple[int, int], threads: int, kind: Kind, *parts: Rows) -> Csr:
-    """One shard from every piece's rows for it, with each pair's latest rating or all its events."""
+    """One shard from every piece's rows, with each pair's latest rating or all its events."""
     users, items, values, _ = zip(*parts, strict=True)
     times = None
     if kind == "ratings" and any(part.times is not None for part in parts):

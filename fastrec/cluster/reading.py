@@ -18,7 +18,7 @@ from fastrec.data.inputs import Client, ClusterSource, PathLike
 from fastrec.data.times import Times
 from fastrec.errors import DataError, SettingError
 from fastrec.io.cleaning import described, report_left_out, settled_kind
-from fastrec.io.convert import as_ratings
+from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.io.files import FormatOptions
 from fastrec.io.roles import Reading, has_plain_counts
 from fastrec.lazy import is_instance
@@ -130,12 +130,12 @@ def _is_dask_frame(data: object) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame")
 
 
-def on_cluster(client: Any, data: Any) -> ClusterRatings:
+def on_cluster(client: Any, data: Any, counts_are_ratings: bool = False) -> ClusterRatings:
     """From a Dask DataFrame, a path, or anything that is in memory here."""
     if isinstance(data, ClusterRatings):
         return data
     if isinstance(data, str | Path):
-        return read_on_cluster(client, data)
+        return read_on_cluster(client, data, counts_are_ratings)
     workers = Workers.of(client)
     if _is_dask_frame(data):
         read = partial(workers.submit, pieces.read, pieces.from_frame)
@@ -143,5 +143,6 @@ def on_cluster(client: Any, data: Any) -> ClusterRatings:
             f"partition {at} of the Dask DataFrame": read(frame)
             for at, frame in enumerate(client.compute(data.to_delayed()))
         }
-        return _assembled(workers, futures, "the Dask DataFrame", Reading())
-    return ClusterRatings.of(as_ratings(data), workers)
+        return _assembled(workers, futures, "the Dask DataFrame", Reading(), counts_are_ratings)
+    ratings = as_ratings(data)
+    return ClusterRatings.of(counts_as_ratings(ratings) if counts_are_ratings else ratings, workers)

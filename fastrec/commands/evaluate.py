@@ -44,7 +44,7 @@ def command(
         measured: Model | ListsLike = read_lists(lists, **loader.only("encoding"))
     else:
         measured = open_model(files[0], **settings)
-        loader.serve(measured.fitted.settings)
+        loader.serve_fitted(measured.fitted)
         if measured.predictor.data.scale.of_events:
             loader.options.setdefault("kind", "events")  # so that its repeats are kept
     with announcing_compilation():

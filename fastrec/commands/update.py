@@ -22,6 +22,6 @@ def command(model_file: str, ratings: str, out: Path, **others: object) -> None:
     # A second update of the same file waits, and then loads what the first has saved.
     with announcing_compilation(), sole_writer(out):
         model = open_model(model_file)
-        loader.serve(model.fitted.settings)
+        loader.serve_fitted(model.fitted)
         model.update(loader.data(ratings)).save(out)
     note(f"saved {out}")

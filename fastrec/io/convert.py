@@ -16,7 +16,7 @@ from fastrec.io.cleaning import (
 )
 from fastrec.io.columns import read_columns
 from fastrec.io.in_memory import table_of
-from fastrec.io.roles import ColumnSelector, Heading, Reading
+from fastrec.io.roles import ColumnSelector, Heading, Reading, has_plain_counts
 from fastrec.io.table import Table
 from fastrec.kernels.layout import FloatVector
 
@@ -85,6 +85,11 @@ def as_ratings(
     if isinstance(data, Ratings):
         return data if kind in (None, data.kind) else _as_other_kind(data)
     return ratings_from([table_of(data)], reading, threads)
+
+
+def counts_as_ratings(data: Ratings) -> Ratings:
+    """For a model that only predicts ratings. Events with types, or without weights, stay."""
+    return as_ratings(data, kind="ratings") if has_plain_counts(data.columns) else data
 
 
 def _as_other_kind(data: Ratings) -> Ratings:

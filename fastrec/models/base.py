@@ -28,7 +28,7 @@ from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import DEVICES, open_device, thread_limit
 from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError, warn
-from fastrec.io.convert import as_ratings
+from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
 from fastrec.models import fitting
@@ -335,7 +335,11 @@ class Model(ABC):
             raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
         folder = None if checkpoint is None else Path(checkpoint).expanduser()
         with thread_limit(self.threads):
-            ratings = on_cluster(client, data) if is_spread else as_ratings(data)
+            only_rates = getattr(self, "objective", "rating") == "rating"
+            if is_spread:
+                ratings: RatingSet = on_cluster(client, data, only_rates)
+            else:
+                ratings = counts_as_ratings(as_ratings(data)) if only_rates else as_ratings(data)
             monitor = Monitor(callback, progress, folder, resume)
             fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
         return self._adopt(fitting.with_small_history_fetched(fitted))

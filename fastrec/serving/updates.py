@@ -9,7 +9,7 @@ from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, counted, warn
-from fastrec.io.convert import as_ratings
+from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers
 from fastrec.serving.codes import Ids
@@ -62,7 +62,7 @@ def updated(before: Predictor, rows: RatingsLike) -> Predictor:
     if data.scale.of_events:
         ratings = as_ratings(rows, kind="events").strengths()
     else:
-        ratings = rows.pairs() if isinstance(rows, Ratings) else as_ratings(rows, kind="ratings")
+        ratings = counts_as_ratings(as_ratings(rows)).pairs()
     matrix, dated = ratings.by_user, ratings.entry_times()
     ids = data.users.extended(ratings.users.labels), data.items.extended(ratings.items.labels)
     users = ids[0].lookup(ratings.users.labels)[matrix.entry_rows()]

@@ -226,6 +226,7 @@ def test_a_log_has_the_kind_and_the_roles_of_a_local_read_and_is_summed(client, 
     assert read_on_cluster(client, folder, True).columns["rating"] == "n"
 
 
+@pytest.mark.filterwarnings("ignore:.*earlier ratings")
 @pytest.mark.parametrize("source", ["file", "frame"])
 def test_events_count_as_on_one_machine(client, tmp_path, source):
     rng = np.random.default_rng(0)

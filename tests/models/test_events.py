@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrec
+from fastrec.commands import main
 from fastrec.data.training_data import TrainingData
 from tests.models_by_kind import RANKERS
 
@@ -100,9 +101,24 @@ def test_a_saved_model_goes_on_counting_events(tmp_path):
     pd.testing.assert_frame_equal(loaded.recommend(0), model.update(more).recommend(0))
 
 
-def test_a_rating_model_predicts_the_total_of_a_pair():
-    model = fastrec.Baseline().fit(log([(0, 0, 2), (0, 0, 7), (1, 0, 4), (1, 1, 1)]))
-    assert model.scale_ == (1, 9)
+def test_a_rating_model_reads_counts_as_ratings():
+    with pytest.warns(fastrec.FastrecWarning, match="1 earlier rating"):
+        model = fastrec.Baseline().fit(log([(0, 0, 2), (0, 0, 7), (1, 0, 4), (1, 1, 1)]))
+    assert model.scale_ == (1, 7)
+
+
+def test_a_rating_model_predicts_the_total_of_typed_events():
+    table = pd.DataFrame({"user": [0, 0, 1], "item": 0, "event": ["view", "buy", "view"]})
+    data = fastrec.as_ratings(table, event_weights={"view": 1, "buy": 5})
+    assert fastrec.Baseline().fit(data).scale_ == (1, 6)
+
+
+def test_the_command_adds_a_few_small_counts_as_events(tmp_path):
+    path, more = str(tmp_path / "model"), tmp_path / "more.csv"
+    fastrec.Popular().fit(log([(0, 0, 1), (1, 1, 1)])).save(path)
+    more.write_text("user,item,value\n0,1,15\n0,1,1\n")
+    main.run(["update", path, str(more), "--out", path])
+    assert fastrec.load(path).predictor.history.row(0)[1].tolist() == pytest.approx([1, 3])
 
 
 def test_a_model_that_needs_events_gets_their_repeats():

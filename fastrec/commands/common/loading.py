@@ -15,12 +15,13 @@ from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.datasets import named
 from fastrec.datasets.loading import load_dataset
 from fastrec.datasets.synthetic import synthetic_ratings
-from fastrec.io.convert import as_ratings
+from fastrec.io.convert import counts_as_ratings
 from fastrec.io.features import as_features
-from fastrec.io.roles import Heading, has_plain_counts
+from fastrec.io.roles import Heading
 from fastrec.models.base import Model
 from fastrec.models.registry import load
 from fastrec.settings import Settings
+from fastrec.storage.fitted import Fitted
 
 _WIDEST = 40  # characters of an example cell
 _FEATURES = ("user_features", "item_features")
@@ -58,6 +59,12 @@ class Loader:
         objectives = (each.get("objective", "rating") for each in settings)
         self._counts_are_ratings = "rating" in objectives and not self.only(*_FOR_EVENTS)
 
+    def serve_fitted(self, fitted: Fitted) -> None:
+        """Read further rows as the model's own were, however few or small their counts are."""
+        self.serve(fitted.settings)
+        if fitted.data.scale.of_events:
+            self.options.setdefault("kind", "events")
+
     def only(self, *names: str) -> Settings:
         """Those of these options that were given."""
         return {name: self.options[name] for name in names if name in self.options}
@@ -71,8 +78,7 @@ class Loader:
 
     def _read(self, source: str) -> Ratings:
         ratings = load_dataset(source, **self.only(*FILE_FLAGS))
-        if self._counts_are_ratings and has_plain_counts(ratings.columns):
-            ratings = as_ratings(ratings, kind="ratings")
+        ratings = counts_as_ratings(ratings) if self._counts_are_ratings else ratings
         return ratings.without_zeros() if self.options.get("drop_zeros") else ratings
 
     def ratings(self, source: str) -> Ratings:
