@@ -98,6 +98,8 @@ def _restored(file: Path, fitted: Fitted) -> Model:
     plan = model._algorithm(data)().set_params(**plain(fitted.settings))
     plan.check_settings()
     needed = type(plan)(**model.get_params())._defaults(data)
+    if "objective" in needed and "objective" not in {*fitted.given, *fitted.settings}:
+        plan.set_params(objective="rating")  # the file is from before this model could rank
     if any(getattr(plan, name) is None for name in needed):
         raise DataError("a setting has no value")
     members = {name: _restored(file, member) for name, member in fitted.members.items()}
