@@ -160,7 +160,7 @@ def test_ambiguous_dates_do_no_harm_where_nothing_depends_on_them(save):
         ("", "no rows"),
         ("one\ntwo\n", "no rows"),
         ('[{"user": 1, "item": 2}]\n', "one JSON list"),
-        (gzip.compress(CLEAN.encode())[:-9], "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cannot read"),
         (b"PAR1 not really PAR1", "cannot read"),
     ],
 )
