@@ -165,3 +165,10 @@ def draw_slopes(features, penalties, noise, slopes, residuals):
         left = targets - features.T @ slopes
         slopes[number] = feature @ left / precision + noise[number] / np.sqrt(precision)
     return slopes, targets - features.T @ slopes
+
+
+def preferences(data):
+    """The ranking targets of ratings from 1 to 5, with 0 for an unrated pair."""
+    matrix = np.zeros(data.shape)
+    matrix[data.user_codes, data.item_codes] = data.values / 5 - 0.3 * ((5 - data.values) / 4) ** 4
+    return matrix

@@ -159,7 +159,7 @@ class RatingSet(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Ratings(RatingSet):
-    """Ratings in their source's order, at most one for each user and item.
+    """Ratings or events in their source's order. Only events may repeat a user and item.
 
     Get one from `read_ratings`, `load_dataset` or `as_ratings`. No method changes it. The rows are
     held sorted, in 12 bytes each, and the columns in the source's order are made on first use.
@@ -171,7 +171,7 @@ class Ratings(RatingSet):
     user_codes, item_codes : array of int32
         Each row's positions in `users.labels` and `items.labels`.
     values : array of float32
-        Each row's rating, or 1 in data without ratings.
+        Each row's rating or weight; 1 where the source has neither.
     timestamps : array of float64, or None
         Each row's time, or NaN. Dates are seconds since 1970.
     kind : {"ratings", "events"}

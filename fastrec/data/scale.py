@@ -13,7 +13,7 @@ from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
 
 UNSEEN_WEIGHT = 1 / 3  # in ranking, the weight of an unrated pair, whose target is 0
-WORST_PREFERENCE = -0.2  # in ranking, the target of the lowest rating or of a dislike
+WORST_PREFERENCE = -0.1  # in ranking, the target of the lowest rating or of a dislike
 _SAMPLE, _CHUNK = 20_000, 1 << 16
 
 
@@ -91,8 +91,9 @@ class Scale:
     def preferences(self, values: FloatArray) -> FloatArray:
         """Targets for ranking, where an unseen item has 0.
 
-        Ratings run evenly from `worst` to 1. Events of strength s have log₂(1 + s / `unit`), or
-        `worst` if s is negative.
+        Ratings run from `worst` to 1, and fall steeply only at the bottom of the scale: even a
+        poorly rated item tells what a user picks. Events of strength s have log₂(1 + s / `unit`),
+        or `worst` if s is negative.
         """
         if self.unit is not None:
             damped = np.log2(1 + values.clip(0) / self.unit)
@@ -101,7 +102,8 @@ class Scale:
             return np.ones_like(values)
         span = self.ceiling - self.floor
         shares = (np.clip(values, self.floor, self.ceiling) - self.floor) / span
-        return self.worst + (1 - self.worst) * shares
+        fall: FloatArray = (0.2 - self.worst) * np.square(np.square(1 - shares))
+        return 0.2 + 0.8 * shares - fall
 
     def restore(self, standard: FloatArray, clip: bool = True) -> FloatArray:
         ratings = standard.astype(np.float64)

@@ -200,7 +200,7 @@ class TrainingData:
         Returns
         -------
         Csr, or its shards on a cluster
-            `history`, with values from -0.2 to 1 over a scale of ratings. For events they grow
+            `history`, with values from -0.1 to 1 over a scale of ratings. For events they grow
             slowly with the strength, and the mean strength has 1.
         """
         return self.history.converted(self.scale.preferences)

@@ -265,6 +265,10 @@ class Model(ABC):
         objective = getattr(self, "objective", "rating")
         return objective == "ranking" or (objective is None and data.implicit)
 
+    def only_rates(self) -> bool:
+        """Whether it predicts ratings whatever the data, and so reads counts as ratings."""
+        return getattr(self, "objective", "rating") == "rating"
+
     def _algorithm(self, data: TrainingData) -> type[Model]:
         """The class whose hooks serve this data."""
         return type(self)
@@ -335,7 +339,7 @@ class Model(ABC):
             raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
         folder = None if checkpoint is None else Path(checkpoint).expanduser()
         with thread_limit(self.threads):
-            only_rates = getattr(self, "objective", "rating") == "rating"
+            only_rates = self.only_rates()
             if is_spread:
                 ratings: RatingSet = on_cluster(client, data, only_rates)
             else:

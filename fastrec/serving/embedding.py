@@ -74,13 +74,14 @@ class EmbeddingScorer(Scorer):
     def scores(self, query: Query, device: Device) -> FloatMatrix:
         def columns() -> FloatMatrix:
             items = self._all_vectors(Side.ITEM, self.items)
-            return device.put(pad(items.T, np.float32, catalogue_width(self.items)))
+            return device.put(pad(items.T, np.float64, catalogue_width(self.items)))
 
         right = remembered(self._derived[Side.ITEM], ("columns", type(device)), columns)
-        products = device.zeros((len(query), right.shape[1]), np.float32)
-        device.matmul(device.put(self._users(query)), right, products)
-        scores = apply_link(device, self.matrices.link, device.get(products).ravel())
-        return scores.reshape(products.shape)
+        # BLAS sums in another order for one user than for many; from float64, both round alike.
+        products = device.zeros((len(query), right.shape[1]), np.float64)
+        device.matmul(device.put(self._users(query).astype(np.float64)), right, products)
+        rounded = device.get(products).astype(np.float32)
+        return apply_link(device, self.matrices.link, rounded.ravel()).reshape(rounded.shape)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         sides, moved = (query.users, items), self.moved.vectors

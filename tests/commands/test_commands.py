@@ -178,6 +178,7 @@ def test_compare_on_a_click_log_takes_the_models_that_rank(run):
         "i-autorec",
         "u-autorec",
         "semi-ae",
+        "semi-ae-mf",
         "popularity",
     }
 

@@ -88,7 +88,7 @@ def test_heavy_tails_train_at_default_settings(name, split, tail):
         "rare": 100.0 * (stars + noise > 6.6),
         "a handful": 100.0 * (stars + noise > 7.7),
     }[tail]
-    model = create_for_ratings(name).fit((users, items, values))
+    model = create_for_ratings(name).fit(fastrec.as_ratings((users, items, values), kind="ratings"))
     assert np.mean((model.predict(users, items) - values) ** 2) < 0.995 * values.var()
     if tail != "a handful":  # which are too few to tell anything of other pairs
         users, items, stars = triples(split[1])
@@ -234,7 +234,7 @@ def leaks(name, fit):
         train, test = source.split(0.1)
         assert sorted(test.values) == sorted(ratings[held_out])
         model = fit(brief(name), source, train)
-        fastrec.evaluate(model, test)
+        fastrec.evaluate(model, test, include_seen=True)
         predictions.append(model.predict(users, items, unknown="nan"))
     return not np.array_equal(*predictions, equal_nan=True)
 

@@ -59,7 +59,7 @@ def test_strengths_and_targets_by_hand():
     rows = [(0, 0, 15), (0, 1, 1), (0, 1, 1), (0, 1, 1), (0, 1, 1), (0, 2, 15), (0, 2, -15)]
     data = TrainingData.of(log([*rows, (0, 3, -1)]))
     np.testing.assert_allclose(data.history.values, [2, 4, 0, -1], atol=1e-6)
-    wanted = [np.log2(1 + 2 / 3), np.log2(1 + 4 / 3), 0, -0.2]
+    wanted = [np.log2(1 + 2 / 3), np.log2(1 + 4 / 3), 0, -0.1]
     np.testing.assert_allclose(data.preferences().values, wanted, atol=1e-6)
 
 
@@ -126,3 +126,8 @@ def test_a_model_that_needs_events_gets_their_repeats():
     events = data.events()
     assert (events.items.tolist(), events.weights.tolist()) == ([0, 1, 1], [1, 2, 5])
     assert len(data.to_ratings()) == 3
+
+
+def test_a_blend_of_rating_models_reads_counts_as_ratings():
+    model = fastrec.Blend(members=["baseline", "mf"]).fit(log([(0, 0, 2), (1, 0, 40), (1, 1, 1)]))
+    assert model.settings_["objective"] == "rating"

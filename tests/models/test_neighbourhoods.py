@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import fastrec
 from fastrec.data.csr import Csr
 from fastrec.kernels.cpu import products
+from tests.naive import preferences
 
 
 def test_popular_counts_likes_follows_updates_and_is_the_yardstick(split):
@@ -24,10 +25,9 @@ def test_popular_counts_likes_follows_updates_and_is_the_yardstick(split):
 def test_item_knn_is_its_equation(neighbours):
     data = fastrec.synthetic_ratings(80, 50, 600, step=None)
     model = fastrec.ItemKNN(neighbours=neighbours, activity_damping=0.5, popularity_damping=0.1)
-    matrix = np.zeros(data.shape)
-    matrix[data.user_codes, data.item_codes] = data.values / 5
-    activity, counts = (matrix > 0).sum(axis=1), (matrix > 0).sum(axis=0)
-    scaled = matrix * activity[:, None] ** -0.25 * (1 + counts / 5) ** -0.5
+    matrix = preferences(data)
+    activity, counts = (matrix != 0).sum(axis=1), (matrix != 0).sum(axis=0)
+    scaled = matrix.clip(0) * activity[:, None] ** -0.25 * (1 + counts / 5) ** -0.5
     gram = scaled.T @ scaled * (1 - np.eye(len(counts)))
     np.put_along_axis(gram, np.argsort(-gram, kind="stable")[:, neighbours:], 0, axis=1)
     scales = counts**0.1 * (1 + counts / 5) ** -0.5

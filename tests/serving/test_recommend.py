@@ -13,6 +13,7 @@ from fastrec.metrics import list_metrics
 from fastrec.models.item_item import ease
 from fastrec.models.registry import MODELS
 from tests.models_by_kind import RANKERS, RATERS, create
+from tests.naive import preferences
 from tests.support import assert_same_bits, bias_rmse, triples
 
 KINDS = [(name, {}) for name in MODELS] + [
@@ -222,12 +223,6 @@ def test_a_model_that_cannot_rank_says_which_can(name):
         fastrec.create(name, objective="ranking")
 
 
-def preferences(data):
-    matrix = np.zeros(data.shape)
-    matrix[data.user_codes, data.item_codes] = data.values / 5
-    return matrix
-
-
 def test_ease_is_its_closed_form_and_refuses_too_many_items(split, monkeypatch):
     model, matrix = fastrec.EASE(reg=30).fit(split[0]), preferences(split[0])
     inverse = np.linalg.inv(matrix.T @ matrix + 30 * np.eye(matrix.shape[1]))
@@ -249,7 +244,7 @@ def test_the_ranking_loss_is_the_weighted_error_over_all_cells():
     )
     point = {key: 20 * value for key, value in model.initial_parameters(data).items()}
     errors = matrix - point["user_factors"] @ point["item_factors"].T
-    wanted = np.sum(np.where(matrix > 0, 1, 1 / 3) * errors**2)
+    wanted = np.sum(np.where(matrix != 0, 1, 1 / 3) * errors**2)
     assert model.loss_and_gradient(data, point)[0] == pytest.approx(wanted, 1e-6)
 
 

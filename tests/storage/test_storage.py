@@ -36,6 +36,14 @@ def test_files_of_format_1_still_open(name):
     assert stored.titles_ == wanted["titles"]
 
 
+def test_a_file_of_format_3_still_opens_and_counts_events():
+    folder = ROOT / "tests" / "format-3"
+    wanted = json.loads((folder / "mf.json").read_text(encoding="utf-8"))
+    listed = fastrec.load(folder / "mf.fastrec").recommend_for(wanted["events"], n=3)
+    assert listed["item"].tolist() == wanted["items"]
+    np.testing.assert_allclose(listed["score"], wanted["scores"], atol=1e-5)
+
+
 def test_a_file_of_format_2_still_opens():
     folder = ROOT / "tests" / "format-2"
     wanted = json.loads((folder / "lists.json").read_text(encoding="utf-8"))

@@ -141,6 +141,11 @@ class Blend(Model):
         asked = (_as_model(each).get_params().get("objective") for each in self.members or ())
         return super().ranks(data) or (self.objective is None and "ranking" in asked)
 
+    def only_rates(self) -> bool:
+        """Whether it predicts ratings whatever the data, as it must if a member does."""
+        members = map(_as_model, self.members or ())
+        return super().only_rates() or (not self.objective and any(map(Model.only_rates, members)))
+
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
         if not self.ranks(data):
             return "bayes-mf" if data.local_ratings else "svd++", "semi-ae"

@@ -57,8 +57,8 @@ class SemiAEMF(Factorisation):
     Parameters
     ----------
     objective : {"rating", "ranking"}, optional
-        By default as for `MF`. Ranking takes `MF`'s factors and penalties, its usual `vector_reg`
-        as `gamma`, 16 `epochs`, and a `learning_rate` of 0.02, which is then the networks'.
+        By default as for `MF`. Ranking takes `MF`'s factors and `reg`, 16 `epochs`, and 0.02 as the
+        networks' `learning_rate`. `vector_reg` and `gamma` are 0.8 and 3 times `MF`'s `vector_reg`.
     beta : float, default 0.1
         The weight of the autoencoders' terms; 0 leaves the loss of `BiasedSVD`, or of `MF`.
     gamma : float, optional
@@ -134,7 +134,9 @@ class SemiAEMF(Factorisation):
         if not self.ranks(data):
             return super()._defaults(data) | networks | {"objective": "rating", "factors": 20}
         plain = self._als()._defaults(data)
-        own: Settings = {"gamma": plain["vector_reg"], "epochs": 16, "learning_rate": 0.02}
+        usual = plain["vector_reg"]  # the mapping terms regularise too, so less of it is needed
+        own: Settings = {"gamma": round(3 * usual, 3), "vector_reg": round(0.8 * usual, 3)}
+        own |= {"epochs": 16, "learning_rate": 0.02}
         return plain | networks | own
 
     def seconds(self, data: TrainingData) -> float:
