@@ -91,6 +91,32 @@ class Commas:
             raise self.doubt
 
 
+@dataclass
+class Points:
+    """Doubts a count like 1.500 among counts with no point, unless one like 1.5 settles it."""
+
+    are_decimal: bool = False
+    are_everywhere: bool = True
+    doubt: DataError | None = None  # about the first cell like 1.500
+
+    def add(self, table: Table, index: int) -> None:
+        if self.are_decimal or not table.is_text:
+            return
+        text = as_text(table, index, "weights")
+        distinct = pc.utf8_trim_whitespace(text.unique()).to_pylist()
+        pointed = [cell for cell in distinct if "." in cell]
+        self.are_everywhere &= not any("." not in cell and is_number(cell) for cell in distinct)
+        self.are_decimal = not all(re.match(_THOUSANDS, each.replace(".", ",")) for each in pointed)
+        if pointed and not self.doubt:
+            problem = "may have a decimal point or a thousands separator; drop it, or add a 0"
+            row = pc.index(pc.match_substring(text, "."), True).as_py()
+            self.doubt = table.error(row, f"the weight {pointed[0]!r} {problem}")
+
+    def check(self) -> None:
+        if self.doubt and not (self.are_decimal or self.are_everywhere):
+            raise self.doubt
+
+
 def _floats(column: ArrowColumn) -> FloatVector:
     return np.asarray(column.cast(pa.float64(), safe=False))
 

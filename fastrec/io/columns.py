@@ -124,6 +124,9 @@ def _read_cells(table: Table, reading: Reading, role: str, index: int) -> Column
         return _times(table, index, reading.date_format)
     if role == "event":
         return cells.read_types(table, index, reading.event_weights)
+    if role == "weight":
+        (points := cells.Points()).add(table, index)
+        points.check()
     return cells.read_numbers(table, index, role)
 
 

@@ -129,13 +129,17 @@ class _Values(CellReader):
     def __init__(self, role: str, index: int, blanks: int) -> None:
         super().__init__(index, blanks)
         self._role, self._values, self._commas = role, _Growing(np.float32), cells.Commas()
+        self._points = cells.Points()
         self._values.repeat(np.nan, blanks)
 
     def _add(self, table: Table) -> None:
         self._values.extend(cells.read_numbers(table, self._index, self._role, self._commas))
+        if self._role == "weight":
+            self._points.add(table, self._index)
 
     def _result(self) -> FloatVector:
         self._commas.check()
+        self._points.check()
         return self._values.release()
 
 

@@ -188,3 +188,17 @@ def test_a_shops_log_reads_the_same_whole_and_in_parts(form, tmp_path, monkeypat
 def test_the_titles_of_reviews_are_not_those_of_items(read):
     data = read("user_id,asin,rating,title\na,x,5,Great\nb,x,1,Awful\n")
     assert (data.titles, data.ignored) == ({}, ("title",))
+
+
+@pytest.mark.parametrize("part_bytes", [files.PART_BYTES, 26])
+def test_a_point_among_whole_weights_needs_a_cell_that_settles_it(read, monkeypatch, part_bytes):
+    monkeypatch.setattr(files, "PART_BYTES", part_bytes)
+
+    def weights(*cells):
+        lines = "".join(f"a;x;{cell}\n" for cell in cells)
+        return read(f"user;item;quantity\n{lines}").values.tolist()
+
+    with pytest.raises(fastrec.DataError, match=r"line 3: the weight '1\.500' may have"):
+        weights("2", "1.500")
+    assert weights("2", "1.500", "0.25") == [2, 1.5, 0.25]
+    assert weights("2", "1.5000") == weights("2.000", "1.500") == [2, 1.5]
