@@ -45,8 +45,6 @@ def command(
     else:
         measured = open_model(files[0], **settings)
         loader.serve_fitted(measured.fitted)
-        if measured.predictor.data.scale.of_events:
-            loader.options.setdefault("kind", "events")  # so that its repeats are kept
     with announcing_compilation():
         result = evaluate(
             measured,

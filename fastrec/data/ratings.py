@@ -239,11 +239,6 @@ class Ratings(RatingSet):
         ids = {"users": self.users, "items": self.items}  # the same objects, as no id has gone
         return merged.amended(**ids, by_user=self.by_user.summed(), kept_times=times)
 
-    def codes_in(self, users: Vocabulary, items: Vocabulary) -> tuple[Indices, Indices]:
-        """Each row's user and item in the codes of other vocabularies, or -1."""
-        user_codes = users.lookup(self.users.labels)[self.user_codes]
-        return user_codes, items.lookup(self.items.labels)[self.item_codes]
-
     def take(self, rows: Integers | Mask) -> Self:
         """Select rows.
 
