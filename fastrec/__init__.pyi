@@ -42,6 +42,7 @@ from .models.factorisation.pmf import PMF as PMF
 from .models.factorisation.semi_ae_mf import SemiAEMF as SemiAEMF
 from .models.factorisation.svdpp import SVDPlusPlus as SVDPlusPlus
 from .models.item_item.ease import EASE as EASE
+from .models.item_item.graph_filter import GraphFilter as GraphFilter
 from .models.item_item.item_knn import ItemKNN as ItemKNN
 from .models.popular import Popular as Popular
 from .models.registry import create as create

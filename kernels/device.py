@@ -30,6 +30,7 @@ from fastrec.kernels.layout import (
     Parameter,
     Pattern,
     Replay,
+    RowProblems,
     Scalar,
     SparseRows,
     Targets,
@@ -282,19 +283,20 @@ class FactorisationDevice(CoreDevice, Protocol):
             Gets the squared error, in parts.
         """
 
-    def cg_step(
-        self,
-        penalties: FloatVector,
-        vectors: FloatMatrix,
-        gradient: FloatMatrix,
-        direction: FloatMatrix,
-        image: FloatMatrix,
-        first: bool,
+    def solve_rows(
+        self, problems: RowProblems, steps: int, vectors: FloatMatrix, losses: FloatVector
     ) -> None:
-        """A step of conjugate gradients for each row's own quadratic plus its L2 term.
+        """Take steps of preconditioned conjugate gradients on each row's own quadratic.
 
-        `image` is the quadratic's gradient at `vectors` for the `first` step, which moves nothing,
-        and its Hessian times `direction` for the later ones.
+        Parameters
+        ----------
+        problems : RowProblems
+        steps : int
+            With none, `vectors` gets each quadratic's gradient.
+        vectors : array of shape (rows, width)
+            Where the steps start. Gets where they end.
+        losses : float64 array of shape (rows,)
+            Gets each row's squared error at the start.
         """
 
 
@@ -377,6 +379,17 @@ class ListDevice(CoreDevice, Protocol):
         -------
         array
             The same vectors on the device, in its own layout.
+        """
+
+    def score_items(self, left: FloatMatrix, catalogue: FloatMatrix, out: FloatMatrix) -> None:
+        """out = left @ items.T, where a row's bits do not depend on the other rows
+
+        Parameters
+        ----------
+        left : float32 array of shape (users, width)
+        catalogue : array
+            The items' vectors, from `catalogue`.
+        out : float32 array of shape (users, catalogue_width(count))
         """
 
     def top_items(

@@ -134,6 +134,21 @@ class Evidence(NamedTuple):
     weights: FloatVector
 
 
+class RowProblems(NamedTuple):
+    """A quadratic for each row's vector x, over the entries j of that row:
+
+    Σ_j (gain x · others[j] - targets[j])² + ½ Σ_k (diagonal[k] + penalty) x_k² + pull · x
+    """
+
+    pattern: Pattern
+    targets: FloatVector
+    gain: np.floating  # in the vectors' precision
+    others: FloatMatrix
+    diagonal: FloatVector  # (width,)
+    penalties: FloatVector  # (rows,)
+    pull: FloatMatrix  # (rows, width); no rows stand for zeros
+
+
 class Grid(NamedTuple):
     """Ratings sorted into blocks by user range and item range."""
 

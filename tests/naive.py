@@ -172,3 +172,40 @@ def preferences(data):
     matrix = np.zeros(data.shape)
     matrix[data.user_codes, data.item_codes] = data.values / 5 - 0.3 * ((5 - data.values) / 4) ** 4
     return matrix
+
+
+def solve_rows(problems, steps, start):
+    """Conjugate gradients give the minimum over a Krylov space, which is solved for directly."""
+    (indptr, indices), targets, gain, others, diagonal, penalties, pull = problems
+    ends, losses = np.zeros(start.shape), np.zeros(len(start))
+    for row, x in enumerate(start.astype(np.float64)):
+        own = slice(*indptr[row : row + 2])
+        design, stiffness = (
+            float(gain) * others[indices[own]].astype(float),
+            diagonal + penalties[row],
+        )
+        errors, hessian = design @ x - targets[own], 2 * design.T @ design + np.diag(stiffness)
+        gradient = 2 * errors @ design + stiffness * x + (pull[row] if len(pull) else 0)
+        space = [gradient / stiffness]
+        while len(space) < steps:
+            space.append(hessian @ space[-1] / stiffness)
+        basis = np.linalg.qr(np.transpose(space))[0]
+        step = basis @ np.linalg.solve(basis.T @ hessian @ basis, basis.T @ gradient)
+        ends[row], losses[row] = x - step if steps else gradient, errors @ errors
+    return ends, losses
+
+
+def item_graph(data, activity_damping, popularity_damping):
+    """The preferences, G, and what turns a filter of G into weights."""
+    matrix = preferences(data)
+    activity, counts = (matrix != 0).sum(axis=1), (matrix != 0).sum(axis=0)
+    penalties = 0.7 + 0.07 * counts
+    scaled = matrix.clip(0) * activity[:, None] ** (-activity_damping / 2) * penalties**-0.5
+    scales = counts**popularity_damping * penalties**-0.5
+    return matrix, scaled.T @ scaled, scales[:, None] / scales
+
+
+def is_among_largest(matrix, count):
+    """Of its row's positive entries off the diagonal."""
+    matrix = matrix * (1 - np.eye(len(matrix)))
+    return (np.argsort(np.argsort(-matrix, kind="stable")) < count) & (matrix > 0)

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 
 from fastrec.cluster.shards import ClusterShards
 from fastrec.data.csr import Csr, Place
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import FloatMatrix, FloatVector, Link, Targets
-from fastrec.training.operands import sparse_operand
+from fastrec.kernels.layout import FloatMatrix, FloatVector, RowProblems
+from fastrec.training.operands import RowTerms, sparse_operand
 
 
 def _product(threads: int, dense: FloatMatrix, shard: Csr) -> FloatMatrix:
@@ -21,19 +20,13 @@ def _product(threads: int, dense: FloatMatrix, shard: Csr) -> FloatMatrix:
     return out
 
 
-def _reconstruction(
-    threads: int, link: Link, codes: FloatMatrix, weights: FloatMatrix, shard: Csr
+def _solution(
+    threads: int, terms: RowTerms, steps: int, start: FloatMatrix, shard: Csr
 ) -> tuple[FloatMatrix, FloatVector]:
-    results = np.empty_like(shard.values), np.empty_like(codes), np.empty(len(codes))
-    rows, columns = (np.zeros(size, codes.dtype) for size in shard.shape)
-    targets = Targets(shard.values, rows, columns, link)
-    cpu.device.Cpu(threads).reconstruct(shard.pattern, targets, codes, weights, *results)
-    return results[1:]
-
-
-def _zeros(shard: Csr) -> Csr:
-    # Pages that are never written take no memory, and `zeros_like` would write them.
-    return shard.converted(lambda values: np.zeros(len(values), values.dtype))
+    results = start.copy(), np.empty(len(start))
+    problems = RowProblems(shard.pattern, shard.values, *terms)
+    cpu.device.Cpu(threads).solve_rows(problems, steps, *results)
+    return results
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +37,13 @@ class ShardedOperand:
         job = partial(_product, self.shards.workers.threads, dense)
         np.concatenate(self.shards.collect(lambda _: job), out=out)
 
-    def zeros(self) -> Self:
-        return type(self)(self.shards.mapped(lambda _: _zeros))
-
-    def reconstruct(
-        self,
-        link: Link,
-        codes: FloatMatrix,
-        weights: FloatMatrix,
-        errors: Self,
-        gradient: FloatMatrix,
-        losses: FloatVector,
-    ) -> None:
+    def solve(self, terms: RowTerms, steps: int, vectors: FloatMatrix, losses: FloatVector) -> None:
         def job_at(place: Place) -> Callable[[Csr], tuple[FloatMatrix, FloatVector]]:
-            threads = self.shards.workers.threads
-            return partial(_reconstruction, threads, link, codes[place.rows], weights)
+            own = *terms[:3], terms[3][place.rows], terms[4][place.rows]
+            return partial(_solution, self.shards.workers.threads, own, steps, vectors[place.rows])
 
         results = zip(*self.shards.collect(job_at), strict=True)
-        for parts, out in zip(results, (gradient, losses), strict=True):
+        for parts, out in zip(results, (vectors, losses), strict=True):
             np.concatenate(parts, out=out)
 
 

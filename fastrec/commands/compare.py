@@ -17,7 +17,7 @@ from fastrec.data.ratings import Ratings
 from fastrec.evaluation.compare import Row, Split, make_splits, measures_among, run_all, summarise
 from fastrec.models.base import Model
 from fastrec.models.ensemble.blend import Blend
-from fastrec.models.item_item.ease import MOST_ITEMS
+from fastrec.models.item_item.ease import suits_ease
 from fastrec.models.registry import MODELS, create
 from fastrec.serving.predictor import Columns
 from fastrec.settings import Settings
@@ -45,7 +45,7 @@ def _suitable(data: Ratings, settings: Settings) -> tuple[str, ...]:
         if not issubclass(model, Blend)
         and getattr(model, "objective", "rating") != other_objective
         and name != "popular"  # the table has its figures already, as the row "popularity"
-        and (name != "ease" or len(data.items) <= MOST_ITEMS)
+        and (name != "ease" or suits_ease(*data.shape))
     )
 
 

@@ -1,5 +1,6 @@
 """`fastrec fit`"""
 
+import math
 import sys
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from fastrec.data import splits
 from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
+from fastrec.models.ensemble.auto import Auto
 from fastrec.models.registry import create
 
 _MANY_REPEATS = 0.1  # as a share of the events
@@ -98,6 +100,8 @@ def command(
         if relevant is not None and held_out is None:
             raise click.UsageError("--relevant needs --test")
         train = train.compacted()
+        if isinstance(model, Auto):
+            note(f"auto expects to take about {math.ceil(model.expected_seconds(train)):,} s")
         progress, start = sys.stderr.isatty(), time.perf_counter()
         model.fit(
             train,

@@ -12,7 +12,6 @@ from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
 
-UNSEEN_WEIGHT = 1 / 3  # in ranking, the weight of an unrated pair, whose target is 0
 WORST_PREFERENCE = -0.1  # in ranking, the target of the lowest rating or of a dislike
 _SAMPLE, _CHUNK = 20_000, 1 << 16
 

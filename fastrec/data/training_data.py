@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,10 @@ from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.errors import DataError
 from fastrec.kernels.layout import FloatArray, FloatVector, Offsets
+
+
+def likes_in(items: int, least: float, ratings: Csr) -> Offsets:
+    return np.bincount(ratings.indices[ratings.values >= np.float32(least)], minlength=items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +104,21 @@ class TrainingData:
     def implicit(self) -> bool:
         """Whether the data has no ratings: it is of events, or every value is 1."""
         return self.scale.of_events or self.scale.low == self.scale.high == 1
+
+    @property
+    def density(self) -> float:
+        """The share of all pairs of a user and an item that have a rating."""
+        return self.history.entries / (len(self.users) * len(self.items))
+
+    def likes(self, least: float | None = None) -> Offsets:
+        """How many of each item's ratings reach `least`: by default, those that count as liked."""
+        job = partial(likes_in, len(self.items), self.scale.liked if least is None else least)
+        counts: Offsets = np.sum(self.history.collect(lambda _: job), axis=0)
+        return counts
+
+    def liked_shares(self) -> FloatVector:
+        """The share of the users who liked each item."""
+        return (self.likes() / len(self.users)).astype(np.float32)
 
     def reach(self) -> FloatVector:
         """The share of the users who have each item, other than by a dislike or a return."""

@@ -17,8 +17,9 @@ from fastrec.io.convert import as_ratings
 from fastrec.kernels.layout import FloatVector, Indices
 from fastrec.metrics import list_metrics
 from fastrec.models.base import Model
-from fastrec.models.popular import Popular, PopularityScorer
+from fastrec.models.popular import Popular
 from fastrec.serving.codes import Ids
+from fastrec.serving.popularity import PopularityScorer
 from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.settings import COUNT, Settings, real, several
 from fastrec.training.validation import HeldOut, Relevant, as_held_out, threshold_for

@@ -13,12 +13,13 @@ from fastrec.models.factorisation.pmf import PMF
 from fastrec.models.factorisation.semi_ae_mf import SemiAEMF
 from fastrec.models.factorisation.svdpp import SVDPlusPlus
 from fastrec.models.item_item.ease import EASE
+from fastrec.models.item_item.graph_filter import GraphFilter
 from fastrec.models.item_item.item_knn import ItemKNN
 from fastrec.models.popular import Popular
 from fastrec.models.registry import register
 
 for _model in (
     *(IAutoRec, UAutoRec, Baseline, MF, BiasedSVD, PMF, SVDPlusPlus, SemiAE, SemiAEMF, DCF),
-    *(EASE, ItemKNN, Popular, BayesMF, Blend, Auto),
+    *(EASE, ItemKNN, GraphFilter, Popular, BayesMF, Blend, Auto),
 ):
     register(_model)

@@ -109,6 +109,7 @@ class Model(ABC):
     takes_cluster: ClassVar[bool] = False
     needs_events: ClassVar[bool] = False  # whether `_learn` calls `TrainingData.events`
     search_space: ClassVar[dict[str, Search]] = {}
+    validated: ClassVar[tuple[str, ...]] = ()  # settings that `_train` chooses on validation rows
     usual_popularity: ClassVar[float] = 1.0
 
     epochs: int | None = setting(None, whole(1, 10**6), "Passes over the ratings, if it iterates.")
@@ -159,6 +160,11 @@ class Model(ABC):
         """Roughly how many bytes a fit on `data` adds to this process. Too many are refused."""
         return 0.0
 
+    def _lighter(self) -> list[str]:
+        """What the user can change if `memory` is too much."""
+        sizes = [f"--{name}" for name in ("hidden", "factors") if name in self.get_params()]
+        return [f"lower {' or '.join(sizes)}"] if sizes else []
+
     # Settings.
 
     def __repr__(self) -> str:
@@ -198,7 +204,7 @@ class Model(ABC):
         for name in settings.keys() - self.get_params().keys():
             if name == "objective":
                 raise SettingError(
-                    f"{self.name} only predicts ratings; ease, mf and the AutoRecs can rank"
+                    f"{self.name} only predicts ratings; graph-filter, ease, mf and others can rank"
                 )
             known = ", ".join(self.get_params())
             raise SettingError(f"{self.name} has no setting {name!r}; its settings are {known}")
@@ -356,7 +362,7 @@ class Model(ABC):
         if data.implicit and not self.ranks(data):
             raise DataError(
                 f"{self.name} needs ratings here, and this data has no rating column or only 1s; "
-                "name one with --rating-column (rating=), or rank with ease, mf or an AutoRec"
+                "name one with --rating-column (rating=), or rank with graph-filter, ease or mf"
             )
         return data
 

@@ -8,8 +8,8 @@ from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatVector, Link
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes
@@ -71,7 +71,7 @@ class Baseline(EpochModel):
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         matrices = FactorMatrices.of(Link(), data.standard_biases(learned))
-        return EmbeddingScorer.of(matrices, data, False)
+        return EmbeddingScorer.of(matrices, data)
 
 
 class _BaselineLearner:

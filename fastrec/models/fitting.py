@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
+from fastrec.models import shrinking
 from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
@@ -35,10 +36,14 @@ def fit_single(
         training, checks = hold_out(ratings, validation, self.seed, split or "random")
     plan = self.resolved(data := self.training_data(training))
     if plan.device == "cpu":  # a GPU refuses by itself
-        sizes = [f"--{name}" for name in ("hidden", "factors") if name in plan.get_params()]
-        remedy = f"lower {' or '.join(sizes)}, or keep" if sizes else "keep"
         subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
-        require(plan.memory(data), subject, f"{remedy} fewer ids with --core")
+        remedy = ", or ".join([*plan._lighter(), "keep fewer ids with --core"])
+        require(plan.memory(data), subject, remedy)
+    # A model that is given its penalty is left as its equations have it.
+    given = self.get_params()
+    is_open = given.get("popularity_weight", 0) is None and given.get("reg") is None
+    if is_open and plan.ranks(data) and "popularity_weight" not in plan.validated:
+        plan.set_params(popularity_weight=shrinking.popularity_weight(self, training, data))
     held_out = HeldOut.of(checks, data, self.include_seen) if checks else None
     learned, progress = plan._train(data, training, held_out, monitor)
     data = data.with_history_of(ratings)  # what a user has rated is not listed, held out or not

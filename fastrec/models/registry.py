@@ -14,6 +14,13 @@ from fastrec.storage.tensors import damaged
 
 Registered = TypeVar("Registered", bound=type[Model])
 MODELS: dict[str, type[Model]] = {}
+# What a model did before it had the setting, for files that lack it.
+_BEFORE = {
+    "objective": "rating",
+    "unseen_weight": 1 / 3,
+    "popularity_weight": 0.0,
+    "system": "items",
+}
 
 
 def register(model: Registered) -> Registered:
@@ -98,8 +105,8 @@ def _restored(file: Path, fitted: Fitted) -> Model:
     plan = model._algorithm(data)().set_params(**plain(fitted.settings))
     plan.check_settings()
     needed = type(plan)(**model.get_params())._defaults(data)
-    if "objective" in needed and "objective" not in {*fitted.given, *fitted.settings}:
-        plan.set_params(objective="rating")  # the file is from before this model could rank
+    lacking = needed.keys() - {*fitted.given, *fitted.settings}
+    plan.set_params(**{name: value for name, value in _BEFORE.items() if name in lacking})
     if any(getattr(plan, name) is None for name in needed):
         raise DataError("a setting has no value")
     members = {name: _restored(file, member) for name, member in fitted.members.items()}

@@ -1,5 +1,6 @@
 """Whom a model is asked about."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.events import Events
-from fastrec.kernels.layout import Pattern
+from fastrec.data.ids import distinct_integers
+from fastrec.kernels.layout import Indices, Integers, Mask, Pattern
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import EMPTY, History, Row, matrix_of, merged
 
@@ -29,6 +31,7 @@ class Query:
     _seen: Csr | None = None
     _events: Events | None = None
     include_seen: bool = False
+    highest_offset: float = np.inf  # that `top_items` may be given; 0 lets a scorer stop early
 
     @classmethod
     def of_new_user(cls, events: Row, history: History, adds_up: bool) -> Self:
@@ -47,6 +50,20 @@ class Query:
 
     def __len__(self) -> int:
         return len(self.users.codes)
+
+    def by_user(self, size: int, is_wanted: Mask) -> Iterator[tuple["Query", Indices, Integers]]:
+        """Its distinct users, `size` at a time, if it has a user for each of some pairs.
+
+        With each query come its wanted pairs: their rising rows in it, and their positions here.
+        """
+        pairs = np.flatnonzero(is_wanted)
+        users, rows = distinct_integers(self.users.codes[pairs])
+        order = np.argsort(rows, kind="stable")
+        rows, pairs = rows[order].astype(np.int32), pairs[order]
+        for first in range(0, len(users), size):
+            own = slice(*np.searchsorted(rows, [first, first + size]))
+            some = Ids(users[first : first + size].astype(np.int32), self.users.features)
+            yield Query(some, self.history), rows[own] - first, pairs[own]
 
     @property
     def now(self) -> float:

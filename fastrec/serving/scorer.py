@@ -6,7 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from fastrec.data.ids import Side, distinct_integers
+from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Link, pad
@@ -84,16 +84,11 @@ class Scorer(ABC):
         -------
         array of float32
         """
-        users, rows = distinct_integers(query.users.codes)
-        order, found = np.argsort(rows, kind="stable"), np.zeros(len(rows), np.float32)
-        size = BLOCK_CELLS // query.history.fitted.columns + 1
-        firsts = np.arange(0, len(users), size)
-        groups = np.split(order, np.searchsorted(rows[order], firsts[1:]))
-        for first, pairs in zip(firsts, groups, strict=False):
-            some = Ids(users[first : first + size].astype(np.int32), query.users.features)
-            block = self.scores(Query(some, query.history), device)
-            pairs = pairs[items.codes[pairs].view(np.uint32) < block.shape[1]]
-            found[pairs] = block[rows[pairs] - first, items.codes[pairs]]
+        found, size = np.zeros(len(query), np.float32), BLOCK_CELLS // query.history.fitted.columns
+        for some, rows, pairs in query.by_user(size + 1, items.codes >= 0):
+            block, columns = self.scores(some, device), items.codes[pairs]
+            is_scored = columns < block.shape[1]
+            found[pairs[is_scored]] = block[rows[is_scored], columns[is_scored]]
         return found
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:

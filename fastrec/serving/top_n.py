@@ -98,6 +98,7 @@ class Ranker:
         predictor = self.predictor
         n = min(self.options.n, len(predictor.data.item_counts))
         query.include_seen = self.options.include_seen
+        query.highest_offset = np.inf if self.options.popularity else 0.0
         items, scores = predictor.scorer.top_items(query, self._offsets(device), n, device)
         return items, predictor.restore(scores, clip=False)
 

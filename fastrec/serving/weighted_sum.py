@@ -11,8 +11,8 @@ from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, catalogue_width
 from fastrec.serving.codes import Ids
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import similarities
 from fastrec.serving.query import Query
@@ -29,17 +29,25 @@ from fastrec.serving.scorer import (
 
 def weighted_sum(scorers: Sequence[Scorer], weights: Sequence[float], items: int) -> Scorer:
     """Plain dot products join into one longer one, which lists as fast as any single model."""
-    linear, parts = [], []
+    linear: list[tuple[EmbeddingScorer, float]] = []
+    parts = []
     uncertainty = next(filter(None, (scorer.uncertainty for scorer in scorers)), None)
     for scorer, weight in zip(scorers, weights, strict=True):
-        if isinstance(scorer, EmbeddingScorer) and not scorer.matrices.link.kind:
+        # New users are folded in under one loss, so only scorers that share it can join.
+        if (
+            isinstance(scorer, EmbeddingScorer)
+            and not scorer.matrices.link.kind
+            and all(
+                each.fold_in.unseen_weight == scorer.fold_in.unseen_weight for each, _ in linear
+            )
+        ):
             linear.append((scorer, weight))
         else:
             parts.append((scorer, weight))
     if linear:
         share, first = sum(weight for _, weight in linear), linear[0][0].fold_in
         joined = FactorMatrices.joined([(each.matrices, weight / share) for each, weight in linear])
-        scorer = EmbeddingScorer.of(joined, first.fitted, first.ranks)
+        scorer = EmbeddingScorer.of(joined, first.fitted, first.unseen_weight)
         parts.insert(0, (replace(scorer, uncertainty=uncertainty), share))
     scorers, weights = zip(*parts, strict=True)
     return (

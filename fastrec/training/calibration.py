@@ -8,7 +8,7 @@ import numpy as np
 from fastrec.data.shards import Matrix
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Link
-from fastrec.serving.factor_matrices import apply_link
+from fastrec.serving.embedding.factor_matrices import apply_link
 from fastrec.training.biases import BiasPair
 
 # Equally likely candidates. They crowd towards 0, so weak evidence leaves the biases almost alone.

@@ -5,16 +5,46 @@ product of two Gram matrices, so nothing has the size of users × items.
 See Hu, Koren and Volinsky (2008).
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.data.shards import Matrix
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatVector, Link
-from fastrec.settings import one_of, setting
+from fastrec.settings import FRACTION, PROBABILITY, one_of, setting
 
-_ROOT = (1 - UNSEEN_WEIGHT) ** 0.5
-OBSERVED_LINK = Link(gain=_ROOT)  # with `observed_targets`, its squared error is the first sum
+
+@dataclass(frozen=True)
+class RankingLoss:
+    unseen_weight: float  # w
+    popularity_weight: float = 0.0  # acts on what was learned, and has no part in the loss
+
+    @property
+    def link(self) -> Link:
+        """With `targets`, its squared error is the sum over the observed cells."""
+        return Link(gain=(1 - self.unseen_weight) ** 0.5)
+
+    def targets(self, preferences: FloatVector) -> FloatVector:
+        return preferences / preferences.dtype.type(self.link.gain)
+
+    def surplus(self, targets: Matrix) -> float:
+        """The constant by which the two sums exceed the objective."""
+        return sum_of_squares(targets) * self.unseen_weight
+
+
+def unseen_weight_setting() -> float | None:
+    return setting(None, FRACTION, "In ranking, the weight of a pair without a rating.")
+
+
+def usual_unseen_weight(data: TrainingData, slope: float = 2.0) -> float:
+    """The sparser the data, the less it says that a user has not had an item."""
+    return float(f"{min(max(slope * data.density**0.5, 0.04), 0.33):.2g}")
+
+
+def popularity_weight_setting() -> float | None:
+    return setting(None, PROBABILITY, "In ranking, the part of a score that is popularity.")
 
 
 def objective_setting() -> str | None:
@@ -33,18 +63,9 @@ def ranking_only() -> str:
     return setting("ranking", one_of("ranking"), "It only ranks.")
 
 
-def observed_targets(preferences: FloatVector) -> FloatVector:
-    return preferences / preferences.dtype.type(_ROOT)
-
-
 def sum_of_squares(matrix: Matrix) -> float:
     return sum(matrix.collect(lambda _: _sum_of_squares))
 
 
 def _sum_of_squares(part: Csr) -> float:
     return float(np.einsum("i,i", part.values, part.values, dtype=np.float64))
-
-
-def surplus(targets: Matrix) -> float:
-    """The constant by which the two sums exceed the objective, from the `observed_targets`."""
-    return sum_of_squares(targets) * UNSEEN_WEIGHT

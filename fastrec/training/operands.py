@@ -4,9 +4,9 @@ A learner gets them from the functions here, and so is written once for a device
 `fastrec.cluster` registers a version of each for its shards.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import singledispatch
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
@@ -19,12 +19,13 @@ from fastrec.kernels.layout import (
     Link,
     Offsets,
     Pattern,
-    Targets,
+    RowProblems,
 )
 from fastrec.settings import chosen
 from fastrec.training.parameters import Weights
 
 Priors = tuple[FloatMatrix, FloatMatrix] | None
+RowTerms = tuple[np.floating, FloatMatrix, FloatVector, FloatVector, FloatMatrix]  # from `gain` on
 
 
 class SparseOperand(Protocol):
@@ -33,19 +34,8 @@ class SparseOperand(Protocol):
     def times(self, dense: FloatMatrix, out: FloatMatrix) -> None:
         """out = S @ dense"""
 
-    def zeros(self) -> Self:
-        """A matrix with the same pattern."""
-
-    def reconstruct(
-        self,
-        link: Link,
-        codes: FloatMatrix,
-        weights: FloatMatrix,
-        errors: Self,
-        gradient: FloatMatrix,
-        losses: FloatVector,
-    ) -> None:
-        """`Device.reconstruct` with S as the targets. `errors` is scratch, from `zeros`."""
+    def solve(self, terms: RowTerms, steps: int, vectors: FloatMatrix, losses: FloatVector) -> None:
+        """`Device.solve_rows` with S as the targets."""
 
 
 class RatingGrid(Protocol):
@@ -66,25 +56,13 @@ class _DeviceOperand:
     weights: Weights
     pattern: Pattern
     values: FloatVector
-    offsets: tuple[FloatVector, FloatVector]  # zeros
 
     def times(self, dense: FloatMatrix, out: FloatMatrix) -> None:
         self.weights.device.spmm(self.pattern, self.values, dense, out)
 
-    def zeros(self) -> Self:
-        return replace(self, values=self.weights.zeros(len(self.values)))
-
-    def reconstruct(
-        self,
-        link: Link,
-        codes: FloatMatrix,
-        weights: FloatMatrix,
-        errors: Self,
-        gradient: FloatMatrix,
-        losses: FloatVector,
-    ) -> None:
-        device, targets = self.weights.device, Targets(self.values, *self.offsets, link)
-        device.reconstruct(self.pattern, targets, codes, weights, errors.values, gradient, losses)
+    def solve(self, terms: RowTerms, steps: int, vectors: FloatMatrix, losses: FloatVector) -> None:
+        problems = RowProblems(self.pattern, self.values, *terms)
+        self.weights.device.solve_rows(problems, steps, vectors, losses)
 
 
 class _DeviceGrid:
@@ -106,8 +84,7 @@ class _DeviceGrid:
 
 @singledispatch
 def sparse_operand(matrix: Matrix, weights: Weights) -> SparseOperand:
-    rows, columns = map(weights.zeros, matrix.shape)
-    return _DeviceOperand(weights, *weights.hold(chosen(matrix.local)), (rows, columns))
+    return _DeviceOperand(weights, *weights.hold(chosen(matrix.local)))
 
 
 @singledispatch

@@ -23,6 +23,8 @@ from fastrec.serving.top_n import Ranker, RecommendOptions
 
 BASIS = ("users", "relevant_rows", "threshold", "left_out_seen", "left_out_users")
 _PAIRS_PER_BLOCK = 1 << 16  # whose users' histories are fetched at once
+_FEWEST_TO_DIVIDE, _MOST_HELD_OUT = 500, 100_000  # ratings, in a `Trial`
+_FEW = 50_000  # ratings, of which a tenth would measure lists too roughly
 Training = TypeVar("Training", bound=RatingSet)
 Validation: TypeAlias = "splits.Size | RatingsLike"
 
@@ -169,3 +171,41 @@ class HeldOut:
             return float(np.sqrt(np.mean(self.residuals(predictor, device) ** 2)))
         ranker = Ranker(predictor, RecommendOptions(10, include_seen=self.include_seen))
         return 1 - self.list_metrics(ranker, device, self.liked(predictor.data))["ndcg"]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Ratings, divided so that settings or weights can be chosen before a fit on them all."""
+
+    training: RatingSet
+    data: TrainingData  # of `training`
+    rows: HeldOut
+
+    @classmethod
+    def of(
+        cls,
+        ratings: RatingSet,
+        seed: int,
+        include_seen: bool,
+        *,
+        ranks: bool = True,
+        validation: "Validation | None" = None,
+        by: str = "random",
+    ) -> Self | None:
+        """By `validation` if it is given. None if too few rows are left to measure or to learn."""
+        if validation is None:
+            if len(ratings) < _FEWEST_TO_DIVIDE:
+                return None
+            share = 0.2 if ranks and by == "random" and len(ratings) < _FEW else splits.usual_size(by)
+            validation = 1 if by == "last" else min(share, _MOST_HELD_OUT / len(ratings))
+        training, checks = hold_out(ratings, validation, seed, by)
+        try:
+            data = TrainingData.of(training, with_features=True, with_times=True)
+            rows = HeldOut.of(checks, data, include_seen)
+            if ranks:
+                rows.liked(data)
+        except DataError:
+            if training is ratings:  # the user's own validation rows
+                raise
+            return None
+        return None if data.implicit and not ranks else cls(training, data, rows)

@@ -6,11 +6,12 @@ import numpy as np
 
 from fastrec.kernels.cpu.runtime.blas_limit import one_blas_thread as one_blas_thread
 from fastrec.kernels.cpu.runtime.threads import drained, run
-from fastrec.kernels.layout import FloatMatrix
+from fastrec.kernels.layout import FloatArray, FloatMatrix
 
 _PANEL = 256  # columns that `invert` eliminates at once
 _FEWEST_ROWS = 128  # in a block
 _LEAST_WORK = 1 << 22  # multiply-adds in a block
+_MOST_PARTS = 64  # of one sum
 
 
 def _multiply_blocks(
@@ -22,7 +23,24 @@ def _multiply_blocks(
             np.matmul(left[block], right, out=out[block])
 
 
+def _multiply_parts(
+    waiting: deque[int], left: FloatMatrix, right: FloatMatrix, parts: FloatArray
+) -> None:
+    with one_blas_thread, np.errstate(all="ignore"):
+        for number in drained(waiting):
+            own = slice(*(len(right) * end // len(parts) for end in (number, number + 1)))
+            np.matmul(left[:, own], right[own], out=parts[number])
+
+
 def matmul(threads: int, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
+    # A Gram matrix is small and its sums are long, so those are cut. BLAS then sees its symmetry.
+    count = min(len(right) // (4 * max(out.shape)), left.size * right.shape[1] // _LEAST_WORK)
+    if (count := min(count, _MOST_PARTS)) > 1:
+        parts = np.empty((count, *out.shape), out.dtype)
+        run(min(threads, count), _multiply_parts, deque(range(count)), left, right, parts)
+        with np.errstate(all="ignore"):
+            parts.sum(axis=0, out=out)
+        return
     rows = max(_FEWEST_ROWS, _LEAST_WORK // max(right.size, 1))
     blocks = deque(slice(start, start + rows) for start in range(0, len(out), rows))
     run(max(min(threads, len(blocks)), 1), _multiply_blocks, blocks, left, right, out)

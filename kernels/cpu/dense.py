@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.rows import clear, dot, update_tile
+from fastrec.kernels.cpu.rows import clear, update_tile
 from fastrec.kernels.cpu.runtime.jit import kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
 from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
 from fastrec.kernels.cpu.simd import load, narrow, store, total
 from fastrec.kernels.layout import (
     LANES,
-    SETTLED,
     Counters,
     FloatMatrix,
     FloatVector,
@@ -105,35 +104,3 @@ def coupling_loss(
                 store(priors, row, start, target * load(nearness, row, start, loss))
                 store(mapped, at, start, weighted + weighted)
             losses[row] = total(loss)
-
-
-@kernel
-def cg_step(
-    queue: Queue,
-    penalties: FloatVector,
-    vectors: FloatMatrix,
-    gradient: FloatMatrix,
-    direction: FloatMatrix,
-    image: FloatMatrix,
-    first: bool,
-) -> None:
-    width = vectors.shape[1]
-    for task in claimed(queue):
-        for row in share_of(queue, task, len(vectors)):
-            penalty = penalties[row]
-            if first:
-                for at in range(width):
-                    gradient[row, at] = image[row, at] + penalty * vectors[row, at]
-                    direction[row, at] = -gradient[row, at]
-                continue
-            squared_norm = dot(gradient, row, gradient, row)
-            curvature = dot(direction, row, image, row)
-            curvature += penalty * dot(direction, row, direction, row)
-            if squared_norm > SETTLED and curvature > 0:
-                alpha = squared_norm / curvature
-                for at in range(width):
-                    vectors[row, at] += alpha * direction[row, at]
-                    gradient[row, at] += alpha * (image[row, at] + penalty * direction[row, at])
-                beta = dot(gradient, row, gradient, row) / squared_norm
-                for at in range(width):
-                    direction[row, at] = beta * direction[row, at] - gradient[row, at]

@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrec.errors import SettingError
-from fastrec.kernels.cpu import blas, dense, factors, gibbs, grouping, ranking, sparse
+from fastrec.kernels.cpu import (
+    blas,
+    dense,
+    factors,
+    gibbs,
+    grouping,
+    least_squares,
+    ranking,
+    sparse,
+)
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.cpu.runtime.threads import drained, queue_of, run, run_tasks, tasks_for
 from fastrec.kernels.cpu.simd import PANEL
@@ -32,13 +41,13 @@ from fastrec.kernels.layout import (
     Parameter,
     Pattern,
     Replay,
+    RowProblems,
     Rule,
     Scalar,
     SparseRows,
     Targets,
     aligned_zeros,
     balanced_ranges,
-    pad,
 )
 
 _ELEMENT_WORK = 8  # an activation or an update, in multiply-adds
@@ -243,17 +252,15 @@ class Cpu:
             queue = queue_of(first * coarse, min(first + rounds, coarse) * coarse, coarse**2)
             run(min(threads, coarse), factors.step_blocks, queue, progress, *operands)
 
-    def cg_step(
-        self,
-        penalties: FloatVector,
-        vectors: FloatMatrix,
-        gradient: FloatMatrix,
-        direction: FloatMatrix,
-        image: FloatMatrix,
-        first: bool,
+    def solve_rows(
+        self, problems: RowProblems, steps: int, vectors: FloatMatrix, losses: FloatVector
     ) -> None:
-        operands = penalties, vectors, gradient, direction, image, first
-        self._run(vectors.size * _ELEMENT_WORK, dense.cg_step, *operands)
+        width = vectors.shape[1]
+        work = 2 * (steps + 1) * (len(problems.targets) + 4 * len(vectors)) * width
+        tasks = tasks_for(self.threads, work)
+        scratch = aligned_zeros((tasks, least_squares.SCRATCH_ROWS, width), vectors.dtype)
+        operands = problems, steps, vectors, losses, scratch
+        run_tasks(self.threads, tasks, least_squares.solve_rows, *operands, work=work)
 
     def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         self._run(matrix.size * 4 * _ELEMENT_WORK, gibbs.gaussian, matrix, units, seed, stream)
@@ -295,8 +302,13 @@ class Cpu:
             self._run(work, gibbs.draw_slopes, *operands)
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
-        panels = items.reshape(-1, PANEL, items.shape[1]).swapaxes(1, 2).reshape(-1, PANEL)
-        return pad(panels, np.float32)
+        depth = items.shape[1]
+        panels = aligned_zeros((len(items) // PANEL, depth, PANEL), np.float32)
+        panels[:] = items.reshape(-1, PANEL, depth).swapaxes(1, 2)
+        return panels.reshape(-1, PANEL)
+
+    def score_items(self, left: FloatMatrix, catalogue: FloatMatrix, out: FloatMatrix) -> None:
+        self._run(len(left) * catalogue.size, ranking.score_items, left, catalogue, out)
 
     def top_items(
         self,

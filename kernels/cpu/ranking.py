@@ -5,7 +5,7 @@ import numpy as np
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
 from fastrec.kernels.cpu.scalar import linked
-from fastrec.kernels.cpu.simd import PANEL, above, load, lowest_bit, panel, store
+from fastrec.kernels.cpu.simd import PANEL, Vector, above, load, lowest_bit, panel, store
 from fastrec.kernels.layout import Counters, FloatArray, FloatMatrix, Indices, Link, Pattern
 
 GROUP = 4  # users whose sums stay in registers together
@@ -41,22 +41,31 @@ def sort_heap(items: Indices, scores: FloatArray) -> None:
 
 @inline
 def _score_group(
-    left: FloatMatrix, first: int, panels: FloatMatrix, depth: int, number: int, out: FloatMatrix
-) -> None:
+    left: FloatMatrix, first: int, panels: FloatMatrix, depth: int, number: int
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """One panel's scores for four users. Places past the last user repeat that one."""
     last = len(left) - 1
     second, third = np.uint64(min(first + 1, last)), np.uint64(min(first + 2, last))
     fourth = np.uint64(min(first + 3, last))
-    a = b = c = d = panel(out)
+    a = b = c = d = panel(left)
     for column in range(depth):
         values = load(panels, number * depth + column, 0, a)
         a += values * left[np.uint64(first), column]
         b += values * left[second, column]
         c += values * left[third, column]
         d += values * left[fourth, column]
-    store(out, 0, 0, a)
-    store(out, 1, 0, b)
-    store(out, 2, 0, c)
-    store(out, 3, 0, d)
+    return a, b, c, d
+
+
+@kernel
+def score_items(queue: Queue, left: FloatMatrix, panels: FloatMatrix, out: FloatMatrix) -> None:
+    count = out.shape[1] // PANEL
+    for task in claimed(queue):
+        for number in share_of(queue, task, count):
+            for first in range(0, len(left), GROUP):
+                scores = _score_group(left, first, panels, len(panels) // count, number)
+                for at in range(min(GROUP, len(left) - first)):
+                    store(out, first + at, number * PANEL, scores[at])
 
 
 @kernel
@@ -86,7 +95,9 @@ def top_items(
                 start = number * PANEL
                 for first in range(run, stop, GROUP):
                     if panels is not None:
-                        _score_group(left, first, panels, len(panels) // count, number, tile)
+                        group = _score_group(left, first, panels, len(panels) // count, number)
+                        for at in range(GROUP):
+                            store(tile, at, 0, group[at])
                     for user in range(first, min(first + GROUP, stop)):
                         at = user - first
                         if panels is None:

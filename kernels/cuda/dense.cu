@@ -107,30 +107,30 @@ KERNEL matmul(const real *left, whole left_down, whole left_across, const real *
     if (row < rows) out[row * width + column] = sum;
 }
 
-// A warp for each row.
-KERNEL cg_step(const real *penalties, real *vectors, real *gradient, real *direction,
-               const real *image, whole first, whole width) {
-    whole start = blockIdx.x * width + threadIdx.x, stop = (blockIdx.x + 1ll) * width;
-    real penalty = penalties[blockIdx.x], before = 0, curvature = 0, after = 0;
-    if (first) {
-        for (whole at = start; at < stop; at += 32) {
-            gradient[at] = image[at] + penalty * vectors[at];
-            direction[at] = -gradient[at];
+// A warp takes one row's step of conjugate gradients. `image` is the gradient at `vectors` for the
+// first step, which moves nothing, and then the Hessian times `direction`; both lack the L2 terms.
+KERNEL cg_step(const real *diagonal, const real *penalties, real *vectors, real *gradient,
+               real *direction, const real *image, whole first, whole width) {
+    whole row = blockIdx.x, start = row * width;
+    real before = 0, curvature = 0, after = 0;
+    auto stiffness = [&](whole k) { return diagonal[k] + penalties[row]; };
+    auto scaled = [&](whole k) { return gradient[start + k] / stiffness(k); };
+    for (whole k = threadIdx.x, at = start + k; k < width; k += 32, at += 32) {
+        if (first) {
+            gradient[at] = image[at] + stiffness(k) * vectors[at];
+            direction[at] = -scaled(k);
         }
-        return;
-    }
-    for (whole at = start; at < stop; at += 32) {
-        before += gradient[at] * gradient[at];
-        curvature += direction[at] * (image[at] + penalty * direction[at]);
+        before += gradient[at] * scaled(k);
+        curvature += direction[at] * (image[at] + stiffness(k) * direction[at]);
     }
     before = lane_sum(before, 32), curvature = lane_sum(curvature, 32);
-    if (!(before > (real)SETTLED && curvature > 0)) return;
-    for (whole at = start; at < stop; at += 32) {
+    if (first || !(before > (real)SETTLED && curvature > 0)) return;
+    for (whole k = threadIdx.x, at = start + k; k < width; k += 32, at += 32) {
         vectors[at] += before / curvature * direction[at];
-        gradient[at] += before / curvature * (image[at] + penalty * direction[at]);
-        after += gradient[at] * gradient[at];
+        gradient[at] += before / curvature * (image[at] + stiffness(k) * direction[at]);
+        after += gradient[at] * scaled(k);
     }
     after = lane_sum(after, 32);
-    for (whole at = start; at < stop; at += 32)
-        direction[at] = after / before * direction[at] - gradient[at];
+    for (whole k = threadIdx.x, at = start + k; k < width; k += 32, at += 32)
+        direction[at] = after / before * direction[at] - scaled(k);
 }

@@ -23,6 +23,7 @@ from fastrec.kernels.layout import (
     Optimizer,
     Parameter,
     Pattern,
+    RowProblems,
     SparseRows,
     Targets,
     balanced_ranges,
@@ -192,17 +193,26 @@ class Cuda(Runtime):
         operands = gradient, gradient.shape[1], float(share), parameter, optimizer
         self._each("update", gradient, gradient.size, *operands)
 
-    def cg_step(
-        self,
-        penalties: FloatVector,
-        vectors: FloatMatrix,
-        gradient: FloatMatrix,
-        direction: FloatMatrix,
-        image: FloatMatrix,
-        first: bool,
+    def solve_rows(
+        self, problems: RowProblems, steps: int, vectors: FloatMatrix, losses: FloatVector
     ) -> None:
-        operands = penalties, vectors, gradient, direction, image, int(first), vectors.shape[1]
-        self._warp_each("dense.cg_step", vectors, len(vectors), *operands)
+        # Each product is a launch of its own, so that long rows are spread over the card.
+        pattern, targets, gain, others, diagonal, penalties, pull = problems
+        (rows, width), dtype = vectors.shape, vectors.dtype
+        gradient, direction, image = (self.zeros(vectors.shape, dtype) for _ in range(3))
+        errors, zeros = (self.zeros(targets.shape, dtype) for _ in range(2))
+        offsets = self.zeros((rows,), dtype), self.zeros((len(others),), dtype)
+        unused, link = self.zeros((rows,), np.float64), Link(gain=float(gain))
+        for step in range(steps + 1):
+            point, wanted, out = (direction, zeros, unused) if step else (vectors, targets, losses)
+            fixed = Targets(wanted, *offsets, link)
+            self.reconstruct(pattern, fixed, point, others, errors, image, out)
+            if len(pull) and not step:
+                self.add(image, pull, image)
+            state = vectors, gradient, direction, image, int(step == 0), width
+            self._warp_each("dense.cg_step", image, rows, diagonal, penalties, *state)
+        if not steps:
+            vectors[:] = gradient
 
     def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
         self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
@@ -240,6 +250,9 @@ class Cuda(Runtime):
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         return self.put(items.T)
 
+    def score_items(self, left: FloatMatrix, catalogue: FloatMatrix, out: FloatMatrix) -> None:
+        self.matmul(left[:, : len(catalogue)], catalogue, out)
+
     def top_items(
         self,
         link: Link,
@@ -256,7 +269,7 @@ class Cuda(Runtime):
         for first in range(0, rows, size):
             part, block = slice(first, first + size), left[first : first + size]
             if buffer is not None and catalogue is not None:
-                self.matmul(block[:, : len(catalogue)], catalogue, block := buffer[: len(block)])
+                self.score_items(block, catalogue, block := buffer[: len(block)])
             own_seen = Pattern(seen.indptr[first:], seen.indices)
             operands = link, block, width, offsets, own_seen, n, items[part], scores[part]
             self._launch("ranking.select_top", block, (len(block),), (PICKERS,), *operands)

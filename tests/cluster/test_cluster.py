@@ -234,7 +234,7 @@ def test_events_count_as_on_one_machine(client, tmp_path, source):
     log = pd.DataFrame({name: rng.integers(*ends, 600) for name, ends in columns.items()})
     log.to_csv(tmp_path / "log.csv", index=False)
     data = tmp_path / "log.csv" if source == "file" else log
-    for model in (fastrec.MF(factors=4), fastrec.Baseline()):
+    for model in (fastrec.MF(factors=4, reg=0.05), fastrec.Baseline()):
         here, there = model.clone().fit(log), model.fit(data, client=client)
         pairs = log["user"], log["item"]
         np.testing.assert_allclose(there.predict(*pairs), here.predict(*pairs), atol=1e-3)

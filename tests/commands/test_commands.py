@@ -173,6 +173,7 @@ def test_compare_on_a_click_log_takes_the_models_that_rank(run):
     assert names == {
         "ease",
         "item-knn",
+        "graph-filter",
         "together",
         "mf",
         "i-autorec",

@@ -9,7 +9,7 @@ import pytest
 import fastrec
 from fastrec.commands import main
 from fastrec.data.training_data import TrainingData
-from fastrec.models.ensemble import blend
+from fastrec.training import validation
 
 DAY, MARCH = 86_400, 1_709_251_200  # the start of 2024-03-01
 
@@ -123,8 +123,8 @@ def test_a_blend_weighs_on_its_kind_of_split(shop, size, by, monkeypatch):
         made.append(hold_out(*arguments))
         return made[-1]
 
-    made, hold_out, members = [], blend.hold_out, ["popular", "popular"]
-    monkeypatch.setattr(blend, "hold_out", spy)
+    made, hold_out, members = [], validation.hold_out, ["popular", "popular"]
+    monkeypatch.setattr(validation, "hold_out", spy)
     fastrec.Blend(members=members, objective="ranking", split=by).fit(shop)
     other = fastrec.Blend(members=members, objective="ranking").fit(shop, split=by)
     assert other.settings_["split"] == by

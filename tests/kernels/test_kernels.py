@@ -15,7 +15,17 @@ from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
 from fastrec.kernels.cpu import device as cpu
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.cuda import device as cuda
-from fastrec.kernels.layout import Activation, Evidence, Factors, Link, Pattern, Rule, Targets, pad
+from fastrec.kernels.layout import (
+    Activation,
+    Evidence,
+    Factors,
+    Link,
+    Pattern,
+    RowProblems,
+    Rule,
+    Targets,
+    pad,
+)
 from fastrec.training.parameters import Weights, decay
 from tests import naive
 
@@ -217,18 +227,39 @@ def test_coupling_loss(device, draw, close):
         close(got, want)
 
 
-def test_descend_solves_each_rows_system_by_conjugate_gradients(device, draw, dtype):
-    basis, targets, penalties = draw(48, 3), draw(5, 48), 1 + abs(draw(5))
-    hessian, targets[0] = basis @ basis.T, 0
-    vectors, gradient, direction = np.zeros((3, 5, 48), dtype)
-    device.cg_step(penalties, vectors, gradient, direction, -targets, True)
-    for _ in range(4):  # the matrix has four distinct eigenvalues
-        device.cg_step(penalties, vectors, gradient, direction, direction @ hessian, False)
-    wanted = [
-        np.linalg.solve(hessian + p * np.eye(48), t)
-        for p, t in zip(penalties, targets, strict=True)
-    ]
-    np.testing.assert_allclose(vectors, wanted, atol=1e-4)
+@pytest.mark.parametrize("width", [16, 80])
+@pytest.mark.parametrize("pulled", [0, 30])
+def test_solve_rows(device, draw, close, dtype, pattern, width, pulled):
+    terms = (
+        dtype(0.8),
+        draw(50, width),
+        1 + abs(draw(width)),
+        1 + abs(draw(30)),
+        draw(pulled, width),
+    )
+    problems, start = RowProblems(pattern, draw(len(pattern.indices)), *terms), draw(30, width)
+    for steps in (0, 1, 3):
+        results = start.copy(), np.zeros(30)
+        device.solve_rows(problems, steps, *results)
+        for got, wanted in zip(results, naive.solve_rows(problems, steps, start), strict=True):
+            close(got, wanted)
+
+
+@pytest.mark.parametrize("users", [1, 6])
+def test_score_items(device, users):
+    device, rng = getattr(device, "device", device), np.random.default_rng(0)
+    left, items = (rng.integers(-3, 4, (rows, 5)).astype(np.float32) for rows in (users, 192))
+    out = device.zeros((users, 192), np.float32)
+    device.score_items(device.put(pad(left, np.float32)), device.catalogue(items), out)
+    np.testing.assert_array_equal(device.get(out), left @ items.T)
+
+
+def test_a_gram_matrix_is_summed_in_parts_with_the_same_bits_on_any_threads(draw, close):
+    tall, results = draw(20_000, 32) / 30, [draw(32, 32), draw(32, 32)]
+    for threads, out in zip((1, 3), results, strict=True):
+        blas.matmul(threads, tall.T, tall, out)
+    close(results[0], np.einsum("ki,kj", tall, tall, dtype=np.float64))
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("n", [1, 7, 200])

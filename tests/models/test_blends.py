@@ -8,7 +8,9 @@ import sklearn.base
 
 import fastrec
 from fastrec.models.ensemble.weighing import greedy_weights
-from tests.support import assert_same_bits, triples
+from fastrec.training.shortlists import Shortlists
+from fastrec.training.validation import HeldOut
+from tests.support import assert_same_bits, tasteful, triples
 
 MIXES = [
     (["mf", "biased-svd", "i-autorec"], {}),
@@ -97,3 +99,28 @@ def test_auto_is_about_as_good_as_the_best_single_model(shape, budget):
     models = fastrec.Auto(time_budget=budget), *map(fastrec.create, names)
     auto, *singles = (fastrec.evaluate(each.fit(train), test, k=0)["rmse"] for each in models)
     assert auto <= 1.005 * min(singles)
+
+
+def test_one_of_the_members_that_must_be_kept_gets_a_weight():
+    weights = greedy_weights(lambda each: each @ [0, 3, 2], 3, kept=[1, 2])
+    np.testing.assert_array_equal(weights, [0.95, 0, 0.05])
+
+
+def test_auto_ranks_with_a_member_that_uses_features_and_knows_its_time():
+    ratings, _, items = tasteful(60, 40, 900)
+    auto = fastrec.Auto(objective="ranking", time_budget=1e-9)
+    assert (
+        0
+        < auto.expected_seconds(ratings)
+        < fastrec.Auto(objective="ranking").expected_seconds(ratings)
+    )
+    auto.fit(ratings, item_features=items)
+    assert "semi-ae" in [each["model"] for each in auto.settings_["members"]]
+
+
+def test_the_shortlists_measure_is_that_of_whole_lists(split):
+    model, device = fastrec.EASE().fit(split[0]), fastrec.Popular().open_device()
+    rows = HeldOut.of(split[1], model.fitted.data)
+    lists = Shortlists.beside_popular(model.predictor, rows, device, 1000)
+    wanted = fastrec.evaluate(model, split[1])["ndcg"]
+    assert lists.ndcg(lists.scores(model.predictor, device), 10) == pytest.approx(wanted)

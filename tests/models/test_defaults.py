@@ -1,4 +1,4 @@
-"""At default settings, no model is worse than `baseline` on small, sparse or skewed ratings."""
+"""At default settings, no model is worse than its yardstick on small, sparse or skewed data."""
 
 import functools
 
@@ -7,7 +7,7 @@ import pytest
 
 import fastrec
 from fastrec.training.calibration import estimate_trust
-from tests.models_by_kind import RATERS, create_for_ratings
+from tests.models_by_kind import RANKERS, RATERS, create, create_for_ratings
 from tests.support import triples
 
 _SPLITS = 2
@@ -71,3 +71,34 @@ def test_a_gain_on_one_far_rating_earns_less_trust_than_a_gain_on_many():
     noise, everywhere = np.tile([-0.1, 0.1], 200), np.full(400, 0.03)
     assert estimate_trust(noise + everywhere, everywhere) > 0.8
     assert estimate_trust(np.r_[3, 0, noise], np.r_[0.4, 0.4, 0 * noise]) < 0.6
+
+
+def log(users, items, count, skew, taste):
+    """Popularity falls as rank^-skew. The share `taste` of the events follows one of 8 groups."""
+    rng, shares = np.random.default_rng(users), np.arange(1.0, items + 1) ** -skew
+    who, what = rng.integers(0, users, count), rng.choice(items, count, p=shares / shares.sum())
+    what = np.where(rng.random(count) < taste, what // 8 * 8 + who % 8, what)
+    return fastrec.as_ratings((who, rng.permutation(items + 8)[what])).split(0.7)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(200, 80, 4000, 0.7, 0.1), (900, 300, 6000, 0.6, 0.1), (300, 100, 12_000, 1.3, 0)],
+    ids=str,
+)
+@pytest.mark.parametrize("name", [name for name in RANKERS if name != "together"])
+def test_no_ranker_loses_to_popularity_on_a_small_sparse_or_skewed_log(name, shape):
+    train, test = log(*shape)
+    result = fastrec.evaluate(create(name).fit(train), test)
+    assert result["ndcg"] >= 0.98 * result["popularity_ndcg"]
+
+
+def test_the_share_of_popularity_is_in_mfs_factors_and_is_0_where_tastes_are_clear():
+    model = fastrec.MF(factors=17).fit(log(900, 300, 6000, 0.6, 0.1)[0])
+    assert model.trust_ == pytest.approx(1 - model.settings_["popularity_weight"], abs=1e-6) != 1
+    wanted = model.predict(model.user_ids_[3], model.item_ids_)
+    np.testing.assert_allclose(model.item_factors_ @ model.user_factors_[3], wanted, atol=1e-6)
+    assert model.item_factors_.shape[1] == 17
+    assert (
+        fastrec.ItemKNN().fit(log(500, 400, 30_000, 0.3, 1)[0]).settings_["popularity_weight"] == 0
+    )

@@ -75,12 +75,12 @@ def test_beta_of_zero_leaves_the_loss_and_gradient_of_mf():
 def test_the_loss_is_the_documented_one():
     data = fastrec.as_ratings(([0, 0, 1, 2, 2], [0, 1, 1, 2, 3]))
     settings = {"factors": 3, "hidden": 4, "reg": 0.0, "vector_reg": 0.0, "network_reg": 0.0}
-    model = fastrec.SemiAEMF(beta=0.5, gamma=6, **settings)
+    model = fastrec.SemiAEMF(beta=0.5, gamma=6, unseen_weight=0.2, **settings)
     point, taken = random_point(model, data), np.zeros(data.shape)
     taken[data.user_codes, data.item_codes] = 1
 
     def errors(targets, scores):
-        return np.sum(np.where(targets, 1, 1 / 3) * (targets - scores) ** 2)
+        return np.sum(np.where(targets, 1, 0.2) * (targets - scores) ** 2)
 
     wanted = errors(taken, point["user_factors"] @ point["item_factors"].T)
     for side, targets in (("user", taken), ("item", taken.T)):

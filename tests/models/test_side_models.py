@@ -9,7 +9,7 @@ from fastrec.data.csr import Csr
 from fastrec.models.factorisation.dcf_learner import Denoising
 from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH
 from fastrec.models.registry import MODELS
-from fastrec.serving.cold_start import ColdStart
+from fastrec.serving.embedding.cold_start import ColdStart
 from tests.models_by_kind import brief, create_for_ratings
 from tests.support import assert_same_bits, tasteful, triples
 

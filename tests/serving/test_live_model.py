@@ -232,7 +232,7 @@ def test_a_draft_that_cannot_be_removed_does_not_stop_the_exit(tmp_path, monkeyp
 @pytest.mark.parametrize("call", ["update(([101], [1], [5]))", "predict(1, 1)"])
 def test_a_fork_during_a_call_in_another_thread_can_update(call):
     script = f"""import os, signal, threading, time, fastrec
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
 data = fastrec.synthetic_ratings(12, 10, 60)
 fastrec.BiasedSVD().fit(data).update(([101], [1], [5])).predict(1, 1)
 model, inside, usual = fastrec.BiasedSVD().fit(data), threading.Event(), FactorMatrices.of

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.metrics import list_metrics
-from fastrec.models.item_item import ease
 from fastrec.models.registry import MODELS
 from tests.models_by_kind import RANKERS, RATERS, create
 from tests.naive import preferences
@@ -217,13 +216,13 @@ def test_a_click_log_is_ranked_by_itself(name, camps):
 
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - set(RANKERS)))
 def test_a_model_that_cannot_rank_says_which_can(name):
-    with pytest.raises(fastrec.DataError, match="ease, mf or an AutoRec"):
+    with pytest.raises(fastrec.DataError, match="graph-filter, ease or mf"):
         fastrec.create(name).fit((["a", "b"], ["x", "y"]))
-    with pytest.raises(fastrec.SettingError, match="ease, mf and the AutoRecs"):
+    with pytest.raises(fastrec.SettingError, match="graph-filter, ease, mf and others"):
         fastrec.create(name, objective="ranking")
 
 
-def test_ease_is_its_closed_form_and_refuses_too_many_items(split, monkeypatch):
+def test_ease_is_its_closed_form(split):
     model, matrix = fastrec.EASE(reg=30).fit(split[0]), preferences(split[0])
     inverse = np.linalg.inv(matrix.T @ matrix + 30 * np.eye(matrix.shape[1]))
     wanted = np.eye(len(inverse)) - inverse / np.diag(inverse)
@@ -231,20 +230,17 @@ def test_ease_is_its_closed_form_and_refuses_too_many_items(split, monkeypatch):
     np.testing.assert_allclose(model.predict(model.user_ids_, 1), matrix @ wanted[:, 0], atol=1e-4)
     error = np.sum((matrix - matrix @ wanted) ** 2) / len(split[0])
     assert model.loss_history_ == [pytest.approx(error, 1e-4)]
-    monkeypatch.setattr(ease, "MOST_ITEMS", 150)
-    with pytest.raises(fastrec.DataError, match="up to 150 items, not 200"):
-        model.fit(split[0])
 
 
 def test_the_ranking_loss_is_the_weighted_error_over_all_cells():
     data = fastrec.synthetic_ratings(20, 15, 120)
     matrix, model = (
         preferences(data),
-        fastrec.MF(objective="ranking", factors=3, reg=0, vector_reg=0),
+        fastrec.MF(objective="ranking", factors=3, reg=0, vector_reg=0, unseen_weight=0.2),
     )
     point = {key: 20 * value for key, value in model.initial_parameters(data).items()}
     errors = matrix - point["user_factors"] @ point["item_factors"].T
-    wanted = np.sum(np.where(matrix != 0, 1, 1 / 3) * errors**2)
+    wanted = np.sum(np.where(matrix != 0, 1, 0.2) * errors**2)
     assert model.loss_and_gradient(data, point)[0] == pytest.approx(wanted, 1e-6)
 
 

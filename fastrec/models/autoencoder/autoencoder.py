@@ -27,7 +27,7 @@ class Autoencoder:
     def __init__(
         self, weights: Weights, config: AutoencoderConfig, view: TrainingView, features: Csr | None
     ) -> None:
-        link, weight, noise = config.link, config.weight, config.noise
+        link, weight, noise = (config.ranking or config).link, config.weight, config.noise
         transform = replace(view.transform, link=link, weight=weight, noise=noise)
         self._weights, self._view = weights, replace(view, transform=transform)
         self._features = [TrainingView.plain(features)] if features else []
@@ -38,7 +38,7 @@ class Autoencoder:
         self._losses = weights.device.zeros((rows,), np.float64)
         self._encoder = Encoder(weights, config, columns, features.columns if features else 0, most)
         decoder = weights, config, columns
-        self.decoder = RankingDecoder(*decoder, most) if config.ranks else Decoder(*decoder)
+        self.decoder = RankingDecoder(*decoder, most) if config.ranking else Decoder(*decoder)
         self._replay = weights.device.replayer()
         weights.plan(decay(config.learning_rate, config.epochs * len(self._row_sets), _WARM_UP))
         self._space = self._workspace([view, *self._features], self._row_sets)

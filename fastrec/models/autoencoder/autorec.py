@@ -16,12 +16,18 @@ from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.learner import AutoRecLearner
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import COUNT, SWITCH, Search, Settings, chosen, one_of, setting
 from fastrec.storage.fitted import Parts, Shapes
-from fastrec.training.objectives import OBSERVED_LINK, objective_setting
+from fastrec.training.objectives import (
+    RankingLoss,
+    objective_setting,
+    popularity_weight_setting,
+    unseen_weight_setting,
+    usual_unseen_weight,
+)
 from fastrec.training.parameters import Weights
 
 _ACTIVATIONS = one_of(*(kind.name.lower() for kind in Activation))
@@ -36,12 +42,21 @@ class _Recipe(NamedTuple):
     rate: float  # at 500 units and that many steps
     reg: float  # times (ratings in a column) ** reg_power
     reg_power: float
+    batches: int = 12
 
 
 # Each for one hidden layer, and for several.
 _RESIDUAL = _Recipe(500, 0.3, 96, 0.0033, 1.8, 0.75), _Recipe(500, 0.3, 192, 0.0033, 7.2, 0.75)
 _PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033, 9, 0.75)
-_RANKING = _Recipe(255, 0.5, 240, 0.00594, 0.1, 0.5), _Recipe(255, 0.5, 480, 0.00594, 0.1, 0.5)
+
+
+def _ranking_recipe(data: TrainingData, is_deep: bool, activation: str) -> _Recipe:
+    """A step moves the whole decoder, so sparse data gets few, large steps, and more units."""
+    fullness = usual_unseen_weight(data) / 0.33  # from 0.12 to 1
+    steps, rate = round(240 * fullness**0.6) * (1 + is_deep), 0.0046 / fullness**0.9
+    hidden, batches = 255 if fullness > 0.25 else 319, round(12 * fullness**0.45)
+    reg, power = (0.1, 0.5) if activation == "sigmoid" else (10, 0)
+    return _Recipe(hidden, 0.45, steps, rate, reg, power, batches)
 
 
 class AutoRec(EpochModel):
@@ -63,32 +78,39 @@ class AutoRec(EpochModel):
     that data with little to learn gets the biases alone. f is mapped onto the rating scale, with
     f(0) = 0 and f'(0) = 1. A pair with an unknown id gets f of the other id's bias.
 
-    Under the ranking objective, x and the targets are preferences, c = 0, t = w = 1, and the loss
-    adds a third of the squared score of every unobserved cell.
+    Under the ranking objective, x and the targets are preferences, w = 1, and the loss adds
+    `unseen_weight` times the squared score of every unobserved cell. It trains without c and t.
+    With `popularity_weight` as π, t is then 1 - π, and c is π times the share of the users who
+    liked the item.
 
     Parameters
     ----------
     hidden : int or tuple of int, optional
-        The size of each hidden layer. By default 500 (255 for ranking), or fewer on sparse data.
-    activation : {"sigmoid", "identity", "tanh", "relu"}, default "sigmoid"
-        g.
+        The size of each hidden layer. By default 500, or 255 to 319 for ranking, or fewer where
+        there are few ratings.
+    activation : {"sigmoid", "identity", "tanh", "relu"}, optional
+        g. By default "sigmoid", or "tanh" for ranking.
     output_activation : {"identity", "sigmoid", "tanh", "relu"}, default "identity"
         f.
     noise : float, optional
-        The share of inputs hidden in each training step; by default 0.3, or 0.5 for ranking.
+        The share of inputs hidden in each training step; by default 0.3, or 0.45 for ranking.
     residual : bool, default True
         Learn on top of biases. False is the paper's model.
     objective : {"rating", "ranking"}, optional
         By default "rating", or "ranking" for data without ratings.
+    unseen_weight, popularity_weight : float, optional
+        For ranking, as in `MF`. The first is by default 2.8 √density, from 0.04 to 0.33.
     optimizer : {"adam", "sgd"}, default "adam"
     batch_size : int, optional
-        Rows in a step. By default a twelfth of them, or about ten million ratings.
+        Rows in a step. By default a twelfth of them, or about ten million ratings; for ranking
+        on sparse data, up to a fifth.
     epochs : int, optional
         By default 8, or 16 with several layers; more for ranking or without `residual`.
     learning_rate : float, optional
         By default 0.0033 at 500 units and 96 steps, and lower for more of either.
     reg : float, optional
-        By default 1.8 (ratings a column)^¾, and four times that with several layers.
+        By default 1.8 (ratings a column)^¾, and four times that with several layers; 40 for
+        ranking.
     calibrate : bool, default True
         Estimate t on a few held-out ratings. False trains on them too, and keeps t at 1.
     patience, seed, threads, device, include_seen
@@ -121,9 +143,11 @@ class AutoRec(EpochModel):
     optimizer: str = setting("adam", *gradients.OPTIMIZER)
     calibrate: bool = setting(True, *gradients.CALIBRATE)
     objective: str | None = objective_setting()
+    unseen_weight: float | None = unseen_weight_setting()
+    popularity_weight: float | None = popularity_weight_setting()
     hidden: int | tuple[int, ...] | None = setting(None, *gradients.HIDDEN)
     batch_size: int | None = setting(None, COUNT, "Rows (users or items) in a step.")
-    activation: str = setting("sigmoid", _ACTIVATIONS, "The hidden layers' function, g.")
+    activation: str | None = setting(None, _ACTIVATIONS, "The hidden layers' function, g.")
     output_activation: str = setting("identity", _ACTIVATIONS, "The output's function, f.")
     noise: float | None = setting(None, *gradients.NOISE)
     residual: bool = setting(True, SWITCH, "Learn on top of biases; false is the paper's model.")
@@ -156,15 +180,16 @@ class AutoRec(EpochModel):
         return 0.0
 
     def _defaults(self, data: TrainingData) -> Settings:
-        ranks = self.ranks(data)
+        ranks, is_deep = self.ranks(data), isinstance(self.hidden, tuple) and len(self.hidden) > 1
         if ranks and self.output_activation != "identity":
             raise SettingError("the ranking objective needs the output_activation identity")
         per_column = data.history.entries / data.history.shape[self.side.other]
-        recipes = _RANKING if ranks else _RESIDUAL if self.residual else _PAPERS
-        recipe = recipes[isinstance(self.hidden, tuple) and len(self.hidden) > 1]
-        hidden = self.hidden or sizing.usual_units(data, self.side, recipe.hidden)
+        activation = self.activation or ("tanh" if ranks else "sigmoid")
+        rating_recipe = (_RESIDUAL if self.residual else _PAPERS)[is_deep]
+        recipe = _ranking_recipe(data, is_deep, activation) if ranks else rating_recipe
+        hidden = self.hidden or sizing.usual_units(data, self.side, recipe.hidden, ranks)
 
-        batch_size = self.batch_size or sizing.usual_batch_size(data, self.side)
+        batch_size = self.batch_size or sizing.usual_batch_size(data, self.side, recipe.batches)
         batches = math.ceil(data.history.shape[self.side] / batch_size)
         epochs = self.epochs or max(8, math.ceil(recipe.steps / batches))
 
@@ -173,39 +198,45 @@ class AutoRec(EpochModel):
         rate = recipe.rate * (500 / sizing.layer_sizes(hidden)[0]) ** 0.4
         rate *= min(step_ratio, math.sqrt(step_ratio), 1.5 if ranks else math.inf)
         reg = recipe.reg * per_column**recipe.reg_power
-        if self.activation != "sigmoid":  # the others are four times as steep
+        if activation != "sigmoid":  # the others are four times as steep
             rate, reg = rate / 4, reg * 4
         if self.optimizer == "sgd":  # its steps grow with the ratings that a column has in a batch
             rate *= 2.3 / math.sqrt(0.1 + per_column / batches)
+        ranking = {"unseen_weight": usual_unseen_weight(data, 2.8), "popularity_weight": 0.0}
         return {
             "objective": "ranking" if ranks else "rating",
+            "activation": activation,
             "noise": recipe.noise,
             "hidden": hidden,
             "batch_size": batch_size,
             "epochs": epochs,
             "learning_rate": float(f"{rate:.3g}"),
             "reg": float(f"{reg:.3g}"),
-        }
+        } | (ranking if ranks else {})
 
     def seconds(self, data: TrainingData) -> float:
-        return self._size(data).seconds(chosen(self.epochs))
+        return self._size(data).seconds(chosen(self.epochs), self.ranks(data))
 
     def memory(self, data: TrainingData) -> float:
         preparation = (20 if self.side == Side.ITEM else 12) * data.local_ratings
-        return max(self._size(data).memory(), preparation)
+        size = self._size(data)
+        scorer = 4 * size.rows * size.layers[-1] * self.ranks(data)  # of a first fit, on thin data
+        return max(size.memory() + scorer, preparation)
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> AutoRecLearner:
         config = AutoencoderConfig(
             sizes=self._size(data).layers,
-            activation=Activation[self.activation.upper()],
-            link=OBSERVED_LINK if self.ranks(data) else self._link(data),
+            activation=Activation[chosen(self.activation).upper()],
+            link=self._link(data),
             noise=chosen(self.noise),
             reg=chosen(self.reg),
             feature_reg=self._feature_reg(),
             batch_size=chosen(self.batch_size),
             learning_rate=chosen(self.learning_rate),
             epochs=chosen(self.epochs),
-            ranks=self.ranks(data),
+            ranking=RankingLoss(chosen(self.unseen_weight), chosen(self.popularity_weight))
+            if self.ranks(data)
+            else None,
         )
         return AutoRecLearner(data, weights, config, self.side, self.residual, self.calibrate)
 
@@ -218,8 +249,11 @@ class AutoRec(EpochModel):
         return {**size.shapes(), **data.bias_shapes(), "codes": codes, "trust": ()}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        matrices = self._ranking_matrices if self.ranks(data) else self._rating_matrices
-        return EmbeddingScorer.of(matrices(data, learned), data, self.ranks(data))
+        if self.ranks(data):
+            return EmbeddingScorer.of(
+                self._ranking_matrices(data, learned), data, self.unseen_weight
+            )
+        return EmbeddingScorer.of(self._rating_matrices(data, learned), data)
 
     def _rating_matrices(self, data: TrainingData, learned: Parts) -> FactorMatrices:
         biases = data.standard_biases(learned)
@@ -235,11 +269,16 @@ class AutoRec(EpochModel):
         return matrices.transposed() if self.side == Side.ITEM else matrices
 
     def _ranking_matrices(self, data: TrainingData, learned: Parts) -> FactorMatrices:
-        codes = np.column_stack([learned["codes"], np.ones(len(learned["codes"]), np.float32)])
-        decoder = np.column_stack([learned["decoder"], learned["decoder_bias"]])
-        factors = (decoder, codes) if self.side == Side.ITEM else (codes, decoder)
+        codes, trust = learned["codes"], learned["trust"]
+        terms = [
+            (codes, trust * learned["decoder"]),
+            (np.ones((len(codes), 1)), trust * learned["decoder_bias"][:, None]),
+        ]
+        terms = [(term[self.side], term[self.side.other]) for term in terms]
+        if trust < 1:  # the items' biases are then their popularity
+            terms.append((np.ones((len(data.users), 1)), learned["item_biases"][:, None]))
         counts = data.counts(Side.USER), data.counts(Side.ITEM)
-        return FactorMatrices.averaging(Link(), factors, counts)
+        return FactorMatrices.averaging(Link(), counts, *terms)
 
 
 class IAutoRec(AutoRec):
@@ -251,8 +290,10 @@ class IAutoRec(AutoRec):
 
     Parameters
     ----------
-    hidden, activation, output_activation, noise, residual, objective
-        The network and its loss, as in `AutoRec`.
+    hidden, activation, output_activation, noise, residual
+        The network, as in `AutoRec`.
+    objective, unseen_weight, popularity_weight
+        Its loss, as in `AutoRec`.
     optimizer, batch_size, epochs, learning_rate, reg, calibrate
         Its training, as in `AutoRec`, which also has the settings of every `Model`.
 
@@ -279,8 +320,10 @@ class UAutoRec(AutoRec):
 
     Parameters
     ----------
-    hidden, activation, output_activation, noise, residual, objective
-        The network and its loss, as in `AutoRec`.
+    hidden, activation, output_activation, noise, residual
+        The network, as in `AutoRec`.
+    objective, unseen_weight, popularity_weight
+        Its loss, as in `AutoRec`.
     optimizer, batch_size, epochs, learning_rate, reg, calibrate
         Its training, as in `AutoRec`, which also has the settings of every `Model`.
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fastrec.kernels.layout import Activation, Link
+from fastrec.training.objectives import RankingLoss
 
 # The most ratings whose batches are cached, at 20 bytes each. With more, each step makes its own.
 KEPT_RATINGS = 100_000_000
@@ -22,5 +23,5 @@ class AutoencoderConfig:
     learning_rate: float
     epochs: int
     weight: float = 1.0  # of the whole loss
-    ranks: bool = False
+    ranking: RankingLoss | None = None  # which brings its own link
     kept_ratings: int = KEPT_RATINGS

@@ -12,7 +12,6 @@ from fastrec.models.autoencoder.views import TrainingView
 from fastrec.training.biases import fit_biases
 from fastrec.training.calibration import CalibrationSet
 from fastrec.training.loop import Arrays, State
-from fastrec.training.objectives import observed_targets, surplus
 from fastrec.training.parameters import Weights
 
 
@@ -26,14 +25,17 @@ class AutoRecLearner:
         residual: bool,
         calibrate: bool,
     ) -> None:
-        self._weights, self._config, self._side, self._scale = weights, config, side, data.scale
+        self._weights, self._config, self._side = weights, config, side
+        self._trust, self._unit = 1.0, data.scale.spread  # the second is that of the stored biases
         self._surplus, self._calibrates = 0.0, False
-        if config.ranks:
-            targets = data.preferences().converted(observed_targets)
-            self._surplus = surplus(targets)
+        if loss := config.ranking:
+            targets = data.preferences().converted(loss.targets)
+            self._surplus = loss.surplus(targets)
             rows = targets.transposed() if side == Side.ITEM else targets
-            self._all = self._training = TrainingView.ranking(rows)
-            self._biases = [np.zeros(size, np.float32) for size in data.history.shape]
+            self._all = self._training = TrainingView.ranking(rows, loss)
+            shares = data.liked_shares() * np.float32(loss.popularity_weight)
+            self._biases = [np.zeros(len(data.users), np.float32), shares]
+            self._trust, self._unit = 1 - loss.popularity_weight, 1.0
         else:
             self._view_ratings(data, residual, calibrate)
         self._network = Autoencoder(weights, config, self._training, data.feature_rows(side))
@@ -82,7 +84,9 @@ class AutoRecLearner:
             codes[first : first + len(part)] = self._weights.device.get(part)[:, : codes.shape[1]]
         return self._weights.values() | {
             "codes": codes,
-            "trust": np.array(self._measure_trust() if self._calibrates else 1, np.float32),
-            "user_biases": self._biases[Side.USER] * self._scale.spread,
-            "item_biases": self._biases[Side.ITEM] * self._scale.spread,
+            "trust": np.array(
+                self._measure_trust() if self._calibrates else self._trust, np.float32
+            ),
+            "user_biases": self._biases[Side.USER] * self._unit,
+            "item_biases": self._biases[Side.ITEM] * self._unit,
         }

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.kernels.layout import (
     Activation,
     FloatMatrix,
@@ -18,6 +17,7 @@ from fastrec.kernels.layout import (
     padded,
 )
 from fastrec.models.autoencoder.config import AutoencoderConfig
+from fastrec.settings import chosen
 from fastrec.training.batches import SparseBatch
 from fastrec.training.parameters import Weights
 
@@ -177,7 +177,8 @@ class RankingDecoder(Decoder):
     ) -> None:
         super().__init__(weights, config, columns)
         width = self.matrix.value.shape[1]
-        self._scale = weights.put(2 * config.weight * UNSEEN_WEIGHT * np.eye(width))
+        weight = config.weight * chosen(config.ranking).unseen_weight
+        self._scale = weights.put(2 * weight * np.eye(width))
         self._gram, self._weighted = weights.zeros(width, width), weights.zeros(width, width)
         self._spare, self._step_loss = weights.zeros(rows, width), weights.zeros(width, width)
         self._loss = weights.zeros(width, width)  # its trace is twice the term, over all steps

@@ -30,8 +30,10 @@ class SemiAE(AutoRec):
         What a row is. By default "item", or "user" if only users have features.
     feature_reg : float, optional
         The L2 penalty on F; by default 2.
-    hidden, activation, output_activation, noise, residual, objective
-        The network and its loss, as in `AutoRec`.
+    hidden, activation, output_activation, noise, residual
+        The network, as in `AutoRec`.
+    objective, unseen_weight, popularity_weight
+        Its loss, as in `AutoRec`.
     optimizer, batch_size, epochs, learning_rate, reg, calibrate
         Its training, as in `AutoRec`, which also has the settings of every `Model`.
 

@@ -13,16 +13,17 @@ _SPARE_LANES = 5  # for biases, in a padded row
 _MOST_BATCH_RATINGS = 10_000_000  # bounds the memory that a step needs
 
 
-def usual_units(data: TrainingData, side: Side, wanted: int) -> int:
+def usual_units(data: TrainingData, side: Side, wanted: int, ranks: bool = False) -> int:
     """`wanted`, or fewer if the ratings or the memory cannot support so many."""
     rows, columns = data.history.shape[side], data.history.shape[side.other]
     # Weights and Adam's state take 24 bytes a column and unit; codes and buffers, 16 a row.
-    most = int(min(10 * data.history.entries / columns, _MOST_BYTES / (24 * columns + 16 * rows)))
+    supported = (50 if ranks else 10) * data.history.entries / columns  # ranking fits all cells
+    most = int(min(supported, _MOST_BYTES / (24 * columns + 16 * rows)))
     return wanted if most >= wanted else max(most // LANES, 2) * LANES - _SPARE_LANES
 
 
-def usual_batch_size(data: TrainingData, side: Side) -> int:
-    batches = max(12, data.history.entries / _MOST_BATCH_RATINGS)
+def usual_batch_size(data: TrainingData, side: Side, fewest: int = 12) -> int:
+    batches = max(fewest, data.history.entries / _MOST_BATCH_RATINGS)
     return math.ceil(data.history.shape[side] / batches)
 
 
@@ -41,11 +42,12 @@ class NetworkSize:
         self._features = data.features[side]
         self._inner_weights = sum(map(math.prod, itertools.pairwise(self.layers)))
 
-    def seconds(self, epochs: int) -> float:
+    def seconds(self, epochs: int, ranks: bool) -> float:
         ratings = self._data.history.entries
-        updated_rows = min(ratings, math.ceil(self.rows / self.batch_size) * self.columns)
-        sparse = (1e-10 * ratings + 7e-10 * updated_rows) * self.layers[0]
-        return 1e-7 * ratings + epochs * (sparse + 1e-10 * (self.rows * self._inner_weights))
+        all_rows = math.ceil(self.rows / self.batch_size) * self.columns  # of W, over the steps
+        sparse = (1e-10 * ratings + 7e-10 * min(ratings, all_rows)) * self.layers[0]
+        unseen = ranks * 2.4e-11 * (all_rows + self.rows) * self.layers[-1] ** 2
+        return 1e-7 * ratings + epochs * (sparse + unseen + 1e-10 * self.rows * self._inner_weights)
 
     def memory(self, kept_ratings: int = KEPT_RATINGS) -> float:
         ratings, layers = self._data.local_ratings, self.layers

@@ -11,7 +11,7 @@ from fastrec.data.shards import Matrix
 from fastrec.kernels.layout import FloatVector, Integers
 from fastrec.training.batches import InputTransform, SparseBatch, Workspace, sparse_batch
 from fastrec.training.biases import BiasPair
-from fastrec.training.objectives import OBSERVED_LINK
+from fastrec.training.objectives import RankingLoss
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,9 @@ class TrainingView:
         return cls.plain(matrix, 4 * scale.spread / span, 1 + 4 * (scale.mean - scale.floor) / span)
 
     @classmethod
-    def ranking(cls, targets: Matrix) -> Self:
-        """The inputs are the preferences that these `observed_targets` come from."""
-        view, counts = cls.plain(targets, OBSERVED_LINK.gain), targets.row_counts()
+    def ranking(cls, targets: Matrix, loss: RankingLoss) -> Self:
+        """The inputs are the preferences that these `targets` of the loss come from."""
+        view, counts = cls.plain(targets, loss.link.gain), targets.row_counts()
         gains = np.sqrt(counts.mean() / counts).astype(np.float32)
         return replace(view, transform=replace(view.transform, gains=gains))
 

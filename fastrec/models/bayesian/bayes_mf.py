@@ -11,8 +11,8 @@ from fastrec.kernels.layout import FloatMatrix, FloatVector, Link, Rule, padded
 from fastrec.models.bayesian.sampler import Sampler
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer, Uncertainty
 from fastrec.settings import COUNT, Search, Settings, chosen, setting, whole
 from fastrec.storage.fitted import Parts, Shapes
@@ -106,7 +106,7 @@ class BayesMF(EpochModel):
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         factors = learned["user_factors"] / data.scale.spread, learned["item_factors"]
         counts = np.ones(len(data.users)), np.ones(len(data.items))
-        scorer = EmbeddingScorer.of(FactorMatrices.averaging(Link(), factors, counts), data, False)
+        scorer = EmbeddingScorer.of(FactorMatrices.averaging(Link(), counts, factors), data)
         noise = learned["user_noise"], learned["item_noise"]
         doubt = learned["user_doubt"], learned["item_doubt"]
         return replace(scorer, uncertainty=Uncertainty(noise, doubt))

@@ -1,15 +1,30 @@
 """Chooses and blends models for the data at hand."""
 
+import math
+import timeit
 from collections.abc import Sequence
 
+import numpy as np
+
+from fastrec.data.ids import Side
+from fastrec.data.inputs import RatingsLike
+from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
-from fastrec.models.ensemble.blend import Blend, report_row, suits_ease
-from fastrec.models.item_item.ease import EASE
+from fastrec.io.convert import as_ratings
+from fastrec.kernels.device import Device
+from fastrec.models.base import Model
+from fastrec.models.ensemble import blend
+from fastrec.models.ensemble.blend import Blend, report_row
+from fastrec.models.factorisation.mf import MF
+from fastrec.models.item_item.ease import EASE, suits_ease
+from fastrec.models.item_item.graph_filter import GraphFilter
+from fastrec.models.shrinking import is_thin
 from fastrec.settings import POSITIVE, Settings, setting
 from fastrec.storage.fitted import ReportRow
 
 Member = Settings  # with its name under "model"
 Report = list[ReportRow]
+_PRODUCT_SECONDS = 0.0065  # of `_slowness`, on the cores that the estimates are for
 
 
 def _for_ratings(data: TrainingData) -> list[list[Member]]:
@@ -31,18 +46,48 @@ def _for_ratings(data: TrainingData) -> list[list[Member]]:
 
 
 def _for_ranking(data: TrainingData) -> list[list[Member]]:
-    candidates: list[list[Member]] = [
-        [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}],
-        [{"model": "semi-ae", "encodes": "user"}],
-        [{"model": "mf", "factors": 16}],
-        [{"model": "mf", "factors": 192}],
+    mf = MF(objective="ranking").resolved(data).get_params()["factors"]
+    factorisations: list[Member] = [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}]
+    if not data.local_ratings:
+        return [factorisations, [{"model": "u-autorec"}]]
+    rank = GraphFilter().resolved(data).get_params()["most_factors"]
+    # Only a catalogue that is large, and yet leaves the memory, gains from a higher rank.
+    is_large = min(data.history.shape) > 32 * rank and len(data.items) < 200_000
+    ranks = [2 * rank] * is_large + [rank, max(rank // 4, 1)]
+    candidates = [
+        [{"model": "graph-filter", "most_factors": each} for each in ranks],
+        [{"model": "item-knn"}],
+        factorisations,
     ]
-    if suits_ease(data):
-        usual = EASE().resolved(data).get_params()["reg"]
-        candidates.insert(0, [{"model": "ease"}])
-        for times in (4, 0.25):
-            candidates.append([{"model": "ease", "reg": float(f"{usual * times:.3g}")}])
-    return candidates
+    if suits_ease(*data.history.shape):  # on more data, these cost much and add little
+        reg = EASE().resolved(data).get_params()["reg"]
+        candidates += [
+            [{"model": "ease"}],
+            [{"model": "u-autorec"}],
+            [{"model": "u-autorec", "activation": "sigmoid"}],
+            [{"model": "mf", "factors": 256, "unseen_weight": 0.2}] * (mf < 160),
+            # A model that is given its `reg` is not shrunk towards popularity.
+            [{"model": "ease", "reg": float(f"{3 * reg:.3g}")}] * (not is_thin(data)),
+        ]
+    return [each for each in candidates if each]
+
+
+def _for_features(data: TrainingData) -> list[Member]:
+    side = "user" if data.features[Side.USER] else "item"
+    usual: Member = {"model": "semi-ae", "encodes": side}
+    return [usual, usual | {"hidden": 63}]
+
+
+def _slowness(device: Device) -> float:
+    """How many times as long a fit takes here as on the two cores that the estimates are for."""
+    left, right, out = (device.zeros((rows, 512), np.float32) for rows in (2048, 512, 2048))
+
+    def product() -> None:
+        device.matmul(left, right, out)
+        device.get(out[:1])
+
+    # Dense products are about half of a fit. The rest waits for memory, which differs less.
+    return math.pow(min(timeit.repeat(product, number=1, repeat=5)) / _PRODUCT_SECONDS, 0.6)
 
 
 class Auto(Blend):
@@ -50,7 +95,8 @@ class Auto(Blend):
 
     It goes down a list of models, most useful first, and takes the best size of each whose two
     fits are within the budget. Times are estimates from the data's shape, for two recent cores, so
-    that one seed gives one model on any machine. Then it is a `Blend`.
+    that one seed gives one model on any machine. Then it is a `Blend`. For ranking, it keeps a
+    member that uses features if it is given any.
 
     Parameters
     ----------
@@ -71,7 +117,7 @@ class Auto(Blend):
 
     time_budget: float = setting(60.0, POSITIVE, "Seconds to plan for, on two cores.")
 
-    def _member_seconds(self, member: Member, data: TrainingData) -> float:
+    def _member_seconds(self, member: blend.Member, data: TrainingData) -> float:
         model = self._adapted(member, data)
         view = model.view_of(data)
         return model.resolved(view).seconds(view)
@@ -79,23 +125,56 @@ class Auto(Blend):
     def _choose(self, data: TrainingData) -> tuple[list[Member], Report]:
         """The members that fit the budget, and a row of `report_` for each that does not."""
         candidates = (_for_ranking if self.ranks(data) else _for_ratings)(data)
+        if needs_features := self._needs_features(data):
+            candidates.insert(1, _for_features(data))
         members: list[Member] = []
         left_out, left = [], self.time_budget
-        for options in candidates:
+        for number, options in enumerate(candidates):
             if self.epochs:
                 options = [each | {"epochs": self.epochs} for each in options]
             # The first choice must leave room for a second, which gains more than its last sweeps.
             room = left * (1 if members else 0.8)
             costs = [2 * self._member_seconds(member, data) for member in options]
-            if affordable := [number for number, cost in enumerate(costs) if cost <= room]:
+            if affordable := [at for at, cost in enumerate(costs) if cost <= room]:
                 members.append(options[affordable[0]])
                 left -= costs[affordable[0]]
+            elif needs_features and number == 1:
+                members.append(options[-1])
+                left -= costs[-1]
             else:
                 reason = f"needs about {costs[-1]:.2g} s, and the budget has {room:.2g} s for it"
                 left_out.append(report_row(options[-1], reason))
         fallbacks = [options[-1] for options in candidates]
         cheapest = min(fallbacks, key=lambda each: self._member_seconds(each, data))
         return members or [cheapest], left_out
+
+    def _needs_features(self, data: TrainingData) -> bool:
+        """Validation rows cannot show what features are worth to ids that have no ratings."""
+        return not self.members and self.ranks(data) and any(data.features)
+
+    def _kept(self, members: list[Model], data: TrainingData) -> list[int]:
+        taking = [number for number, member in enumerate(members) if member.takes_features]
+        return taking if self._needs_features(data) else []
+
+    def expected_seconds(self, data: RatingsLike) -> float:
+        """Roughly how long a fit will take on this machine, once its kernels are compiled.
+
+        It times a small product to learn the machine's speed. That has no effect on the plan.
+
+        Parameters
+        ----------
+        data : Ratings, or anything that `fit` takes
+
+        Returns
+        -------
+        float
+        """
+        self.check_settings()
+        rows = self.training_data(data if isinstance(data, RatingSet) else as_ratings(data))
+        members = self.members or self._usual_members(rows)
+        planned = sum(self._member_seconds(member, rows) for member in members)
+        fits = 2 if len(members) > 1 and not self.weights else 1
+        return fits * planned * _slowness(self.open_device())
 
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
         return tuple(self._choose(data)[0])

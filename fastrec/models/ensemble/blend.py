@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fastrec.data import splits
-from fastrec.data.ratings import RatingSet
+from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
-from fastrec.errors import DataError, SettingError
+from fastrec.errors import SettingError
 from fastrec.kernels.layout import FloatVector
 from fastrec.models.base import Model
 from fastrec.models.ensemble.weighing import greedy_weights, ranking_error, rating_error
-from fastrec.models.item_item.ease import MOST_ITEMS
+from fastrec.models.item_item.ease import suits_ease
 from fastrec.models.registry import create
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
@@ -20,21 +20,15 @@ from fastrec.settings import POSITIVE, Kind, Settings, chosen, setting, several
 from fastrec.storage.fitted import Fitted, Parts, ReportRow, Shapes
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import objective_setting
-from fastrec.training.validation import HeldOut, Validation, hold_out
+from fastrec.training.validation import Trial, Validation
 
 Member = str | Model | Mapping[str, object]  # a name, a model, or its settings and its "model"
-_FEWEST_TO_WEIGH = 500  # ratings
-_MOST_VALIDATION_ROWS = 100_000
 _MEMBER = Kind(
     "models, or their names", lambda value: isinstance(value, str | Model | Mapping), str.strip
 )
 _MEMBERS = several(_MEMBER), "The models to blend, such as mf,pmf."
 _WEIGHTS = several(POSITIVE), "Fixed weights for the members."
 _SHARED_SETTINGS = ("threads", "device", "include_seen")  # members take these from the blend
-
-
-def suits_ease(data: TrainingData) -> bool:
-    return len(data.items) <= MOST_ITEMS and data.local_ratings > 0
 
 
 def _described(model: Model, settings: Settings | None = None) -> Settings:
@@ -62,11 +56,14 @@ def _as_model(member: Member) -> Model:
     return model
 
 
-def _fitted(member: Model, ratings: RatingSet, monitor: Monitor, part: str) -> Model:
+def _fitted(
+    member: Model, ratings: RatingSet, monitor: Monitor, part: str, checks: Ratings | None = None
+) -> Model:
     """A fitted copy, whose checkpoint is in the subfolder `part`."""
     folder = monitor.checkpoint and monitor.checkpoint / part
     return member.clone().fit(
         ratings,
+        validation=checks,
         callback=monitor.callback,
         progress=monitor.progress,
         checkpoint=folder,
@@ -86,7 +83,8 @@ class Blend(Model):
     ----------
     members : sequence, optional
         Each is a name, a model, or a dict of its settings with its name under "model". By default
-        `bayes-mf` and `semi-ae`, or for ranking `ease`, `mf` and `u-autorec`.
+        `bayes-mf` and `semi-ae`, or for ranking `mf`, `u-autorec` and `ease`, which on large data
+        gives way to `graph-filter`.
     weights : sequence of float, optional
         Fixed weights, one for each member. Then no validation rows are needed.
     split : {"random", "user", "time", "last"}, default "random"
@@ -149,7 +147,9 @@ class Blend(Model):
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
         if not self.ranks(data):
             return "bayes-mf" if data.local_ratings else "svd++", "semi-ae"
-        return ("ease", "mf", "u-autorec") if suits_ease(data) else ("mf", "u-autorec")
+        if not data.local_ratings:
+            return "mf", "u-autorec"
+        return "ease" if suits_ease(*data.history.shape) else "graph-filter", "mf", "u-autorec"
 
     def _defaults(self, data: TrainingData) -> Settings:
         members = self.members or self._usual_members(data)
@@ -205,32 +205,34 @@ class Blend(Model):
         split: str,
         monitor: Monitor,
     ) -> tuple[FloatVector, list[float]] | None:
-        """The weights, and the error of each member and of the blend; None if rows are too few."""
-        if validation is None:
-            if len(ratings) < _FEWEST_TO_WEIGH:
-                return None
-            validation = size = splits.usual_size(split)
-            if split != "last":
-                validation = min(size, _MOST_VALIDATION_ROWS / len(ratings))
-        training, checks = hold_out(ratings, validation, self.seed, split)
-        data = TrainingData.of(training, with_features=True, with_times=True)
-        ranks = members[0].ranks(data)
-        try:
-            rows = HeldOut.of(checks, data, self.include_seen)
-            if ranks:
-                rows.liked(data)
-            members[0].training_data(training)  # raises if the split left only 1s
-        except DataError:
-            if training is ratings:  # the user's own validation rows
-                raise
+        """The weights, and the error of each member and of the blend; None if rows are too few.
+
+        The members keep the settings that they chose on validation rows.
+        """
+        ranks = members[0].get_params().get("objective") == "ranking"
+        trial = Trial.of(
+            ratings, self.seed, self.include_seen, ranks=ranks, validation=validation, by=split
+        )
+        if not trial:
             return None
-        trials = [
-            _fitted(member, training, monitor, f"trial-{number}").predictor_for(data)
-            for number, member in enumerate(members)
-        ]
-        error = (ranking_error if ranks else rating_error)(trials, rows, self.open_device())
-        weights = greedy_weights(error, len(members))
-        return weights, [error(each) for each in (*np.eye(len(members)), weights)]
+        predictors, device = [], self.open_device()
+        for number, member in enumerate(members):
+            checks = trial.rows.ratings if member.validated else None
+            tried = _fitted(member, trial.training, monitor, f"trial-{number}", checks)
+            names = {*member.validated, "popularity_weight"} & tried.settings_.keys()
+            member.set_params(**{name: tried.settings_[name] for name in names})
+            predictors.append(tried.predictor_for(trial.data))
+        if ranks:
+            error, units = ranking_error(predictors, trial.rows, device)
+        else:
+            error, units = rating_error(predictors, trial.rows, device), np.ones(len(members))
+        weights = greedy_weights(error, len(members), self._kept(members, trial.data))
+        errors = [error(each) for each in (*np.eye(len(members)), weights)]
+        return weights / units / np.sum(weights / units) if ranks else weights, errors
+
+    def _kept(self, members: list[Model], data: TrainingData) -> list[int]:
+        """The members of which one gets a weight in any case."""
+        return []
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return {f"member{number}": Model for number in range(len(chosen(self.weights)))}

@@ -8,8 +8,8 @@ from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Link
 from fastrec.models.factorisation.learner import BiasColumns, FactorConfig, FactorLearner, bias_rate
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer
 from fastrec.storage.fitted import Parts
 from fastrec.training.biases import Biases
@@ -22,7 +22,7 @@ BIAS_COLUMNS = 2
 def biased_scorer(data: TrainingData, learned: Parts, user_factors: FloatMatrix) -> Scorer:
     factors = user_factors / data.scale.spread, learned["item_factors"]
     matrices = FactorMatrices.of(Link(), data.standard_biases(learned), factors)
-    return EmbeddingScorer.of(matrices, data, False)
+    return EmbeddingScorer.of(matrices, data)
 
 
 class BiasedLearner(FactorLearner):

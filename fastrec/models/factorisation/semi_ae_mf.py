@@ -22,7 +22,12 @@ from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes
-from fastrec.training.objectives import OBSERVED_LINK, objective_setting
+from fastrec.training.objectives import (
+    RankingLoss,
+    objective_setting,
+    popularity_weight_setting,
+    unseen_weight_setting,
+)
 from fastrec.training.parameters import Weights
 
 KEPT_RATINGS = 40_000_000  # the most whose batches are cached; lower than for a single network
@@ -45,7 +50,7 @@ class SemiAEMF(Factorisation):
 
     Under the ranking objective there are no biases, and the score is p_u · q_i. With t the
     preferences, which are also the inputs x, and ‖·‖_w giving an unobserved cell a target of 0 and
-    a third of the weight:
+    the weight `unseen_weight`:
 
         L = the loss of `MF` under ranking
           + β Σ_u ‖t_u - (h_u W₁ᵀ + b₁)‖²_w    + β Σ_i ‖t_i - (g_i W₂ᵀ + b₂)‖²_w
@@ -57,8 +62,11 @@ class SemiAEMF(Factorisation):
     Parameters
     ----------
     objective : {"rating", "ranking"}, optional
-        By default as for `MF`. Ranking takes `MF`'s factors and `reg`, 16 `epochs`, and 0.02 as the
-        networks' `learning_rate`. `vector_reg` and `gamma` are 0.8 and 3 times `MF`'s `vector_reg`.
+        By default as for `MF`. Ranking takes `MF`'s factors, up to 128, and its `reg`, 16 `epochs`,
+        and 0.02 as the networks' `learning_rate`. `vector_reg` and `gamma` are 0.8 and 3 times
+        `MF`'s `vector_reg`.
+    unseen_weight, popularity_weight : float, optional
+        For ranking, as in `MF`.
     beta : float, default 0.1
         The weight of the autoencoders' terms; 0 leaves the loss of `BiasedSVD`, or of `MF`.
     gamma : float, optional
@@ -102,6 +110,8 @@ class SemiAEMF(Factorisation):
 
     factors: int | None = setting(None, *FACTORS)
     objective: str | None = objective_setting()
+    unseen_weight: float | None = unseen_weight_setting()
+    popularity_weight: float | None = popularity_weight_setting()
     vector_reg: float | None = vector_reg_setting()
     hidden: int | tuple[int, ...] | None = setting(None, *HIDDEN)
     beta: float = setting(0.1, NON_NEGATIVE, "The weight of the autoencoders' terms.")
@@ -136,12 +146,13 @@ class SemiAEMF(Factorisation):
         plain = self._als()._defaults(data)
         usual = plain["vector_reg"]  # the mapping terms regularise too, so less of it is needed
         own: Settings = {"gamma": round(3 * usual, 3), "vector_reg": round(0.8 * usual, 3)}
-        own |= {"epochs": 16, "learning_rate": 0.02}
+        own |= {"epochs": 16, "learning_rate": 0.02, "factors": min(plain["factors"], 128)}
         return plain | networks | own
 
     def seconds(self, data: TrainingData) -> float:
-        vectors = self._als().seconds(data) if self.ranks(data) else super().seconds(data)
-        return vectors + sum(self._size(data, side).seconds(chosen(self.epochs)) for side in Side)
+        ranks, epochs = self.ranks(data), chosen(self.epochs)
+        vectors = self._als().seconds(data) if ranks else super().seconds(data)
+        return vectors + sum(self._size(data, side).seconds(epochs, ranks) for side in Side)
 
     def memory(self, data: TrainingData) -> float:
         vectors = self._als().memory(data) if self.ranks(data) else super().memory(data)
@@ -159,7 +170,7 @@ class SemiAEMF(Factorisation):
         return AutoencoderConfig(
             sizes=size.layers,
             activation=Activation.SIGMOID,
-            link=OBSERVED_LINK if ranks else Link(),
+            link=Link(),
             noise=self.noise,
             reg=reg,
             feature_reg=chosen(self.feature_reg),
@@ -167,7 +178,9 @@ class SemiAEMF(Factorisation):
             learning_rate=rate,
             epochs=epochs,
             weight=self.beta,
-            ranks=ranks,
+            ranking=RankingLoss(chosen(self.unseen_weight), chosen(self.popularity_weight))
+            if ranks
+            else None,
             kept_ratings=KEPT_RATINGS,
         )
 
@@ -176,7 +189,7 @@ class SemiAEMF(Factorisation):
         strength = self.beta * chosen(self.gamma)
         mapping = MappingConfig(strength, self.beta * self.network_reg * MAPPING_REG)
         if self.ranks(data):
-            vectors = chosen(self.factors), self._penalties()
+            vectors = chosen(networks[0].ranking), chosen(self.factors), self._penalties()
             return RankingLearner(*vectors, networks, mapping, data, weights)
         return SemiAEMFLearner(self._config(data), networks, mapping, data, weights)
 

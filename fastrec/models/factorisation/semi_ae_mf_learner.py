@@ -14,7 +14,7 @@ from fastrec.models.autoencoder.views import TrainingView
 from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner
 from fastrec.models.factorisation.learner import FactorConfig
-from fastrec.training.objectives import observed_targets, surplus
+from fastrec.training.objectives import RankingLoss
 from fastrec.training.parameters import Weights
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
@@ -124,6 +124,7 @@ class RankingLearner(AlsLearner):
 
     def __init__(
         self,
+        loss: RankingLoss,
         factors: int,
         penalties: tuple[float, float],
         networks: list[AutoencoderConfig],
@@ -131,12 +132,14 @@ class RankingLearner(AlsLearner):
         data: TrainingData,
         weights: Weights,
     ) -> None:
-        super().__init__(data, weights, factors, penalties[0], penalties[1] + mapping.strength)
+        super().__init__(
+            data, weights, loss, factors, (penalties[0], penalties[1] + mapping.strength)
+        )
         self._mapping, self._factors, self._network_loss = mapping, factors, 0.0
-        targets = data.preferences().converted(observed_targets)
-        self._network_surplus = surplus(targets) * sum(each.weight for each in networks)
+        targets = data.preferences().converted(loss.targets)
+        self._network_surplus = loss.surplus(targets) * sum(each.weight for each in networks)
         self._parts = [
-            self._add_network(side, networks[side], TrainingView.ranking(own), data)
+            self._add_network(side, networks[side], TrainingView.ranking(own, loss), data)
             for side, own in zip(Side, (targets, targets.transposed()), strict=True)
         ]
 

@@ -14,8 +14,8 @@ from fastrec.models.factorisation.learner import (
     bias_rate,
     slope_at_mean,
 )
-from fastrec.serving.embedding import EmbeddingScorer
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer
 from fastrec.storage.fitted import Parts
 from fastrec.training.biases import Biases, BiasPair
@@ -29,12 +29,12 @@ def mean_link(data: TrainingData) -> Link:
 
 
 def unbiased_scorer(
-    data: TrainingData, learned: Parts, link: Link, unit: float, ranks: bool = False
+    data: TrainingData, learned: Parts, link: Link, unit: float, unseen_weight: float | None = None
 ) -> Scorer:
     """`unit` is the dot product of the stored vectors that makes a score of 1."""
     factors = learned["user_factors"] / unit, learned["item_factors"]
     counts = data.counts(Side.USER), data.counts(Side.ITEM)
-    return EmbeddingScorer.of(FactorMatrices.averaging(link, factors, counts), data, ranks)
+    return EmbeddingScorer.of(FactorMatrices.averaging(link, counts, factors), data, unseen_weight)
 
 
 def _score_for(link: Link, standard: FloatArray) -> FloatArray:

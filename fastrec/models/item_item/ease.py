@@ -1,53 +1,59 @@
 """EASE (Steck 2019)."""
 
-from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.ids import Side, distinct_integers
+from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import thread_count
-from fastrec.errors import DataError, SettingError
+from fastrec.errors import SettingError
 from fastrec.kernels import cpu
-from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     FloatMatrix,
-    FloatVector,
-    Link,
     aligned_zeros,
     catalogue_width,
 )
-from fastrec.lazy import remembered
 from fastrec.models.base import Model
-from fastrec.models.item_item.scorer import ItemItemScorer
+from fastrec.models.item_item.ease_scorers import DenseScorer, UserSystemScorer, user_weights
+from fastrec.models.item_item.scorer import item_shares
 from fastrec.models.state import Learned
-from fastrec.serving.codes import Ids
-from fastrec.serving.query import Query
-from fastrec.serving.scorer import Lists, Scorer
-from fastrec.settings import POSITIVE, Search, Settings, chosen, setting
-from fastrec.storage.fitted import Parts, Shapes
-from fastrec.training.objectives import ranking_only, sum_of_squares
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import POSITIVE, Search, Settings, chosen, one_of, setting
+from fastrec.storage.fitted import Parts, Shapes, Sparse
+from fastrec.training.objectives import popularity_weight_setting, ranking_only, sum_of_squares
 
-MOST_ITEMS = 30_000
-_PAIRS_PER_BATCH = 4096
-_RANDOM_READ_COST = 100  # relative to a sequential read
+_LEAST_DIAGONAL = 1e-4  # of reg P; float32 leaves few digits of a smaller one
+
+
+class _Weights(Learned[FloatMatrix]):
+    """`weights_` of a model that has not stored them."""
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None or "_state" not in vars(model):
+            return super().__get__(model, owner)
+        return model.predictor.scorer.weights
 
 
 class EASE(Model):
     """Each item's score is a weighted sum of the user's other items, solved in closed form.
 
         s_u = t_u B        L = ‖T - T B‖² + reg ‖B‖², with diag B = 0
-        B = I - P / diag P        P = (TᵀT + reg I)⁻¹
+        B = I - P / diag P        P = (TᵀT + reg I)⁻¹ = (I - Tᵀ (T Tᵀ + reg I)⁻¹ T) / reg
 
-    T holds the preferences, and 0 where there is no rating. B has items × items entries, so it
-    takes up to 30,000 items. A user without ratings gets the items' popularity.
+    T holds the preferences, and 0 where there is no rating. The first form of P takes 8 bytes for
+    each pair of items, and the second for each pair of a user and an item. `GraphFilter` needs
+    neither. A user without ratings gets the items' popularity.
 
     Parameters
     ----------
     reg : float, optional
         The L2 penalty. By default it is 0.55 ‖T‖.
+    system : {"items", "users"}, optional
+        Which form to solve. Both give the same scores. By default the one with fewer ids.
+    popularity_weight : float, optional
+        As in `ItemKNN`, but 0 by default if `reg` is given.
     objective : {"ranking"}
         It only ranks.
     epochs, patience, seed, threads, device, include_seen
@@ -56,7 +62,7 @@ class EASE(Model):
     Attributes
     ----------
     weights_ : array
-        B, with rows and columns as in `item_ids_`.
+        B, with rows and columns as in `item_ids_`. With the users' system, it is made on first use.
     """
 
     name = "ease"
@@ -64,93 +70,98 @@ class EASE(Model):
 
     objective: str = ranking_only()
     reg: float | None = setting(None, POSITIVE, "The weight of the L2 penalty.")
+    system: str | None = setting(None, one_of("items", "users"), "Solve among items, or users.")
+    popularity_weight: float | None = popularity_weight_setting()
 
-    weights_ = Learned[FloatMatrix]()
+    weights_ = _Weights()
 
     def _defaults(self, data: TrainingData) -> Settings:
-        if len(data.items) > MOST_ITEMS:
-            raise DataError(
-                f"ease takes up to {MOST_ITEMS:,} items, not {len(data.items):,}; "
-                "keep the commoner ones with --core, or use mf with --objective ranking"
-            )
-        squares = sum_of_squares(data.preferences())
-        return {"reg": float(f"{0.55 * squares**0.5:.3g}")}
+        reg = 0.55 * sum_of_squares(data.preferences()) ** 0.5
+        system = "users" if len(data.users) < len(data.items) else "items"
+        return {"reg": float(f"{reg:.3g}"), "system": system, "popularity_weight": 0.0}
+
+    @property
+    def _side(self) -> Side:
+        return Side.USER if self.system == "users" else Side.ITEM
 
     def seconds(self, data: TrainingData) -> float:
-        return 5e-12 * len(data.items) ** 3 + 3e-10 * float(np.sum(data.counts(Side.USER) ** 2))
+        size, counts = data.history.shape[self._side], data.counts(self._side.other)
+        return 7e-12 * size**3 + 1e-8 * size**2 + 3e-10 * float(np.sum(counts**2))
 
     def memory(self, data: TrainingData) -> float:
-        return 8 * len(data.items) ** 2 + 20 * data.local_ratings
+        size = data.history.shape[self._side]
+        return 4 * size * (size * (2 - self._side) + len(data.items)) + 20 * data.local_ratings
+
+    def _lighter(self) -> list[str]:
+        return ["use graph-filter, which is made for large catalogues"]
 
     def _learn(self, data: TrainingData) -> Parts:
         preferences = data.ratings().converted(data.scale.preferences)
-        reg, threads = chosen(self.reg), thread_count(self.threads)
-        weights = _lower_gram(preferences, threads)
-        weights[np.diag_indices_from(weights)] += reg
-        if not cpu.blas.invert(threads, weights):
-            raise SettingError(f"reg={reg:g} is too small to solve for; raise it")
-        diagonal = weights.diagonal().astype(np.float64)
-        weights /= -diagonal.astype(np.float32)
-        np.fill_diagonal(weights, 0)
+        by_item, reg, threads = (
+            preferences.transposed(),
+            chosen(self.reg),
+            thread_count(self.threads),
+        )
+        sides = (by_item, preferences) if self._side == Side.USER else (preferences, by_item)
+        inverse = _lower_gram(*sides, threads)
+        inverse[np.diag_indices_from(inverse)] += reg
+        too_small = SettingError(f"reg={reg:g} is too small to solve for; raise it")
+        if not cpu.blas.invert(threads, inverse):
+            raise too_small
+        if self._side == Side.USER:
+            links = user_weights(by_item, inverse, cpu.device.Cpu(threads))
+            own = np.bincount(
+                rows := by_item.entry_rows(), by_item.values * links[rows, by_item.indices]
+            )
+            if own.max() > 1 - _LEAST_DIAGONAL:
+                raise too_small
+            diagonal = (1 - own) / reg
+            squares = np.sum(
+                (own - own**2 - reg * np.einsum("ij,ij->i", links, links)) / (1 - own) ** 2
+            )
+            learned = {
+                "inverse": inverse,
+                "by_item": by_item,
+                "own_weights": own.astype(np.float32),
+            }
+        else:
+            diagonal = inverse.diagonal().astype(np.float64)
+            inverse /= -diagonal.astype(np.float32)
+            np.fill_diagonal(inverse, 0)
+            squares = np.einsum("ij,ij->i", inverse, inverse).sum(dtype=np.float64)
+            learned = {"weights": inverse}
         # An item's penalised error is 1 / P_jj - reg.
-        penalty = reg * np.einsum("ij,ij->i", weights, weights).sum(dtype=np.float64)
-        error = np.sum(1 / diagonal - reg) - penalty
-        return {"weights": weights, "loss": float(error) / preferences.entries}
+        error = np.sum(1 / diagonal - reg) - reg * squares
+        return learned | {"loss": float(error) / preferences.entries}
 
     def _shapes(self, data: TrainingData) -> Shapes:
-        return {"weights": (len(data.items),) * 2}
+        users, items = data.history.shape
+        if self._side == Side.ITEM:
+            return {"weights": (items, items)}
+        return {
+            "inverse": (users, users),
+            "by_item": Sparse((items, users)),
+            "own_weights": (items,),
+        }
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        count = len(data.items)
+        popularity_weight, count = chosen(self.popularity_weight), len(data.items)
+        if self._side == Side.USER:
+            return UserSystemScorer(data, popularity_weight, **learned)
         weights = aligned_zeros((count + 1, catalogue_width(count)), np.float32)
-        weights[:-1, :count], weights[-1, :count] = learned["weights"], data.reach()
-        return _DenseScorer(data, weights)
+        weights[:-1, :count] = learned["weights"]
+        weights[-1, :count] = item_shares(data, popularity_weight)
+        return DenseScorer(data, popularity_weight, weights)
 
 
-def _lower_gram(matrix: Csr, threads: int) -> FloatMatrix:
-    by_item, gram = matrix.transposed(), np.zeros((matrix.columns,) * 2, np.float32)
+def suits_ease(users: int, items: int) -> bool:
+    """Whether to try it unasked: it is solved in seconds, and its scorer takes under 2 GB."""
+    return min(users, items) <= 12_000 and min(users, items) * items < 4e8
+
+
+def _lower_gram(matrix: Csr, transposed: Csr, threads: int) -> FloatMatrix:
+    gram = np.zeros((matrix.columns,) * 2, np.float32)
     work = 4 * int(np.sum(matrix.row_counts() ** 2))
-    operands = matrix.pattern, matrix.values, by_item.pattern, by_item.values, gram
+    operands = matrix.pattern, matrix.values, transposed.pattern, transposed.values, gram
     cpu.sparse.add_lower_gram(threads, work, *operands)
     return gram
-
-
-@dataclass(frozen=True, eq=False)
-class _DenseScorer(ItemItemScorer):
-    weights: FloatMatrix
-    _on_device: dict[object, FloatMatrix] = field(default_factory=dict)
-
-    def _row(self, item: int) -> FloatVector:
-        return self.weights[item, :]
-
-    def _product(self, query: Query, device: Device) -> FloatMatrix:
-        weights = remembered(self._on_device, type(device), lambda: device.put(self.weights))
-        rated, out = (
-            self._preferences(query),
-            device.zeros((len(query), weights.shape[1]), np.float32),
-        )
-        device.spmm(rated.pattern.moved(device.put), device.put(rated.values), weights, out)
-        return out
-
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return device.get(self._product(query, device))
-
-    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
-        if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
-            return super().top_items(query, offsets, n, device)
-        scores, seen = self._product(query, device), query.masked.moved(device.put)
-        return device.top_items(Link(), scores, None, offsets, seen, n)
-
-    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        """With few pairs for each user, it reads only the weights that they need."""
-        users, width = query.users, self.weights.shape[1]
-        if len(query) * _RANDOM_READ_COST >= len(distinct_integers(users.codes)[0]) * width:
-            return super().score_pairs(query, items, device)
-        columns = items.codes.clip(-1, width - 1)  # the last column is padding
-        scores, order = np.empty(len(query), np.float32), np.argsort(columns, kind="stable")
-        for first in range(0, len(order), _PAIRS_PER_BATCH):
-            pairs = order[first : first + _PAIRS_PER_BATCH]
-            rated = self._preferences(Query(users.take(pairs), query.history))
-            weights = self.weights[rated.indices, np.repeat(columns[pairs], rated.row_counts())]
-            scores[pairs] = np.add.reduceat(weights * rated.values, rated.indptr[:-1])
-        return scores

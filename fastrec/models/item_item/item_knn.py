@@ -1,43 +1,43 @@
 """Item-to-item nearest neighbours."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from fastrec.data.csr import Csr, offsets
+from fastrec.data.csr import Csr
+from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import thread_count, usable_cores
-from fastrec.kernels import cpu
-from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatMatrix, FloatVector, catalogue_width
+from fastrec.devices import thread_count
 from fastrec.models.base import Model
-from fastrec.models.item_item.scorer import ItemItemScorer
+from fastrec.models.item_item import graph
+from fastrec.models.item_item.scorer import SparseScorer
 from fastrec.models.state import Learned
-from fastrec.serving.query import Query
 from fastrec.serving.scorer import Scorer
-from fastrec.settings import COUNT, NON_NEGATIVE, Search, setting
+from fastrec.settings import Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes, Sparse
-from fastrec.training.objectives import ranking_only
+from fastrec.training.objectives import popularity_weight_setting, ranking_only
 
 
 class ItemKNN(Model):
     """Each item's score is a weighted sum of the user's items that have it as a near neighbour.
 
-        A = diag(d^(-β/2)) T diag(λ^-½)        λ = 1 + c / 5
+        A = diag(d^(-β/2)) T diag(λ^-½)        λ = 0.7 + 0.07 c
         B = diag(c^α λ^-½) topK(AᵀA without its diagonal) diag(c^-α λ^½)        s_u = t_u B
 
-    T holds the positive preferences, d each user's count of ratings and c each item's. A user
+    T holds the positive preferences, d each user's count of ratings and c each item's. In a history
+    of over 256 items, each is paired with a sample of the others, which is scaled to stand for them
+    all. A list reads only the neighbours of the user's items, and popular items fill it up. A user
     without ratings gets the items' popularity. It always computes on the host.
 
     Parameters
     ----------
-    neighbours : int, default 100
-        K, how many weights each item keeps.
-    activity_damping : float, default 0.8
+    neighbours : int, optional
+        K, how many weights each item keeps. By default from 20 on dense data to 100 on sparse.
+    activity_damping : float, default 0.7
         β. The higher it is, the less a user with a long history counts.
-    popularity_damping : float, default 0.3
+    popularity_damping : float, default 0.1
         α. The higher it is, the less often popular items are listed.
+    popularity_weight : float, optional
+        With this as π, a score is (1 - π) s_u plus π times the share of the users who liked the
+        item. By default it is 0, but on small, sparse or skewed data validation rows choose it.
     objective : {"ranking"}
         It only ranks.
     epochs, patience, seed, threads, device, include_seen
@@ -57,55 +57,35 @@ class ItemKNN(Model):
     }
 
     objective: str = ranking_only()
-    neighbours: int = setting(100, COUNT, "How many weights each item keeps.")
-    activity_damping: float = setting(0.8, NON_NEGATIVE, "How little long histories count.")
-    popularity_damping: float = setting(0.3, NON_NEGATIVE, "How far popular items are held back.")
+    neighbours: int | None = setting(None, *graph.NEIGHBOURS)
+    activity_damping: float = setting(0.7, *graph.ACTIVITY_DAMPING)
+    popularity_damping: float = setting(0.1, *graph.POPULARITY_DAMPING)
+    popularity_weight: float | None = popularity_weight_setting()
 
     weights_ = Learned[Csr]()
 
+    def _defaults(self, data: TrainingData) -> Settings:
+        # On dense data, all but the nearest neighbours are the same popular items.
+        return {
+            "neighbours": min(max(round(4 / data.density**0.5), 20), 100),
+            "popularity_weight": 0.0,
+        }
+
+    def seconds(self, data: TrainingData) -> float:
+        lengths = data.counts(Side.USER)
+        return 5e-8 * data.history.entries + 2e-9 * float(lengths @ lengths.clip(max=256))
+
     def memory(self, data: TrainingData) -> float:
-        kept = len(data.items) * min(self.neighbours, len(data.items))
-        return 20 * data.local_ratings + 25 * kept
+        kept = len(data.items) * min(chosen(self.neighbours), len(data.items))
+        return 28 * data.local_ratings + 17 * kept
 
     def _learn(self, data: TrainingData) -> Parts:
-        ratings, counts = data.ratings(), data.item_counts
-        users = np.repeat(
-            ratings.row_counts() ** (-self.activity_damping / 2), ratings.row_counts()
-        )
-        items = (1 + counts / 5) ** -0.5
-        scaled = data.scale.preferences(ratings.values).clip(0) * users * items[ratings.indices]
-        matrix = ratings.with_values(scaled.astype(np.float32))
-        left, size = matrix.transposed(), min(self.neighbours, len(counts))
-        operands = left.pattern, left.values, matrix.pattern, matrix.values
-        nearest, weights = cpu.products.top_of_rows(thread_count(self.threads), *operands, size)
-        is_kept, scales = nearest >= 0, counts**self.popularity_damping * items
-        weights *= scales[:, None] / scales[nearest]
-        indptr = offsets(is_kept.sum(axis=1))
-        return {"weights": Csr(indptr, nearest[is_kept], weights[is_kept], len(counts))}
+        items = graph.ItemGraph.of(data, self.activity_damping)
+        nearest = items.nearest(chosen(self.neighbours), thread_count(self.threads))
+        return {"weights": graph.rescaled(nearest, items.scales(self.popularity_damping))}
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return {"weights": Sparse((len(data.items), len(data.items)))}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        count, shares = len(data.items), data.reach()
-        popularity = Csr(np.array([0, count]), np.arange(count, dtype=np.int32), shares, count)
-        return _SparseScorer(data, Csr.stacked([learned["weights"], popularity]))
-
-
-@dataclass(frozen=True, eq=False)
-class _SparseScorer(ItemItemScorer):
-    weights: Csr
-
-    def _row(self, item: int) -> FloatVector:
-        row, (items, weights) = np.zeros(self.weights.columns, np.float32), self.weights.row(item)
-        row[items] = weights
-        return row
-
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        rated, weights = self._preferences(query), self.weights
-        out = np.zeros((len(query), catalogue_width(weights.columns)), np.float32)
-        threads = getattr(device, "threads", None) or usable_cores()
-        cpu.products.add_product(
-            threads, rated.pattern, rated.values, weights.pattern, weights.values, out
-        )
-        return out
+        return SparseScorer(data, chosen(self.popularity_weight), learned["weights"])

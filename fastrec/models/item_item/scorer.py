@@ -1,36 +1,70 @@
 """Scores a user from their history alone, as preferences @ weights. It keeps no user vectors."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import FloatVector
+from fastrec.devices import usable_cores
+from fastrec.kernels import cpu
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import (
+    LANES,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Pattern,
+    catalogue_width,
+)
+from fastrec.lazy import cached_property
+from fastrec.serving.codes import Ids
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import cosines
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Scorer
+from fastrec.serving.scorer import Lists, Scorer
+
+_USERS_AT_ONCE = 8192
+
+
+def item_shares(data: TrainingData, popularity_weight: float) -> FloatVector:
+    return data.liked_shares() if popularity_weight else data.reach()
 
 
 @dataclass(frozen=True, eq=False)
 class ItemItemScorer(Scorer):
-    """The weights have a row for each fitted item, and a last one for a user without any."""
+    """A score is (1 - π) times the weighted sum, plus π times the item's share of the users.
+
+    A user who has none of the fitted items gets those shares alone.
+    """
 
     fitted: TrainingData
+    popularity_weight: float  # π
 
     @abstractmethod
-    def _row(self, item: int) -> FloatVector: ...
+    def _row(self, item: int) -> FloatVector:
+        """Of the weights."""
 
     def _preferences(self, query: Query) -> Csr:
-        ratings = query.ratings()
-        blank = np.flatnonzero(ratings.row_counts() == 0)
-        indptr = ratings.indptr + np.searchsorted(blank, np.arange(len(ratings.indptr)))
-        indices = np.insert(ratings.indices, ratings.indptr[blank], ratings.columns)
-        values = np.insert(self.fitted.scale.preferences(ratings.values), ratings.indptr[blank], 1)
-        return Csr(indptr, indices, values, ratings.columns + 1)
+        rated = query.ratings()
+        values = self.fitted.scale.preferences(rated.values)
+        return rated.with_values(values * np.float32(1 - self.popularity_weight))
+
+    @cached_property
+    def _shares(self) -> FloatVector:
+        return item_shares(self.fitted, self.popularity_weight)
+
+    def _with_popularity(self, scores: FloatMatrix, rated: Csr) -> FloatMatrix:
+        weights = self._popularity_weights(rated)
+        for row in np.flatnonzero(weights):
+            scores[row, : rated.columns] += weights[row] * self._shares
+        return scores
+
+    def _popularity_weights(self, rated: Csr) -> FloatVector:
+        is_blank = rated.indptr[1:] == rated.indptr[:-1]
+        return np.where(is_blank, np.float32(1), np.float32(self.popularity_weight))
 
     def similarities(
         self, side: Side, code: int, data: TrainingData, history: History
@@ -41,3 +75,79 @@ class ItemItemScorer(Scorer):
         alike, count = np.zeros(len(data.items), np.float32), len(self.fitted.items)
         alike[:count] = self._row(code)[:count] if code < count else 0
         return alike
+
+
+@dataclass(frozen=True, eq=False)
+class SparseScorer(ItemItemScorer):
+    """A list reads only the weights of the user's items. It always computes on the host."""
+
+    weights: Csr
+    _by_width: dict[int, tuple[FloatVector, Indices, "cpu.products.Scratch"]] = field(
+        default_factory=dict
+    )
+
+    def _popularity_weights(self, rated: Csr) -> FloatVector:
+        """Never quite 0, so that popularity orders the items that have no other score."""
+        return np.maximum(super()._popularity_weights(rated), np.float32(1e-6))
+
+    def _catalogue(self, width: int) -> tuple[FloatVector, Indices, "cpu.products.Scratch"]:
+        """The shares, their order and scratch, for a catalogue that updates may have widened."""
+        if (found := self._by_width.get(width)) is None:
+            shares = np.pad(self._shares, (0, width - len(self._shares)))
+            order = np.argsort(-shares, kind="stable").astype(np.int32)
+            found = shares, order, cpu.products.Scratch(width)
+            self._by_width.clear()
+            self._by_width[width] = found
+        return found
+
+    def _row(self, item: int) -> FloatVector:
+        row, (items, weights) = np.zeros(self.weights.columns, np.float32), self.weights.row(item)
+        row[items] = weights
+        return row
+
+    def _product(self, rated: Csr) -> "cpu.products.Product":
+        weights = self.weights
+        return cpu.products.Product(rated.pattern, rated.values, weights.pattern, weights.values)
+
+    def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
+        """What the sparse part is added to."""
+        scores = np.zeros((rated.shape[0], catalogue_width(rated.columns)), np.float32)
+        return self._with_popularity(scores, rated)
+
+    def _dense_pairs(
+        self, rated: Csr, rows: Indices, items: Indices, device: Device
+    ) -> FloatVector:
+        """`_dense_scores` at these places."""
+        scores: FloatVector = self._popularity_weights(rated)[rows] * self._shares[items]
+        return scores
+
+    def width(self, items: int) -> int:
+        return LANES
+
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        scores = self._dense_scores(rated := self._preferences(query), device)
+        cpu.products.add_product(_threads(device), self._product(rated), scores)
+        return scores
+
+    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
+        scores, count = np.zeros(len(query), np.float32), self.weights.columns
+        scratch = self._catalogue(max(self._by_width, default=catalogue_width(count)))[2]
+        for some, rows, pairs in query.by_user(_USERS_AT_ONCE, items.codes.view(np.uint32) < count):
+            rated, columns = self._preferences(some), items.codes[pairs]
+            found = self._dense_pairs(rated, rows, columns, device)
+            wanted = Pattern(np.searchsorted(rows, np.arange(len(some) + 1)), columns)
+            cpu.products.add_entries(_threads(device), self._product(rated), scratch, wanted, found)
+            scores[pairs] = found
+        return scores
+
+    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        rated = self._preferences(query)
+        shares, order, scratch = self._catalogue(offsets.shape[1])
+        prior = cpu.products.Prior(self._popularity_weights(rated), shares, order)
+        filters = device.get(offsets), query.highest_offset, query.masked
+        product = self._product(rated)
+        return cpu.products.top_items(_threads(device), product, scratch, prior, *filters, n)
+
+
+def _threads(device: Device) -> int:
+    return getattr(device, "threads", None) or usable_cores()

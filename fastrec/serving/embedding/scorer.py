@@ -10,12 +10,12 @@ from fastrec.data.training_data import TrainingData
 from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatMatrix, FloatVector, catalogue_width, pad
+from fastrec.kernels.layout import FloatMatrix, FloatVector, catalogue_width
 from fastrec.lazy import remembered
 from fastrec.serving.codes import UNKNOWN, Ids
-from fastrec.serving.cold_start import ColdStart
-from fastrec.serving.factor_matrices import FactorMatrices, apply_link
-from fastrec.serving.fold_in import FoldIn, Moved
+from fastrec.serving.embedding.cold_start import ColdStart
+from fastrec.serving.embedding.factor_matrices import FactorMatrices, apply_link
+from fastrec.serving.embedding.fold_in import FoldIn, Moved
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import Change, Lists, Scorer, Uncertainty
@@ -35,8 +35,11 @@ class EmbeddingScorer(Scorer):
     _derived: tuple[dict[object, FloatMatrix], ...] = field(default_factory=lambda: ({}, {}))
 
     @classmethod
-    def of(cls, matrices: FactorMatrices, fitted: TrainingData, ranks: bool) -> Self:
-        return cls(matrices, FoldIn(matrices, fitted, ranks), len(fitted.items))
+    def of(
+        cls, matrices: FactorMatrices, fitted: TrainingData, unseen_weight: float | None = None
+    ) -> Self:
+        """`unseen_weight` is that of the ranking objective, or None for a model of ratings."""
+        return cls(matrices, FoldIn(matrices, fitted, unseen_weight), len(fitted.items))
 
     def width(self, items: int) -> int:
         return self.matrices.width
@@ -71,17 +74,19 @@ class EmbeddingScorer(Scorer):
             return self.matrices.rows(side, moved, np.arange(count))
         return self.matrices.fitted(side)
 
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        def columns() -> FloatMatrix:
+    def _catalogue(self, device: Device) -> FloatMatrix:
+        derived = self._derived[Side.ITEM]
+        if (catalogue := derived.get(type(device))) is None:
             items = self._all_vectors(Side.ITEM, self.items)
-            return device.put(pad(items.T, np.float64, catalogue_width(self.items)))
+            depth = 1 + int(np.flatnonzero(items.any(axis=0)).max(initial=0))
+            padding = (0, catalogue_width(self.items) - self.items), (0, 0)
+            catalogue = derived[type(device)] = device.catalogue(np.pad(items[:, :depth], padding))
+        return catalogue
 
-        right = remembered(self._derived[Side.ITEM], ("columns", type(device)), columns)
-        # BLAS sums in another order for one user than for many; from float64, both round alike.
-        products = device.zeros((len(query), right.shape[1]), np.float64)
-        device.matmul(device.put(self._users(query).astype(np.float64)), right, products)
-        rounded = device.get(products).astype(np.float32)
-        return apply_link(device, self.matrices.link, rounded.ravel()).reshape(rounded.shape)
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        out = device.zeros((len(query), catalogue_width(self.items)), np.float32)
+        device.score_items(device.put(self._users(query)), self._catalogue(device), out)
+        return apply_link(device, self.matrices.link, device.get(out).ravel()).reshape(out.shape)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         sides, moved = (query.users, items), self.moved.vectors
@@ -100,14 +105,10 @@ class EmbeddingScorer(Scorer):
         return scores
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
-        derived = self._derived[Side.ITEM]
-        if (catalogue := derived.get(type(device))) is None:
-            items = self._all_vectors(Side.ITEM, self.items)
-            depth = 1 + int(np.flatnonzero(items.any(axis=0)).max(initial=0))
-            padding = (0, catalogue_width(self.items) - self.items), (0, 0)
-            catalogue = derived[type(device)] = device.catalogue(np.pad(items[:, :depth], padding))
         users, seen = device.put(self._users(query)), query.masked.moved(device.put)
-        return device.top_items(self.matrices.link, users, catalogue, offsets, seen, n)
+        return device.top_items(
+            self.matrices.link, users, self._catalogue(device), offsets, seen, n
+        )
 
     def similarities(
         self, side: Side, code: int, data: TrainingData, history: History

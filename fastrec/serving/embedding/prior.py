@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from fastrec.data.scale import UNSEEN_WEIGHT
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import (
     Activation,
@@ -17,7 +16,7 @@ from fastrec.kernels.layout import (
     Offsets,
 )
 from fastrec.lazy import cached_property
-from fastrec.serving.factor_matrices import apply_link
+from fastrec.serving.embedding.factor_matrices import apply_link
 from fastrec.serving.history import Row
 
 _SAMPLE = 20_000  # vectors that a prior is estimated from
@@ -69,16 +68,16 @@ class Prior:
             step = _ridge(sample / sizes, np.ones(len(sample)), 1e-3) / sizes
         return replace(self, root=np.column_stack([self.root, step * np.sqrt(lacking)]))
 
-    def given_nothing_seen(self, others: FloatMatrix) -> Self:
+    def given_nothing_seen(self, others: FloatMatrix, unseen_weight: float) -> Self:
         """For the ranking objective, under which every unobserved cell is a weak 0."""
         with cpu.blas.one_blas_thread:
-            gram = UNSEEN_WEIGHT / _RANKING_NOISE * (others.T @ others).astype(np.float64)
+            gram = unseen_weight / _RANKING_NOISE * (others.T @ others).astype(np.float64)
             precision, axes = np.linalg.eigh(
                 np.eye(self.root.shape[1]) + self.root.T @ gram @ self.root
             )
             root = self.root @ axes / np.sqrt(precision)
             mean = self.mean - root @ (root.T @ (gram @ self.mean))
-        return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - UNSEEN_WEIGHT)
+        return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - unseen_weight)
 
     def left_by_zeros(self, others: FloatMatrix) -> FloatVector:
         """For each new vector of the other side, the share of its scores that a refit would leave.
@@ -87,7 +86,7 @@ class Prior:
         leave-one-out formula, that multiplies their scores by 1 - leverage.
         """
         spreads = np.sum((others @ self._narrow_root) ** 2, axis=1)
-        shares: FloatVector = 1 / (1 + _LEVERAGE * UNSEEN_WEIGHT / self.noise * spreads)
+        shares: FloatVector = 1 / (1 + _LEVERAGE * (1 - self.weight) / self.noise * spreads)
         return shares
 
     @cached_property

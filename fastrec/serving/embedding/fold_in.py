@@ -10,10 +10,10 @@ from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatMatrix, FloatVector
 from fastrec.lazy import remembered
-from fastrec.serving.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.factor_matrices import FactorMatrices
+from fastrec.serving.embedding.prior import Prior
 from fastrec.serving.history import History, Row
 from fastrec.serving.overlay import Overlay
-from fastrec.serving.prior import Prior
 from fastrec.serving.scorer import Change
 
 Vectors = Overlay[FloatVector]
@@ -37,8 +37,12 @@ def _batches(codes: list[int]) -> Iterator[list[int]]:
 class FoldIn:
     matrices: FactorMatrices
     fitted: TrainingData
-    ranks: bool
+    unseen_weight: float | None  # under the ranking objective only
     _priors: dict[object, Prior] = field(default_factory=dict)
+
+    @property
+    def ranks(self) -> bool:
+        return self.unseen_weight is not None
 
     def prior(self, side: Side) -> Prior:
         """The mean and the covariance of one side's fitted vectors."""
@@ -52,8 +56,8 @@ class FoldIn:
 
         def make() -> Prior:
             others = self.matrices.fitted(side.other)
-            if self.ranks:
-                return self.prior(side).given_nothing_seen(others)
+            if self.unseen_weight:
+                return self.prior(side).given_nothing_seen(others, self.unseen_weight)
             return self.prior(side).with_room_for_a_bias(len(self.matrices.fitted(side)), others)
 
         return remembered(self._priors, (side, "before ratings"), make)

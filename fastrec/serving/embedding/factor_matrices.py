@@ -61,14 +61,15 @@ class FactorMatrices:
     def averaging(
         cls,
         link: Link,
-        factors: tuple[FloatMatrix, FloatMatrix],
         counts: tuple[Offsets | FloatVector, Offsets | FloatVector],
+        *terms: tuple[FloatMatrix, FloatMatrix],
     ) -> Self:
-        """The score p_u·q_i, where an unknown id has the mean vector of the training ratings."""
-        sides = []
-        for matrix, count in zip(factors, counts, strict=True):
-            mean = np.einsum("i,ij", count / count.sum(), matrix)
-            sides.append(pad(np.vstack([matrix, mean], dtype=np.float32), np.float32))
+        """The score Σ p_u·q_i, where an unknown id has the mean vector of the training ratings."""
+        width = sum(users.shape[1] for users, _ in terms)
+        sides = [aligned_zeros((len(count) + 1, padded(width)), np.float32) for count in counts]
+        for side, (matrix, count) in enumerate(zip(sides, counts, strict=True)):
+            np.concatenate([term[side] for term in terms], axis=1, out=matrix[:-1, :width])
+            matrix[-1] = np.einsum("i,ij", count / count.sum(), matrix[:-1])
         return cls(sides[0], sides[1], link)
 
     @classmethod
