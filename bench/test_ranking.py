@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import fastrec
-from bench.data import RATERS, THREADS, reference_split
+from bench.data import FOLDER, RATERS, THREADS, reference_split
 from fastrec.metrics import list_metrics
 from fastrec.models.registry import MODELS
 
@@ -115,3 +115,27 @@ def test_new_users(measure, name):
         grown = model.clone().fit(early).update(added)
         for note, each in (("RMSE after a refit", model), ("RMSE after update", grown)):
             measure.notes[note] = f"{fastrec.evaluate(each, theirs, k=0)['rmse']:.4f}"
+
+
+@functools.cache
+def log_split(data):
+    if data == "ml-1m":
+        return reference_split(data)
+    if not (path := FOLDER / data).exists():
+        pytest.skip(f"{data} is not in $FASTREC_TEST_DATA")
+    if data.endswith(".zip"):
+        books = fastrec.load_dataset(path).core(5).to_frame()
+        return fastrec.as_ratings(books[["user", "item"]]).split(0.2)
+    return fastrec.read_ratings(path).split(0.2)
+
+
+@pytest.mark.parametrize("name", ["auto", "graph-filter", "ease", "u-autorec", "mf", "item-knn"])
+@pytest.mark.parametrize("data", ["ml-1m", "lastfm.tsv.gz", "BX-CSV-Dump.zip"])
+def test_auto_beside_its_members(measure, data, name):
+    (train, test), model = (
+        log_split(data),
+        fastrec.create(name, objective="ranking", threads=THREADS),
+    )
+    label = {"ml-1m": "ML-1M", "lastfm.tsv.gz": "Last.fm"}.get(data, "Book-Crossing")
+    measure("members", f"{label}, {name}", "fastrec", lambda: model.fit(train), 1, 0)
+    measure.notes["nDCG@10"] = f"{fastrec.evaluate(model, test)['ndcg']:.4f}"

@@ -169,7 +169,7 @@ class Csr:
 
     def column_range(self, stop: int) -> Self:
         """The first `stop` columns."""
-        beyond = np.flatnonzero(self.indices >= stop)
+        (beyond,) = (self.indices >= stop).nonzero()
         part = self.without(beyond) if len(beyond) else self
         return type(self)(part.indptr, part.indices, part.values, stop)
 

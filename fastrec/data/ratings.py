@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
     from fastrec.data.inputs import FeaturesOption
 
-_CHUNK = 1 << 20
 Kind = Literal["ratings", "events"]
 ItemId = TypeVar("ItemId", bound=Id)
 
@@ -276,8 +275,11 @@ class Ratings(RatingSet):
     def without(self, entries: Integers) -> Self:
         """Without the entries of `by_user` at these sorted positions. Leaner than `take`."""
         rows, order = np.sort(self.order[entries]), deleted(self.order, entries)
-        for part in np.array_split(order, len(order) // _CHUNK + 1):
-            part -= np.searchsorted(rows, part)
+        numbers = np.ones(len(self), order.dtype)  # each row's, among those that stay
+        numbers[rows] = 0
+        numbers[0] -= 1
+        cpu.grouping.take(usable_cores(), np.cumsum(numbers, out=numbers), order, order)
+        del numbers
         times = None if self.timestamps is None else deleted(self.timestamps, rows)
         return self._reduced(self.by_user.without(entries), order, times)
 

@@ -95,8 +95,9 @@ class Scale:
         or `worst` if s is negative.
         """
         if self.unit is not None:
-            damped = np.log2(1 + values.clip(0) / self.unit)
-            return np.where(values < 0, values.dtype.type(self.worst), damped)
+            damped: FloatArray = np.log2(1 + np.maximum(values, 0) / self.unit)
+            damped[values < 0] = self.worst
+            return damped
         if self.floor == self.ceiling:
             return np.ones_like(values)
         span = self.ceiling - self.floor

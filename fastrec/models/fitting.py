@@ -31,6 +31,8 @@ def fit_single(
     """Holds out any validation rows, chooses the settings that are open, and trains."""
     if split and validation is None:
         raise SettingError("split needs validation, which says how much to hold out")
+    if validation is None and not (self.only_rates() or self.needs_events or self.include_seen):
+        ratings = ratings.strengths()  # once, for all of the steps below
     training, checks = ratings, None
     if validation is not None:
         training, checks = hold_out(ratings, validation, self.seed, split or "random")

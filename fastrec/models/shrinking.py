@@ -63,7 +63,7 @@ def best_weight(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> floa
 def _tried(
     model: Model, ratings: RatingSet, most_users: int
 ) -> tuple[Shortlists, FloatMatrix, TrainingData] | None:
-    if not (trial := Trial.of(ratings, model.seed, model.include_seen)):
+    if not (trial := Trial.for_lists(ratings, model.seed, model.include_seen)):
         return None
     own = model.clone(popularity_weight=0.0).fit(trial.training).predictor
     lists = Shortlists.beside_popular(own, trial.rows, model.open_device(), most_users)

@@ -19,6 +19,7 @@ from fastrec.serving.scorer import BLOCK_CELLS, Lists
 from fastrec.settings import COUNT, NON_NEGATIVE, SWITCH
 
 _BLOCK_WORK = 1 << 33  # multiply-adds between chances to press Ctrl-C
+_FEWEST_USERS = 16  # in a block, to share each pass over a huge catalogue
 Job = tuple[Device, Ids, Csr]  # a block of users, and what they have rated
 Runner = Callable[[Callable[..., Lists], "Ranker", Iterable[Job]], Iterable[Lists]]
 
@@ -112,7 +113,8 @@ class Ranker:
         predictor, items = self.predictor, len(self.predictor.data.items)
         width = predictor.scorer.width(items)
         by_time = _BLOCK_WORK // (items * min(width, 256))
-        size = 1 + min(by_time, BLOCK_CELLS // (width + min(self.options.n, items)))
+        by_memory = max(BLOCK_CELLS // (width + min(self.options.n, items)), _FEWEST_USERS - 1)
+        size = 1 + min(by_time, by_memory)
         parts = [slice(first, first + size) for first in range(0, len(users.codes), size)]
         jobs = (
             (device, users.take(part), predictor.history.rows(users.codes[part])) for part in parts

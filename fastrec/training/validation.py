@@ -11,7 +11,7 @@ from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.scale import Scale
 from fastrec.data.training_data import TrainingData
-from fastrec.errors import DataError, counted
+from fastrec.errors import DataError, SettingError, counted
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
@@ -196,7 +196,9 @@ class Trial:
         if validation is None:
             if len(ratings) < _FEWEST_TO_DIVIDE:
                 return None
-            share = 0.2 if ranks and by == "random" and len(ratings) < _FEW else splits.usual_size(by)
+            share = (
+                0.2 if ranks and by == "random" and len(ratings) < _FEW else splits.usual_size(by)
+            )
             validation = 1 if by == "last" else min(share, _MOST_HELD_OUT / len(ratings))
         training, checks = hold_out(ratings, validation, seed, by)
         try:
@@ -209,3 +211,14 @@ class Trial:
                 raise
             return None
         return None if data.implicit and not ranks else cls(training, data, rows)
+
+    @classmethod
+    def for_lists(cls, ratings: RatingSet, seed: int, include_seen: bool) -> Self | None:
+        """Of random pairs; but where lists may repeat items, only a split by time shows how."""
+        matrix = ratings.by_user.local
+        if not (include_seen and matrix and len(matrix.repeats())):
+            return cls.of(ratings, seed, include_seen=False)
+        try:
+            return cls.of(ratings, seed, include_seen, by="time")
+        except (DataError, SettingError):  # the times do not allow it
+            return None

@@ -102,3 +102,16 @@ def test_the_share_of_popularity_is_in_mfs_factors_and_is_0_where_tastes_are_cle
     assert (
         fastrec.ItemKNN().fit(log(500, 400, 30_000, 0.3, 1)[0]).settings_["popularity_weight"] == 0
     )
+
+
+@pytest.mark.parametrize("is_dated", [True, False])
+def test_repeats_are_not_drowned_in_popularity_where_lists_may_have_them(is_dated):
+    rng = np.random.default_rng(0)
+    users = rng.integers(0, 100, 3000)
+    items = rng.integers(0, 150, (100, 8))[users, rng.integers(0, 8, 3000)]
+    model = fastrec.MF(include_seen=True).fit(
+        fastrec.as_ratings(
+            (users, items, 0 * users + 1, np.arange(3000))[: 3 + is_dated], kind="events"
+        )
+    )
+    assert model.settings_["popularity_weight"] == 0

@@ -164,7 +164,11 @@ class GraphFilter(Model):
         self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
     ) -> tuple[Parts, Progress]:
         progress, is_open = Progress(), self.factors is None or self.mix is None
-        if is_open and not checks and (trial := Trial.of(ratings, self.seed, self.include_seen)):
+        if (
+            is_open
+            and not checks
+            and (trial := Trial.for_lists(ratings, self.seed, self.include_seen))
+        ):
             parts = self._decomposed(trial.data, _FIRST_ROUNDS)
             self._choose(trial.data, parts, trial.rows)
             start = aligned_zeros((len(data.items), width := padded(self._rank)), np.float32)

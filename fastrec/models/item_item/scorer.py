@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class ItemItemScorer(Scorer):
 
     fitted: TrainingData
     popularity_weight: float  # π
+    least_weight: ClassVar[float] = 0.0
 
     @abstractmethod
     def _row(self, item: int) -> FloatVector:
@@ -50,7 +52,9 @@ class ItemItemScorer(Scorer):
     def _preferences(self, query: Query) -> Csr:
         rated = query.ratings()
         values = self.fitted.scale.preferences(rated.values)
-        return rated.with_values(values * np.float32(1 - self.popularity_weight))
+        if self.popularity_weight:
+            values *= 1 - self.popularity_weight
+        return rated.with_values(values)
 
     @cached_property
     def _shares(self) -> FloatVector:
@@ -64,7 +68,7 @@ class ItemItemScorer(Scorer):
 
     def _popularity_weights(self, rated: Csr) -> FloatVector:
         is_blank = rated.indptr[1:] == rated.indptr[:-1]
-        return np.where(is_blank, np.float32(1), np.float32(self.popularity_weight))
+        return np.maximum(is_blank, np.float32(self.popularity_weight or self.least_weight))
 
     def similarities(
         self, side: Side, code: int, data: TrainingData, history: History
@@ -81,14 +85,12 @@ class ItemItemScorer(Scorer):
 class SparseScorer(ItemItemScorer):
     """A list reads only the weights of the user's items. It always computes on the host."""
 
+    least_weight = 1e-6  # so that popularity orders the items that have no other score
+
     weights: Csr
     _by_width: dict[int, tuple[FloatVector, Indices, "cpu.products.Scratch"]] = field(
         default_factory=dict
     )
-
-    def _popularity_weights(self, rated: Csr) -> FloatVector:
-        """Never quite 0, so that popularity orders the items that have no other score."""
-        return np.maximum(super()._popularity_weights(rated), np.float32(1e-6))
 
     def _catalogue(self, width: int) -> tuple[FloatVector, Indices, "cpu.products.Scratch"]:
         """The shares, their order and scratch, for a catalogue that updates may have widened."""

@@ -22,7 +22,7 @@ from fastrec.serving.history import Row
 _SAMPLE = 20_000  # vectors that a prior is estimated from
 _NEWTON_STEPS = 3
 # Variances beside the prior's. They are below the truth because fitted vectors are shrunk.
-_RATING_NOISE, _RANKING_NOISE = 0.27, 0.025
+_RATING_NOISE, _UNSEEN_NOISE = 0.27, 0.075  # the second is that of an unobserved cell in ranking
 # The prior of shrunk vectors understates how far they would move. With this multiple, new items
 # took about a refit's share of the lists on four real sets.
 _LEVERAGE = 3.5
@@ -71,13 +71,13 @@ class Prior:
     def given_nothing_seen(self, others: FloatMatrix, unseen_weight: float) -> Self:
         """For the ranking objective, under which every unobserved cell is a weak 0."""
         with cpu.blas.one_blas_thread:
-            gram = unseen_weight / _RANKING_NOISE * (others.T @ others).astype(np.float64)
+            gram = (others.T @ others).astype(np.float64) / _UNSEEN_NOISE
             precision, axes = np.linalg.eigh(
                 np.eye(self.root.shape[1]) + self.root.T @ gram @ self.root
             )
             root = self.root @ axes / np.sqrt(precision)
             mean = self.mean - root @ (root.T @ (gram @ self.mean))
-        return type(self)(mean, root, self.link, _RANKING_NOISE, 1 - unseen_weight)
+        return type(self)(mean, root, self.link, _UNSEEN_NOISE * unseen_weight, 1 - unseen_weight)
 
     def left_by_zeros(self, others: FloatMatrix) -> FloatVector:
         """For each new vector of the other side, the share of its scores that a refit would leave.
@@ -86,7 +86,7 @@ class Prior:
         leave-one-out formula, that multiplies their scores by 1 - leverage.
         """
         spreads = np.sum((others @ self._narrow_root) ** 2, axis=1)
-        shares: FloatVector = 1 / (1 + _LEVERAGE * (1 - self.weight) / self.noise * spreads)
+        shares: FloatVector = 1 / (1 + _LEVERAGE / _UNSEEN_NOISE * spreads)
         return shares
 
     @cached_property

@@ -5,9 +5,11 @@ import numpy as np
 from fastrec.kernels.cpu.products.scores import SCATTER_COST, Product
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, rows_of, run_tasks, tasks_for
+from fastrec.kernels.cpu.simd import prefetch
 from fastrec.kernels.layout import Counters, FloatMatrix, FloatVector, Indices
 
 _LOW_HALF = 0x7FFFFFFF
+_AHEAD = 6  # how many entries before its use a row is prefetched
 
 
 @inline
@@ -15,6 +17,11 @@ def _sum_row(product: Product, row: int, longest: int, sums: FloatVector, touche
     """Returns how many columns it touched."""
     (left, left_values, right, right_values), count = product, np.uint64(0)
     for entry in range(left.indptr[row], left.indptr[row + 1]):
+        # On a large log, each user's row comes from main memory, and so does its place.
+        last = len(left.indices) - 1
+        prefetch(right.indptr, left.indices[min(entry + 2 * _AHEAD, last)], 0)
+        prefetch(right.indices, coming := right.indptr[left.indices[min(entry + _AHEAD, last)]], 0)
+        prefetch(right_values, coming, 0)
         middle, value = left.indices[entry], left_values[entry]
         # Unsigned, so that Numba tests for no negative index.
         at, stop = np.uint64(right.indptr[middle]), np.uint64(right.indptr[middle + 1])

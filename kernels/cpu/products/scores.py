@@ -8,7 +8,14 @@ import numpy as np
 
 from fastrec.kernels.cpu.ranking import is_worse, replace_worst, sort_heap
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import Queue, claimed, rows_of, run_tasks, tasks_for
+from fastrec.kernels.cpu.runtime.threads import (
+    Queue,
+    claimed,
+    queue_of,
+    rows_of,
+    run_tasks,
+    tasks_for,
+)
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Mask, Pattern
 
 SCATTER_COST = 8  # of a scattered multiply-add, relative to a vectorised one
@@ -55,9 +62,11 @@ def _terms(product: Product) -> int:
 
 
 def _run(threads: int, product: Product, job: Callable[..., None], *args: object) -> None:
+    if (rows := len(product.left.indptr) - 1) == 1:  # one user's list takes microseconds in all
+        job(queue_of(0, 1, 1), *args)
+        return
     work = SCATTER_COST * _terms(product)
-    tasks = min(tasks_for(threads, work), len(product.left.indptr) - 1)
-    run_tasks(threads, tasks, job, *args, work=work)
+    run_tasks(threads, min(tasks_for(threads, work), rows), job, *args, work=work)
 
 
 @kernel
