@@ -68,7 +68,9 @@ class ItemItemScorer(Scorer):
 
     def _popularity_weights(self, rated: Csr) -> FloatVector:
         is_blank = rated.indptr[1:] == rated.indptr[:-1]
-        return np.maximum(is_blank, np.float32(self.popularity_weight or self.least_weight))
+        usual = np.float32(self.popularity_weight or self.least_weight)
+        weights: FloatVector = np.maximum(is_blank, usual)
+        return weights
 
     def similarities(
         self, side: Side, code: int, data: TrainingData, history: History

@@ -20,7 +20,8 @@ def _sum_row(product: Product, row: int, longest: int, sums: FloatVector, touche
         # On a large log, each user's row comes from main memory, and so does its place.
         last = len(left.indices) - 1
         prefetch(right.indptr, left.indices[min(entry + 2 * _AHEAD, last)], 0)
-        prefetch(right.indices, coming := right.indptr[left.indices[min(entry + _AHEAD, last)]], 0)
+        coming = right.indptr[left.indices[min(entry + _AHEAD, last)]]
+        prefetch(right.indices, coming, 0)
         prefetch(right_values, coming, 0)
         middle, value = left.indices[entry], left_values[entry]
         # Unsigned, so that Numba tests for no negative index.
