@@ -34,6 +34,7 @@ from .models.baseline import Baseline as Baseline
 from .models.bayesian.bayes_mf import BayesMF as BayesMF
 from .models.ensemble.auto import Auto as Auto
 from .models.ensemble.blend import Blend as Blend
+from .models.ensemble.reranker import Reranker as Reranker
 from .models.epoch_model import EpochModel as EpochModel
 from .models.factorisation.biased_svd import BiasedSVD as BiasedSVD
 from .models.factorisation.dcf import DCF as DCF
@@ -44,6 +45,7 @@ from .models.factorisation.svdpp import SVDPlusPlus as SVDPlusPlus
 from .models.item_item.ease import EASE as EASE
 from .models.item_item.graph_filter import GraphFilter as GraphFilter
 from .models.item_item.item_knn import ItemKNN as ItemKNN
+from .models.item_item.next_item import NextItem as NextItem
 from .models.popular import Popular as Popular
 from .models.registry import create as create
 from .models.registry import load as load

@@ -16,7 +16,7 @@ from fastrec.commands.common.terminal import announcing_compilation, note, spell
 from fastrec.data.ratings import Ratings
 from fastrec.evaluation.compare import Row, Split, make_splits, measures_among, run_all, summarise
 from fastrec.models.base import Model
-from fastrec.models.ensemble.blend import Blend
+from fastrec.models.ensemble.base import Ensemble
 from fastrec.models.item_item.ease import suits_ease
 from fastrec.models.registry import MODELS, create
 from fastrec.serving.predictor import Columns
@@ -42,7 +42,7 @@ def _suitable(data: Ratings, settings: Settings) -> tuple[str, ...]:
     return tuple(
         name
         for name, model in MODELS.items()
-        if not issubclass(model, Blend)
+        if not issubclass(model, Ensemble)
         and getattr(model, "objective", "rating") != other_objective
         and name != "popular"  # the table has its figures already, as the row "popularity"
         and (name != "ease" or suits_ease(*data.shape))
@@ -139,7 +139,7 @@ def command(
         ratings = loader.data(data)
         models = _models(names or _suitable(ratings, settings), settings)
         for model in models.values():
-            pass_split(model, split)
+            pass_split(model, split or "random")
         splits = make_splits(ratings, folds, size, split or "random", settings.get("seed", 0))
         runs = run_all(models, _announced(splits), k, relevant, client)
     summary = summarise(runs)

@@ -83,7 +83,8 @@ def command(
         if data is None and test is None:
             held_out = splits.usual_size(split or "random")
         split = implied_split(split, held_out)
-        is_used = pass_split(model, split) or any(
+        is_random = isinstance(held_out, int | float)  # a test that has a size and no other kind
+        is_used = pass_split(model, split or ("random" if is_random else None)) or any(
             isinstance(each, int | float | str) for each in (held_out, checks)
         )
         if split not in (None, "random") and not is_used:

@@ -208,12 +208,17 @@ class Csr:
         """The columns and the values of the entries at these positions."""
         return self.indices[entries], self.values[entries]
 
-    def rows_or_empty(self, rows: Integers) -> Self:
-        """The given rows, where a negative number stands for an empty one."""
+    def entries_of(self, rows: Integers) -> tuple[Offsets, Integers]:
+        """The `indptr` of `rows_or_empty(rows)`, and where its entries are in this matrix."""
         present, rows = rows >= 0, np.maximum(rows, 0)
         indptr = offsets((self.indptr[rows + 1] - self.indptr[rows]) * present)
         entries: Integers = np.empty(indptr[-1], cpu.grouping.position_type(self.entries))
         cpu.grouping.fill_rows(indptr, self.indptr[rows], 1, entries)
+        return indptr, entries
+
+    def rows_or_empty(self, rows: Integers) -> Self:
+        """The given rows, where a negative number stands for an empty one."""
+        indptr, entries = self.entries_of(rows)
         indices = cpu.grouping.take(1, self.indices, entries)
         values = cpu.grouping.take(1, self.values, entries)
         return type(self)(indptr, indices, values, self.columns)

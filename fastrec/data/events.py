@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.data.csr import Csr
+from fastrec.data.csr import Csr, positions
+from fastrec.devices import usable_cores
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
 
 
@@ -47,5 +49,7 @@ class Events:
         """An event for each entry. Those with equal times, or none, keep their order."""
         users = matrix.entry_rows()
         dated = np.full(len(users), np.nan) if times is None else times.astype(np.float64)
-        order = np.lexsort((dated, users))
+        order, (distinct, ranks) = positions(len(users)), np.unique(dated, return_inverse=True)
+        keys = ranks.astype(order.dtype)
+        cpu.grouping.sort_rows(usable_cores(), matrix.indptr, keys, order, len(distinct))
         return cls(matrix.indptr, users, *matrix.at(order), dated[order])

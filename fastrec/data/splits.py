@@ -19,6 +19,7 @@ from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Offsets
 from fastrec.settings import COUNT, FRACTION, SEED, one_of, whole
 
 KINDS = ("random", "user", "time", "last")
+ORDERED = ("time", "last")  # the kinds that hold out what came later
 KIND = one_of(*KINDS)
 Rows = tuple[Integers, Integers]  # of the training set and of the test set
 # What to hold out: a fraction, a number of rows of each user, or the date from which on.

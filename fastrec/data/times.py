@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.kernels.layout import FloatVector, Integers
+from fastrec.kernels.layout import FloatVector, Integers, Offsets
 
 _CHUNK = 1 << 20
 
@@ -30,6 +30,15 @@ class Times:
             if not np.array_equal(values[first : first + _CHUNK], part):
                 return cls(timestamps[order], latest)
         return cls(values, latest)
+
+    def are_places(self, indptr: Offsets) -> bool:
+        """Whether they only number each user's rows, and so are no clock that the users share."""
+        counts = np.diff(indptr[: _CHUNK // 100])
+        if self.values is None or not (is_long := counts > 1).any():
+            return False
+        values = self.values[: counts.sum()].astype(np.float64)
+        lengths = np.maximum.reduceat(values, indptr[: len(counts)]) - values.min() + 1
+        return bool(np.mean((lengths == counts)[is_long]) > 0.5)
 
     def only(self, entries: Integers) -> Self:
         return self if self.values is None else type(self)(self.values[entries], self.latest)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec.data.csr import Csr, positions
 from fastrec.data.events import Events
@@ -109,6 +110,13 @@ class TrainingData:
     def density(self) -> float:
         """The share of all pairs of a user and an item that have a rating."""
         return self.history.entries / (len(self.users) * len(self.items))
+
+    def clock_times(self) -> NDArray[np.number] | None:
+        """The time of each entry of `history`, if those are known and compare across users."""
+        ratings = self.history.local
+        if self.times and ratings and not self.times.are_places(ratings.indptr):
+            return self.times.values
+        return None
 
     def likes(self, least: float | None = None) -> Offsets:
         """How many of each item's ratings reach `least`: by default, those that count as liked."""

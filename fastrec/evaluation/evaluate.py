@@ -75,7 +75,8 @@ def evaluate(
     dict
         `rmse` and `mae`, if the model predicts ratings and `test` has ratings or weights.
         `precision`, `recall`, `ndcg`, `map`, `hit_rate`, `mrr` and `coverage`, and the same with
-        `popularity_` in front for the items most often liked. What those rest on: `users`,
+        `popularity_` in front for the list of `popular`: the items most often liked, or where
+        the data has times, liked lately. What those rest on: `users`,
         `relevant_rows` (a pair counts once), `threshold`, `left_out_seen` (pairs) and
         `left_out_users`. `rows`, and how many of them are `unseen`, `unseen_users` and
         `unseen_items`.
@@ -177,12 +178,13 @@ def _measures(lists: Indices, relevant: Relevant, catalogue: int, lengths: list[
 def _baseline(
     model: Model, ranker: Ranker, held_out: HeldOut, relevant: Relevant, lengths: list[int]
 ) -> Measures:
-    """The measures of the items most often liked, for the same users and pairs."""
+    """The measures of `popular`, for the same users and pairs."""
     predictor, data = ranker.predictor, ranker.predictor.data
     least = relevant.threshold
     if held_out.ratings.kind == "events":
         least = max(least, _ABOVE_ZERO)
-    scorer = PopularityScorer.of(data, predictor.history, least)
+    counted = predictor.fitted, predictor.history, len(data.items)
+    scorer = PopularityScorer.of(*counted, predictor.half_life, least)
     options = RecommendOptions(lengths[-1], include_seen=ranker.options.include_seen)
     popular = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), options)
     lists, _ = popular.lists(model.open_device(), held_out.users.take(relevant.users))

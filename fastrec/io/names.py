@@ -20,7 +20,7 @@ NEUTRAL_NAMES = ("value", "values")  # which do not say whether they are ratings
 TITLES = _names("title itemtitle movietitle booktitle producttitle itemname productname")
 # In order of preference, as `plain_name` spells them.
 USUAL_NAMES = {
-    "user": _names(_USERS, "id", "", "name"),
+    "user": [*_names(_USERS, "id", "", "name"), *_names("session visit", "id"), "session"],
     "item": [
         *_names(_ITEMS, "id"),
         *_names("stock item product article", "code"),

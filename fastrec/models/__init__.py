@@ -6,6 +6,7 @@ from fastrec.models.baseline import Baseline
 from fastrec.models.bayesian.bayes_mf import BayesMF
 from fastrec.models.ensemble.auto import Auto
 from fastrec.models.ensemble.blend import Blend
+from fastrec.models.ensemble.reranker import Reranker
 from fastrec.models.factorisation.biased_svd import BiasedSVD
 from fastrec.models.factorisation.dcf import DCF
 from fastrec.models.factorisation.mf import MF
@@ -15,11 +16,12 @@ from fastrec.models.factorisation.svdpp import SVDPlusPlus
 from fastrec.models.item_item.ease import EASE
 from fastrec.models.item_item.graph_filter import GraphFilter
 from fastrec.models.item_item.item_knn import ItemKNN
+from fastrec.models.item_item.next_item import NextItem
 from fastrec.models.popular import Popular
 from fastrec.models.registry import register
 
 for _model in (
     *(IAutoRec, UAutoRec, Baseline, MF, BiasedSVD, PMF, SVDPlusPlus, SemiAE, SemiAEMF, DCF),
-    *(EASE, ItemKNN, GraphFilter, Popular, BayesMF, Blend, Auto),
+    *(EASE, ItemKNN, GraphFilter, NextItem, Popular, BayesMF, Blend, Reranker, Auto),
 ):
     register(_model)

@@ -31,7 +31,7 @@ from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingErro
 from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
-from fastrec.models import fitting
+from fastrec.models import fitting, shrinking
 from fastrec.models.state import FittedState, Learned, changing
 from fastrec.serving.codes import UNKNOWN, Ids, users_to_list
 from fastrec.serving.history import History
@@ -315,7 +315,7 @@ class Model(ABC):
             What to hold out of `data`, as `test` in `Ratings.split`, or more ratings. The best
             epoch on them is kept.
         split : {"random", "user", "time", "last"}, optional
-            How to hold it out, as `by` there. By default at random, or as a blend's setting says.
+            How to hold it out, as `by` there. By default at random, or as the setting `split` says.
         callback : callable, optional
             Is given each `Epoch`, and stops the fit by returning True. A closed form has none.
         progress : bool
@@ -366,6 +366,7 @@ class Model(ABC):
             )
         return data
 
+    _validated = shrinking.validated  # settings, from a first fit on most of the rows
     _fit = fitting.fit_single  # an ensemble has its own
     _train = fitting.solve  # and so has `EpochModel`
 
@@ -376,8 +377,8 @@ class Model(ABC):
         return data if self.takes_features else dataclasses.replace(data, features=(None, None))
 
     def _predictor(self, data: TrainingData, learned: Parts) -> Predictor:
-        history = History(data.history, data.times, data.times.latest if data.times else -np.inf)
-        return Predictor(data, data, self._scorer(data, learned), self.ranks(data), history)
+        scorer = self._scorer(data, learned)
+        return Predictor(data, data, scorer, self.ranks(data), History.of(data))
 
     def _adopt(self, fitted: Fitted) -> Self:
         plan = self._algorithm(fitted.data)(**fitted.settings)

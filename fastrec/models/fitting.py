@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fastrec.data import splits
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
-from fastrec.models import shrinking
 from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
 from fastrec.training.memory import require
-from fastrec.training.validation import HeldOut, Validation, hold_out
+from fastrec.training.validation import HeldOut, Validation, hold_out, usual_split
 
 if TYPE_CHECKING:
     from fastrec.models.base import Model
@@ -29,9 +29,14 @@ def fit_single(
     monitor: Monitor,
 ) -> Fitted:
     """Holds out any validation rows, chooses the settings that are open, and trains."""
-    if split and validation is None:
+    has_split = "split" in self.get_params()
+    if split and validation is None and not has_split:
         raise SettingError("split needs validation, which says how much to hold out")
-    if validation is None and not (self.only_rates() or self.needs_events or self.include_seen):
+    split = split or self.get_params().get("split")
+    is_log = ratings.kind == "events" and not self.only_rates()
+    own_split = split or usual_split(is_log, ratings.entry_times() if is_log else None, ratings.by_user)
+    is_by_pairs = not (self.needs_events or self.include_seen or own_split in splits.ORDERED)
+    if is_by_pairs and validation is None and not self.only_rates():
         ratings = ratings.strengths()  # once, for all of the steps below
     training, checks = ratings, None
     if validation is not None:
@@ -41,11 +46,12 @@ def fit_single(
         subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
         remedy = ", or ".join([*plan._lighter(), "keep fewer ids with --core"])
         require(plan.memory(data), subject, remedy)
-    # A model that is given its penalty is left as its equations have it.
-    given = self.get_params()
-    is_open = given.get("popularity_weight", 0) is None and given.get("reg") is None
-    if is_open and plan.ranks(data) and "popularity_weight" not in plan.validated:
-        plan.set_params(popularity_weight=shrinking.popularity_weight(self, training, data))
+    if has_split:
+        plan.set_params(split=own_split)
+    if not plan.validated:
+        plan.set_params(**self._validated(training, data, own_split))
+    if checks and has_split:
+        data = data.with_history_of(training)  # with the times, by which it may score them
     held_out = HeldOut.of(checks, data, self.include_seen) if checks else None
     learned, progress = plan._train(data, training, held_out, monitor)
     data = data.with_history_of(ratings)  # what a user has rated is not listed, held out or not

@@ -20,6 +20,8 @@ _BEFORE = {
     "unseen_weight": 1 / 3,
     "popularity_weight": 0.0,
     "system": "items",
+    "recency": 0.0,
+    "half_life": 0.0,
 }
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatArray, FloatMatrix
+from fastrec.settings import Settings
 from fastrec.training.shortlists import Shortlists
 from fastrec.training.validation import Trial
 
@@ -33,15 +34,15 @@ def is_thin(data: TrainingData) -> bool:
     return entries < 10_000 or entries < 25 * sum(data.history.shape) or top_ten > 0.2 * entries
 
 
-def _surplus(gains: FloatArray) -> FloatArray:
+def surplus(gains: FloatArray) -> FloatArray:
     """The sum over the users, less twice its standard error."""
-    surplus: FloatArray = gains.sum(axis=-1) - 2 * np.sqrt(np.square(gains).sum(axis=-1))
-    return surplus
+    sure: FloatArray = gains.sum(axis=-1) - 2 * np.sqrt(np.square(gains).sum(axis=-1))
+    return sure
 
 
 def _wins_clearly(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> bool:
     popular = lists.gains(data.liked_shares()[lists.items], _LISTED)
-    return bool(_surplus(lists.gains(own, _LISTED) - _CLEAR_WIN * popular) > 0)
+    return bool(surplus(lists.gains(own, _LISTED) - _CLEAR_WIN * popular) > 0)
 
 
 def best_weight(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> float:
@@ -53,20 +54,20 @@ def best_weight(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> floa
     odds = np.array(_ODDS) * (spreads[0] / spreads[1] if all(spreads) else 1)
     weights = (odds / (1 + odds)).clip(max=0.9999).round(6)
     gains = np.array([lists.gains((1 - each) * own + each * shares, _LISTED) for each in weights])
-    over_popular = _surplus(gains - lists.gains(shares, _LISTED))
+    over_popular = surplus(gains - lists.gains(shares, _LISTED))
     if over_popular[best := over_popular.argmax()] <= 0:
         return float(max(weights[-1], 0.999))  # the model only orders items of like popularity
-    is_needless = over_popular[0] > 0 and _surplus(gains[best] - gains[0]) <= 0
+    is_needless = over_popular[0] > 0 and surplus(gains[best] - gains[0]) <= 0
     return 0.0 if is_needless else float(weights[best])
 
 
 def _tried(
-    model: Model, ratings: RatingSet, most_users: int
+    model: Model, ratings: RatingSet, split: str, most_users: int
 ) -> tuple[Shortlists, FloatMatrix, TrainingData] | None:
-    if not (trial := Trial.for_lists(ratings, model.seed, model.include_seen)):
+    if not (trial := Trial.for_lists(ratings, model.seed, model.include_seen, split)):
         return None
     own = model.clone(popularity_weight=0.0).fit(trial.training).predictor
-    lists = Shortlists.beside_popular(own, trial.rows, model.open_device(), most_users)
+    lists = Shortlists.beside_popular([own], trial.rows, model.open_device(), most_users)
     return lists, lists.scores(own, model.open_device()), trial.data
 
 
@@ -78,16 +79,24 @@ def _samples(ratings: RatingSet, whole: bool) -> Iterator[Ratings]:
             yield ratings
 
 
-def popularity_weight(model: Model, ratings: RatingSet, data: TrainingData) -> float:
+def is_open(model: Model) -> bool:
+    """Whether π is to be chosen. A model that is given its penalty stays as its equations have it."""
+    given = model.get_params()
+    return given.get("popularity_weight", 0) is None and given.get("reg") is None
+
+
+def validated(self: Model, ratings: RatingSet, data: TrainingData, split: str) -> Settings:
     """π, from a first fit on most of the `ratings` where there is cause for one."""
     from fastrec.models.item_item.item_knn import ItemKNN  # which is fitted through this module
 
-    if not is_thin(data):
-        return 0.0
+    if not (is_open(self) and self.ranks(data) and is_thin(data)):
+        return {}
     # A clear win of the cheapest model spares that fit.
-    probe = ItemKNN(seed=model.seed, threads=model.threads, include_seen=model.include_seen)
-    for sample in _samples(ratings, whole=not isinstance(model, ItemKNN)):
-        if (tried := _tried(probe, sample, _PROBED_USERS)) and _wins_clearly(*tried):
-            return 0.0
-    tried = _tried(model, ratings, _MOST_USERS)
-    return best_weight(*tried) if tried else 0.0
+    probe = ItemKNN(
+        recency=0.0, seed=self.seed, threads=self.threads, include_seen=self.include_seen
+    )
+    for sample in _samples(ratings, whole=not isinstance(self, ItemKNN)):
+        if (tried := _tried(probe, sample, split, _PROBED_USERS)) and _wins_clearly(*tried):
+            return {}
+    tried = _tried(self, ratings, split, _MOST_USERS)
+    return {"popularity_weight": best_weight(*tried)} if tried else {}

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatVector, Indices, Integers
 from fastrec.lazy import cached_property
 from fastrec.serving.overlay import Overlay
@@ -36,6 +38,10 @@ class History:
     changed: Overlay[Row] = field(default_factory=Overlay)
     changed_times: Overlay[FloatVector] = field(default_factory=Overlay)
 
+    @classmethod
+    def of(cls, data: TrainingData) -> Self:
+        return cls(data.history, data.times, data.times.latest if data.times else -np.inf)
+
     @cached_property
     def changed_rows(self) -> tuple[Indices, Csr]:
         """The rising codes of the users whom `update` has changed, and a row for each."""
@@ -56,6 +62,14 @@ class History:
         if values is None or user in self.changed or not 0 <= user < self.fitted.shape[0]:
             return np.full(len(self.row(user)[0]), np.nan)
         return values[slice(*self.fitted.indptr[user : user + 2])].astype(np.float64)
+
+    def times_of(self, users: Integers) -> FloatVector:
+        """Of each rating of `rows(users)`, or NaN."""
+        times, fitted = self.fitted_times.values if self.fitted_times else None, self.fitted.local
+        if len(users) == 1 or times is None or not fitted or self.changed.among(users):
+            return np.concatenate([*map(self.times, users.tolist())])
+        entries = fitted.entries_of(np.where(users < fitted.shape[0], users, -1))[1]
+        return times[entries].astype(np.float64)
 
     def rows(self, users: Integers) -> Csr:
         """A row for each code, which is empty for an unknown one."""

@@ -1,11 +1,13 @@
-"""Scores an item by how many users liked it, whoever asks."""
+"""Scores an item by how many users liked it, or did so lately, whoever asks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from fastrec.data.training_data import TrainingData, likes_in
+from fastrec.data.csr import Csr
+from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     LANES,
@@ -13,57 +15,145 @@ from fastrec.kernels.layout import (
     FloatVector,
     Indices,
     Link,
-    Offsets,
-    catalogue_width,
 )
-from fastrec.lazy import remembered
+from fastrec.lazy import cached_property, remembered
 from fastrec.serving.codes import Ids
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import Change, Lists, Scorer
 
+_HALF_LIVES = 0.0, 0.3, 0.1, 0.03, 0.01, 0.003  # that are tried, as shares of the log's span
+_SAMPLE, _FEWEST = 1_000_000, 500  # ratings that choose among them
+_LISTED = 20
+
+
+def faded(times: FloatVector, now: float, half_life: float) -> FloatVector:
+    """What is left by `now` of a weight of 1. A half-life of 0, or no time, leaves it whole."""
+    left: FloatVector = np.exp2(np.fmin(times - now, 0) / (half_life or np.inf))
+    return left
+
+
+def best_half_life(data: TrainingData) -> float:
+    """That whose list from the earlier nine tenths of the likes has most of the last tenth; or 0."""
+    if (clock := data.clock_times()) is None:
+        return 0.0
+    ratings = data.ratings()
+    some = slice(None, None, ratings.entries // _SAMPLE + 1)
+    items, times = ratings.indices[some], clock[some].astype(np.float64)
+    is_kept = (ratings.values[some] >= np.float32(data.scale.liked)) & ~np.isnan(times)
+    if len(times := times[is_kept]) < _FEWEST:
+        return 0.0
+    first, cut = np.quantile(times, [0.01, 0.9])  # a few wrong dates must not stretch the span
+    items, is_early = items[is_kept], times < cut
+    early = items[is_early], times[is_early]
+    later = np.bincount(items[~is_early], minlength=ratings.columns)
+
+    def hits(half_life: float) -> float:
+        counts = np.bincount(early[0], faded(early[1], cut, half_life), ratings.columns)
+        listed = later[np.argsort(-counts, kind="stable")[:_LISTED]]
+        return float(np.sum(listed / np.log2(np.arange(2, len(listed) + 2))))
+
+    half_lives = (float(f"{share * (cut - first):.3g}") for share in _HALF_LIVES)
+    tried = {half_life: hits(half_life) for half_life in half_lives}
+    best = max(tried, key=tried.__getitem__)
+    # Where popularity does not drift, some half-life still wins by chance.
+    return best if tried[best] - tried[0] > np.sqrt(tried[best]) else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class RecentLikes:
+    """Each item's likes, faded by each of some half-lives. A pair counts once, at its latest time."""
+
+    counts: FloatMatrix  # (half-lives, items)
+    half_lives: Sequence[float]
+    least: float  # the lowest rating that counts
+    history: History  # the ratings that were counted
+
+    @classmethod
+    def of(cls, data: TrainingData, half_lives: Sequence[float], least: float) -> Self:
+        """Of the ratings that `fit` saw."""
+        history = History.of(data)
+        likes = cls(np.zeros((len(half_lives), len(data.items))), half_lives, least, history)
+        if any(half_lives) and data.times and data.times.values is not None:
+            likes._add(data.ratings(), data.times.values.astype(np.float64), 1)
+        else:
+            likes.counts[:] = data.likes(least)
+        return likes
+
+    def _add(self, rows: Csr, times: FloatVector, sign: int) -> None:
+        is_liked = rows.values >= np.float32(self.least)
+        items, times = rows.indices[is_liked], times[is_liked]
+        for counts, half_life in zip(self.counts, self.half_lives, strict=True):
+            counts += sign * np.bincount(
+                items, faded(times, self.history.now, half_life), len(counts)
+            )
+
+    def following(self, history: History, users: Indices, items: int) -> Self:
+        """Once `update` has changed these users, and has brought the catalogue to this size."""
+        counts, before = (
+            np.pad(self.counts, ((0, 0), (0, items - self.counts.shape[1]))),
+            self.history,
+        )
+        if -np.inf < before.now < history.now:
+            for row, half_life in zip(counts, self.half_lives, strict=True):
+                row *= faded(np.array(before.now), history.now, half_life)
+        likes = replace(self, counts=counts, history=history)
+        if len(users):
+            for each, sign in ((history, 1), (before, -1)):
+                likes._add(each.rows(users), self._times(each, users), sign)
+        counts[counts < 1e-9] = 0  # and not what rounding leaves of a like that was taken back
+        return likes
+
+    def _times(self, history: History, users: Indices) -> FloatVector:
+        """A rating without a time counts as the latest that `fit` saw."""
+        fit, times = history.fitted_times, history.times_of(users)
+        return np.where(np.isnan(times), fit.latest if fit else np.nan, times)
+
+    def after(self, change: Change) -> Self:
+        return self.following(change.history, np.unique(change.users), len(change.data.items))
+
 
 @dataclass(frozen=True, eq=False)
 class PopularityScorer(Scorer):
-    likes: Offsets
-    least: float  # the lowest rating that counts
-    history: History  # the ratings that were counted
+    recent: RecentLikes
     _catalogues: dict[object, FloatMatrix] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: TrainingData, history: History, least: float) -> Self:
-        """For any model's ratings as they stand."""
-        least, fitted = data.scale.liked if data.implicit else least, History(history.fitted)
-        scorer = cls(replace(data, history=history.fitted).likes(least), least, fitted)
-        return scorer._following(history, history.changed_rows[0], len(data.items))
+    def of(
+        cls,
+        fitted: TrainingData,
+        history: History,
+        items: int,
+        half_life: float,
+        least: float | None = None,
+    ) -> Self:
+        """For any model's `history` and number of `items` as they stand."""
+        least = fitted.scale.liked if least is None or fitted.implicit else least
+        likes = RecentLikes.of(fitted, [half_life], least)
+        return cls(likes.following(history, history.changed_rows[0], items))
 
-    def _following(self, history: History, users: Indices, items: int) -> Self:
-        likes = np.pad(self.likes, (0, items - len(self.likes)))
-        if len(users):
-            likes += likes_in(items, self.least, history.rows(users))
-            likes -= likes_in(items, self.least, self.history.rows(users))
-        return replace(self, likes=likes, history=history, _catalogues={})
+    @cached_property
+    def likes(self) -> FloatVector:
+        return self.recent.counts[0, :].astype(np.float32)
 
     def apply_updates(self, change: Change) -> Self:
-        return self._following(change.history, np.unique(change.users), len(change.data.items))
+        return type(self)(self.recent.after(change))
 
     def width(self, items: int) -> int:
         return LANES
 
     def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return np.broadcast_to(self.likes.astype(np.float32), (len(query), len(self.likes)))
+        return np.broadcast_to(self.likes, (len(query), len(self.likes)))
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        return np.where(items.codes < 0, 0, self.likes[items.codes.clip(0)]).astype(np.float32)
+        return np.where(items.codes < 0, np.float32(0), self.likes[items.codes.clip(0)])
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         def catalogue() -> FloatMatrix:
-            padding = catalogue_width(len(self.likes)) - len(self.likes)
-            return device.catalogue(np.pad(self.likes, (0, padding)).astype(np.float32)[:, None])
+            return device.catalogue(
+                np.pad(self.likes, (0, offsets.shape[1] - len(self.likes)))[:, None]
+            )
 
-        ones, seen = (
-            device.put(np.ones((len(query), LANES), np.float32)),
-            query.masked.moved(device.put),
-        )
-        items = remembered(self._catalogues, type(device), catalogue)
-        return device.top_items(Link(), ones, items, offsets, seen, n)
+        ones = device.put(np.ones((len(query), LANES), np.float32))
+        items = remembered(self._catalogues, (type(device), offsets.shape[1]), catalogue)
+        return device.top_items(Link(), ones, items, offsets, query.masked.moved(device.put), n)

@@ -14,12 +14,14 @@ from fastrec.devices import side_by_side
 from fastrec.errors import SettingError, UnknownIdError, counted, warn
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector
+from fastrec.lazy import cached_property, remembered
 from fastrec.serving.codes import UNKNOWN, Ids, paired
 from fastrec.serving.history import History, Row
 from fastrec.serving.neighbours import nearest, similarities
 from fastrec.serving.overlay import Overlay
+from fastrec.serving.popularity import PopularityScorer, best_half_life
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import ListsByFeatures, Scorer
+from fastrec.serving.scorer import Lists, ListsByFeatures, Scorer
 from fastrec.settings import COUNT, one_of
 
 Columns = dict[str, NDArray[np.generic]]  # of a table, by name
@@ -34,15 +36,42 @@ class Predictor:
     history: History
     raters: Overlay[Row] = field(default_factory=Overlay)  # of the items that `fit` did not see
     offsets: dict[object, FloatMatrix] = field(default_factory=dict)  # a `Ranker`'s latest
+    _of_fit: dict[object, float] = field(default_factory=dict)  # outlasts updates
+
+    @cached_property
+    def popular_lately(self) -> PopularityScorer | None:
+        """Under ranking, for users without ratings, if the times show that popularity drifts."""
+        if not self.ranks or isinstance(self.scorer, PopularityScorer):
+            return None
+        if not (half_life := self.half_life):
+            return None
+        return PopularityScorer.of(self.fitted, self.history, len(self.data.items), half_life)
+
+    @property
+    def half_life(self) -> float:
+        """The one that `popular` would choose."""
+        return remembered(self._of_fit, "half-life", lambda: best_half_life(self.fitted))
 
     def restore(self, scores: FloatArray, clip: bool = True) -> FloatArray:
         """Standardised scores as ratings. Ranking scores stay as they are."""
         return scores.astype(np.float64) if self.ranks else self.data.scale.restore(scores, clip)
 
     def predict(self, device: Device, users: Ids, items: Ids, clip: bool = True) -> FloatVector:
-        return self.restore(
-            self.scorer.score_pairs(Query(users, self.history), items, device), clip
-        )
+        scores = self.scorer.score_pairs(query := Query(users, self.history), items, device)
+        if (is_blank := users.codes == UNKNOWN).any() and (popular := self.popular_lately):
+            scores = np.where(is_blank, popular.score_pairs(query, items, device), scores)
+        return self.restore(scores, clip)
+
+    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        lists, codes = self.scorer.top_items(query, offsets, n, device), query.users.codes
+        if self.ranks and UNKNOWN in codes.tolist():
+            is_blank = (codes == UNKNOWN) & (query.seen.row_counts() == 0)
+            if is_blank.any() and (popular := self.popular_lately):
+                nobody = Query(Ids(np.array([UNKNOWN], np.int32)), self.history)
+                lists[0][is_blank], lists[1][is_blank] = popular.top_items(
+                    nobody, offsets, n, device
+                )
+        return lists
 
     def deviations(self, users: Ids, items: Ids) -> FloatVector:
         if not (uncertainty := self.scorer.uncertainty):

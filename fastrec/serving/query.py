@@ -1,15 +1,16 @@
 """Whom a model is asked about."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr
+from fastrec.data.csr import Csr, offsets
 from fastrec.data.events import Events
 from fastrec.data.ids import distinct_integers
-from fastrec.kernels.layout import Indices, Integers, Mask, Pattern
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Pattern
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import EMPTY, History, Row, matrix_of, merged
 
@@ -30,8 +31,11 @@ class Query:
     history: History
     _seen: Csr | None = None
     _events: Events | None = None
+    _ages: FloatVector | None = None
+    _times: FloatVector | None = None
     include_seen: bool = False
     highest_offset: float = np.inf  # that `top_items` may be given; 0 lets a scorer stop early
+    _recent: dict[object, Csr] = field(default_factory=dict)  # which several scorers may ask for
 
     @classmethod
     def of_new_user(cls, events: Row, history: History, adds_up: bool) -> Self:
@@ -46,7 +50,10 @@ class Query:
         is_fitted = events[0] < count
         items, ratings = events[0][is_fitted], events[1][is_fitted]
         listed = Events(np.array([0, len(items)]), 0 * items, items, ratings, ratings * np.nan)
-        return cls(nobody, history, matrix_of([seen], count), listed)
+        ages = (
+            np.unique(events[0][::-1], return_index=True)[1].argsort().argsort().astype(np.float32)
+        )
+        return cls(nobody, history, matrix_of([seen], count), listed, ages, ages * np.nan)
 
     def __len__(self) -> int:
         return len(self.users.codes)
@@ -88,10 +95,41 @@ class Query:
         """A row for each user, of their ratings of the items that `fit` saw."""
         return self.seen.column_range(self.history.fitted.columns)
 
+    @property
+    def times(self) -> FloatVector:
+        """Of each entry of `seen`: when the user last had that item, or NaN."""
+        if self._times is None:
+            self._times = self.history.times_of(self.users.codes)
+        return self._times
+
+    @property
+    def ages(self) -> FloatVector:
+        """Of each entry of `seen`: how many of the user's others came later, or half at one time."""
+        if self._ages is None:
+            # Complex numbers sort by their real part first, and so here by user and then by time.
+            keys, counts = np.empty(self.seen.entries, complex), self.seen.row_counts()
+            keys.real, keys.imag = np.arange(len(self)).repeat(counts), np.fmin(self.times, np.inf)
+            rising = np.sort(keys)
+            middles = (rising.searchsorted(keys) + rising.searchsorted(keys, "right") + 1) / 2
+            self._ages = (self.seen.indptr[1:].repeat(counts) - middles).astype(np.float32)
+        return self._ages
+
+    def recent(self, fitted: TrainingData, recencies: tuple[float, ...]) -> Csr:
+        """For each recency, the users' preferences times (1 + age)^-recency, in rows of norm 1."""
+        if recencies not in self._recent:
+            seen, times = self.seen, len(recencies)
+            powers = np.array(recencies, np.float32)[:, None]
+            values = (fitted.scale.preferences(seen.values) * (1 + self.ages) ** -powers).ravel()
+            counts = np.concatenate([seen.row_counts()] * times)
+            rows = np.arange(len(counts)).repeat(counts)
+            values /= np.sqrt(np.bincount(rows, values * values)[rows]) + 1e-6
+            stacked = Csr(offsets(counts), np.concatenate([seen.indices] * times), values, 0)
+            self._recent[recencies] = stacked.column_range(len(fitted.items))
+        return self._recent[recencies]
+
     def events(self) -> Events:
         """`ratings` in the order in which they were given. Users are numbered as in this query."""
         if self._events is None:
-            times = np.concatenate([*map(self.history.times, self.users.codes.tolist())])
             is_fitted = self.seen.indices < self.history.fitted.columns
-            self._events = Events.of(self.ratings(), times[is_fitted])
+            self._events = Events.of(self.ratings(), self.times[is_fitted])
         return self._events

@@ -161,6 +161,14 @@ class HasVectors(Protocol):
 
 
 @runtime_checkable
+class HasSignals(Protocol):
+    """An optional ability: to tell a re-ranker more than the score."""
+
+    def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
+        """A row for each signal, and a column for each pair of a rising row of `query` and an item."""
+
+
+@runtime_checkable
 class ListsByFeatures(Protocol):
     """An optional ability: to list items that have features and no ratings."""
 

@@ -100,7 +100,7 @@ class Ranker:
         n = min(self.options.n, len(predictor.data.item_counts))
         query.include_seen = self.options.include_seen
         query.highest_offset = np.inf if self.options.popularity else 0.0
-        items, scores = predictor.scorer.top_items(query, self._offsets(device), n, device)
+        items, scores = predictor.top_items(query, self._offsets(device), n, device)
         return items, predictor.restore(scores, clip=False)
 
     def _top_of(self, device: Device, users: Ids, seen: Csr) -> Lists:

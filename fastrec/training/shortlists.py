@@ -57,16 +57,14 @@ class Shortlists:
         return cls(users.codes[kept], items[kept], (hits[0], hits[1]), relevant, count)
 
     @classmethod
-    def beside_popular(cls, own: Predictor, rows: HeldOut, device: Device, most: int) -> Self:
-        """One model's best items, and the most popular items."""
-        scorer = PopularityScorer.of(own.data, own.history, own.data.scale.liked)
-        return cls.of(
-            [own, replace(own, scorer=scorer)],
-            rows,
-            device,
-            _LONG,
-            min(most, affordable_users([own])),
-        )
+    def beside_popular(
+        cls, own: Sequence[Predictor], rows: HeldOut, device: Device, most: int
+    ) -> Self:
+        """Some predictors' best items, and the most popular items."""
+        first = own[0]
+        scorer = PopularityScorer.of(first.fitted, first.history, len(first.data.items), 0.0)
+        proposers = [*own, replace(first, scorer=scorer)]
+        return cls.of(proposers, rows, device, _LONG, min(most, affordable_users(own)))
 
     def scores(self, predictor: Predictor, device: Device) -> FloatMatrix:
         """In the shape of `items`."""

@@ -1,5 +1,6 @@
 """Ratings that a model has not seen, by which a fit picks its epoch and `evaluate` measures."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Self, TypeAlias, TypeVar, cast
 
@@ -10,6 +11,8 @@ from fastrec.data.ids import Side, distinct_integers
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.scale import Scale
+from fastrec.data.shards import Matrix
+from fastrec.data.times import Times
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, SettingError, counted
 from fastrec.io.convert import as_ratings
@@ -20,11 +23,13 @@ from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import History
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.top_n import Ranker, RecommendOptions
+from fastrec.settings import setting
 
 BASIS = ("users", "relevant_rows", "threshold", "left_out_seen", "left_out_users")
 _PAIRS_PER_BLOCK = 1 << 16  # whose users' histories are fetched at once
 _FEWEST_TO_DIVIDE, _MOST_HELD_OUT = 500, 100_000  # ratings, in a `Trial`
 _FEW = 50_000  # ratings, of which a tenth would measure lists too roughly
+_FEWEST_RETURNING = 30  # users on both sides of a split by time
 Training = TypeVar("Training", bound=RatingSet)
 Validation: TypeAlias = "splits.Size | RatingsLike"
 
@@ -42,6 +47,22 @@ def hold_out(
         return ratings, as_held_out(cast("RatingsLike", validation), ratings.kind == "events")
     splits.checked_kind("validation", validation, by)
     return ratings.hold_out(validation, seed, by)
+
+
+def split_setting() -> str | None:
+    return setting(None, splits.KIND, "How to hold out the rows that the model chooses by.")
+
+
+def is_dated(times: Times | None) -> bool:
+    """Whether every row has a time here, and not all the same."""
+    return bool(times and times.values is not None and times.values.min() < times.values.max())
+
+
+def usual_split(of_events: bool, times: Times | None, matrix: Matrix) -> str:
+    """A log is used to foresee what comes next, and ratings to fill in what is missing."""
+    if not (of_events and times and is_dated(times)):
+        return "random"
+    return "last" if times.are_places(matrix.indptr) else "time"
 
 
 def threshold_for(ratings: Ratings, scale: Scale | None, given: float | None = None) -> float:
@@ -213,12 +234,19 @@ class Trial:
         return None if data.implicit and not ranks else cls(training, data, rows)
 
     @classmethod
-    def for_lists(cls, ratings: RatingSet, seed: int, include_seen: bool) -> Self | None:
-        """Of random pairs; but where lists may repeat items, only a split by time shows how."""
+    def for_lists(cls, ratings: RatingSet, seed: int, include_seen: bool, by: str) -> Self | None:
+        """`of`, with another kind of split where that one could not measure lists."""
         matrix = ratings.by_user.local
-        if not (include_seen and matrix and len(matrix.repeats())):
-            return cls.of(ratings, seed, include_seen=False)
-        try:
-            return cls.of(ratings, seed, include_seen, by="time")
-        except (DataError, SettingError):  # the times do not allow it
-            return None
+        if include_seen and by not in splits.ORDERED and matrix and len(matrix.repeats()):
+            if not is_dated(ratings.entry_times()):  # a random split keeps a pair's events together
+                return None
+            by = "time"
+        if by == "time" and is_dated(ratings.entry_times()):
+            with contextlib.suppress(SettingError):  # most rows have the first time
+                trial = cls.of(ratings, seed, include_seen, by=by)
+                # In a log of sessions, the later rows are of other users than the earlier ones.
+                known = trial.rows.users.codes >= 0 if trial else np.zeros(1)
+                if known.sum() >= _FEWEST_RETURNING and known.mean() >= 0.2:
+                    return trial
+            by = "last"
+        return cls.of(ratings, seed, include_seen and by in splits.ORDERED, by=by)

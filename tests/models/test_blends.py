@@ -121,6 +121,6 @@ def test_auto_ranks_with_a_member_that_uses_features_and_knows_its_time():
 def test_the_shortlists_measure_is_that_of_whole_lists(split):
     model, device = fastrec.EASE().fit(split[0]), fastrec.Popular().open_device()
     rows = HeldOut.of(split[1], model.fitted.data)
-    lists = Shortlists.beside_popular(model.predictor, rows, device, 1000)
+    lists = Shortlists.beside_popular([model.predictor], rows, device, 1000)
     wanted = fastrec.evaluate(model, split[1])["ndcg"]
     assert lists.ndcg(lists.scores(model.predictor, device), 10) == pytest.approx(wanted)

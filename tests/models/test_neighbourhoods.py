@@ -70,7 +70,9 @@ def test_the_leading_eigenvalues_are_found_under_a_far_larger_one():
     vectors = np.random.default_rng(0).standard_normal((300, 80), np.float32)
     wanted = np.linalg.eigvalsh(naive.item_graph(data, 0.6, 0)[1])[::-1]
     assert wanted[0] > 100 * wanted[40]
-    np.testing.assert_allclose(refine(graph, Cpu(1), vectors, (1, 2, 2))[:40], wanted[:40], 0.03)
+    np.testing.assert_allclose(
+        refine(graph.by_user, graph.by_item, Cpu(1), vectors, (1, 2, 2))[:40], wanted[:40], 0.03
+    )
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(80), atol=1e-2)
 
 

@@ -1,20 +1,24 @@
 """Chooses and blends models for the data at hand."""
 
+import itertools
 import math
 import timeit
 from collections.abc import Sequence
 
 import numpy as np
 
-from fastrec.data.ids import Side
+from fastrec.data import splits
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
+from fastrec.kernels.layout import FloatVector
 from fastrec.models.base import Model
-from fastrec.models.ensemble import blend
+from fastrec.models.ensemble.base import feature_member
 from fastrec.models.ensemble.blend import Blend, report_row
+from fastrec.models.ensemble.reranker import Reranker
+from fastrec.models.ensemble.weighing import Error, greedy_weights
 from fastrec.models.factorisation.mf import MF
 from fastrec.models.item_item.ease import EASE, suits_ease
 from fastrec.models.item_item.graph_filter import GraphFilter
@@ -45,7 +49,7 @@ def _for_ratings(data: TrainingData) -> list[list[Member]]:
     return candidates if data.local_ratings else candidates[1:]  # bayes-mf cannot use a cluster
 
 
-def _for_ranking(data: TrainingData) -> list[list[Member]]:
+def _for_ranking(data: TrainingData, is_ordered: bool) -> list[list[Member]]:
     mf = MF(objective="ranking").resolved(data).get_params()["factors"]
     factorisations: list[Member] = [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}]
     if not data.local_ratings:
@@ -59,7 +63,10 @@ def _for_ranking(data: TrainingData) -> list[list[Member]]:
         [{"model": "item-knn"}],
         factorisations,
     ]
-    if suits_ease(*data.history.shape):  # on more data, these cost much and add little
+    if is_ordered:
+        candidates = [[{"model": "reranker"}], [{"model": "next-item"}], *candidates]
+        candidates += [[{"model": "ease"}]] * suits_ease(*data.history.shape)
+    elif suits_ease(*data.history.shape):  # on more data, these cost much and add little
         reg = EASE().resolved(data).get_params()["reg"]
         candidates += [
             [{"model": "ease"}],
@@ -70,12 +77,6 @@ def _for_ranking(data: TrainingData) -> list[list[Member]]:
             [{"model": "ease", "reg": float(f"{3 * reg:.3g}")}] * (not is_thin(data)),
         ]
     return [each for each in candidates if each]
-
-
-def _for_features(data: TrainingData) -> list[Member]:
-    side = "user" if data.features[Side.USER] else "item"
-    usual: Member = {"model": "semi-ae", "encodes": side}
-    return [usual, usual | {"hidden": 63}]
 
 
 def _slowness(device: Device) -> float:
@@ -96,7 +97,8 @@ class Auto(Blend):
     It goes down a list of models, most useful first, and takes the best size of each whose two
     fits are within the budget. Times are estimates from the data's shape, for two recent cores, so
     that one seed gives one model on any machine. Then it is a `Blend`. For ranking, it keeps a
-    member that uses features if it is given any.
+    member that uses features if it is given any. With a `split` by time or by last, it also tries
+    `Reranker`, and keeps that alone if it beats the blend.
 
     Parameters
     ----------
@@ -117,16 +119,12 @@ class Auto(Blend):
 
     time_budget: float = setting(60.0, POSITIVE, "Seconds to plan for, on two cores.")
 
-    def _member_seconds(self, member: blend.Member, data: TrainingData) -> float:
-        model = self._adapted(member, data)
-        view = model.view_of(data)
-        return model.resolved(view).seconds(view)
-
     def _choose(self, data: TrainingData) -> tuple[list[Member], Report]:
         """The members that fit the budget, and a row of `report_` for each that does not."""
-        candidates = (_for_ranking if self.ranks(data) else _for_ratings)(data)
+        is_ordered = self._split_for(data) in splits.ORDERED
+        candidates = _for_ranking(data, is_ordered) if self.ranks(data) else _for_ratings(data)
         if needs_features := self._needs_features(data):
-            candidates.insert(1, _for_features(data))
+            candidates.insert(1, [usual := feature_member(data), usual | {"hidden": 63}])
         members: list[Member] = []
         left_out, left = [], self.time_budget
         for number, options in enumerate(candidates):
@@ -152,9 +150,18 @@ class Auto(Blend):
         """Validation rows cannot show what features are worth to ids that have no ratings."""
         return not self.members and self.ranks(data) and any(data.features)
 
-    def _kept(self, members: list[Model], data: TrainingData) -> list[int]:
-        taking = [number for number, member in enumerate(members) if member.takes_features]
-        return taking if self._needs_features(data) else []
+    def _weights(self, error: Error, members: list[Model], data: TrainingData) -> FloatVector:
+        # A re-ranker is a blend already, so it stands alone or not at all.
+        is_alone = np.array([isinstance(each, Reranker) and not self.members for each in members])
+        blended, choices = np.eye(len(members))[~is_alone], [*np.eye(len(members))[is_alone]]
+        takes = [each.takes_features for each in itertools.compress(members, ~is_alone)]
+        kept = np.flatnonzero(takes).tolist() if self._needs_features(data) else []
+        if len(blended):
+            choices.append(
+                greedy_weights(lambda own: error(own @ blended), len(blended), kept) @ blended
+            )
+        best: FloatVector = min(choices, key=error)
+        return best
 
     def expected_seconds(self, data: RatingsLike) -> float:
         """Roughly how long a fit will take on this machine, once its kernels are compiled.

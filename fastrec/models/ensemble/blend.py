@@ -1,77 +1,35 @@
 """Several models as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from fastrec.data import splits
-from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
 from fastrec.kernels.layout import FloatVector
 from fastrec.models.base import Model
-from fastrec.models.ensemble.weighing import greedy_weights, ranking_error, rating_error
+from fastrec.models.ensemble.base import (
+    Ensemble,
+    Member,
+    as_model,
+    described,
+    fitted_copy,
+    keep_choices,
+)
+from fastrec.models.ensemble.weighing import Error, greedy_weights, ranking_error, rating_error
 from fastrec.models.item_item.ease import suits_ease
-from fastrec.models.registry import create
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.serving.weighted_sum import weighted_sum
-from fastrec.settings import POSITIVE, Kind, Settings, chosen, setting, several
+from fastrec.settings import POSITIVE, Settings, chosen, setting, several
 from fastrec.storage.fitted import Fitted, Parts, ReportRow, Shapes
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import objective_setting
 from fastrec.training.validation import Trial, Validation
 
-Member = str | Model | Mapping[str, object]  # a name, a model, or its settings and its "model"
-_MEMBER = Kind(
-    "models, or their names", lambda value: isinstance(value, str | Model | Mapping), str.strip
-)
-_MEMBERS = several(_MEMBER), "The models to blend, such as mf,pmf."
-_WEIGHTS = several(POSITIVE), "Fixed weights for the members."
-_SHARED_SETTINGS = ("threads", "device", "include_seen")  # members take these from the blend
 
-
-def _described(model: Model, settings: Settings | None = None) -> Settings:
-    """The name, and `settings` or else those that differ from the usual ones."""
-    usual, own = type(model)().stored_params(), model.stored_params()
-    settings = settings or {name: own[name] for name in own if own[name] != usual[name]}
-    kept = {name: value for name, value in settings.items() if name not in _SHARED_SETTINGS}
-    return {"model": model.name} | kept
-
-
-def _as_model(member: Member) -> Model:
-    """A new, unfitted model for this member, checked to be one that a blend can hold."""
-    if isinstance(member, Model):
-        (model := member.clone()).check_settings()
-    else:
-        settings = {"model": member} if isinstance(member, str) else dict(member)
-        model = create(str(settings.pop("model", "")), **settings)
-    if isinstance(model, Blend):
-        raise SettingError(f"there is no model {model.name!r} among those that a blend can hold")
-    for method in filter(model.overrides, ("predict", "recommend", "recommend_array")):
-        raise SettingError(
-            f"a blend adds up its members' scorers, and would ignore {type(model).__name__}'s own "
-            f"{method}; override _scorer instead"
-        )
-    return model
-
-
-def _fitted(
-    member: Model, ratings: RatingSet, monitor: Monitor, part: str, checks: Ratings | None = None
-) -> Model:
-    """A fitted copy, whose checkpoint is in the subfolder `part`."""
-    folder = monitor.checkpoint and monitor.checkpoint / part
-    return member.clone().fit(
-        ratings,
-        validation=checks,
-        callback=monitor.callback,
-        progress=monitor.progress,
-        checkpoint=folder,
-        resume=monitor.resume,
-    )
-
-
-class Blend(Model):
+class Blend(Ensemble):
     """A weighted mean of other models, weighted on validation rows and then refitted on all rows.
 
         ẑ = Σ_k w_k ẑ_k        w_k ≥ 0, Σ w_k = 1
@@ -87,8 +45,9 @@ class Blend(Model):
         gives way to `graph-filter`.
     weights : sequence of float, optional
         Fixed weights, one for each member. Then no validation rows are needed.
-    split : {"random", "user", "time", "last"}, default "random"
+    split : {"random", "user", "time", "last"}, optional
         How the validation rows are held out, as in `Ratings.split`: a tenth, or each user's last.
+        By default by time for events with times, and else at random.
     objective : {"rating", "ranking"}, optional
         By default "ranking" for data without ratings or if a member asks for it.
     epochs : int, optional
@@ -111,37 +70,29 @@ class Blend(Model):
     """
 
     name = "blend"
-    takes_features = takes_cluster = True
+    takes_cluster = True
 
     objective: str | None = objective_setting()
-    members: Sequence[Member] | None = setting(None, *_MEMBERS)
-    weights: Sequence[float] | None = setting(None, *_WEIGHTS)
-    split: str = setting("random", splits.KIND, "How to hold out the rows that weigh the members.")
+    weights: Sequence[float] | None = setting(
+        None, several(POSITIVE), "Fixed weights for the members."
+    )
 
     report_ = Learned[list[ReportRow]]()
 
     def check_settings(self) -> None:
         """Raise `SettingError` for a bad setting of the blend's or of a member's."""
         super().check_settings()
-        members = list(map(_as_model, self.members or ()))
-        if self.weights and len(self.weights) != len(members):
+        if self.weights and len(self.weights) != len(self.members or ()):
             raise SettingError("weights must be one for each of the members")
-
-    def stored_params(self) -> Settings:
-        """`get_params` in the types that JSON has, with a dict for each member that is a model."""
-        members = self.members and tuple(
-            _described(each) if isinstance(each, Model) else each for each in self.members
-        )
-        return super().stored_params() | {"members": members}
 
     def ranks(self, data: TrainingData) -> bool:
         """Whether a fit on `data` has the ranking objective, which a member may ask for."""
-        asked = (_as_model(each).get_params().get("objective") for each in self.members or ())
+        asked = (as_model(each).get_params().get("objective") for each in self.members or ())
         return super().ranks(data) or (self.objective is None and "ranking" in asked)
 
     def only_rates(self) -> bool:
         """Whether it predicts ratings whatever the data, as it must if a member does."""
-        members = map(_as_model, self.members or ())
+        members = map(as_model, self.members or ())
         return super().only_rates() or (not self.objective and any(map(Model.only_rates, members)))
 
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
@@ -152,40 +103,27 @@ class Blend(Model):
         return "ease" if suits_ease(*data.history.shape) else "graph-filter", "mf", "u-autorec"
 
     def _defaults(self, data: TrainingData) -> Settings:
-        members = self.members or self._usual_members(data)
-        objective = "ranking" if self.ranks(data) else "rating"
-        return {"objective": objective, "members": members, "weights": (1.0,) * len(members)}
+        usual, objective = super()._defaults(data), "ranking" if self.ranks(data) else "rating"
+        return usual | {"objective": objective, "weights": (1.0,) * len(usual["members"])}
 
-    def _adapted(self, member: Member, data: TrainingData) -> Model:
-        """The member with the blend's objective, seed and machine, and epochs if it has none."""
-        model, objective = _as_model(member), "ranking" if self.ranks(data) else "rating"
-        if objective == "ranking" or "objective" in model.get_params():
-            model.set_params(objective=objective)
-        model.set_params(seed=(model.seed + self.seed) % 2**63, epochs=model.epochs or self.epochs)
-        model.set_params(threads=self.threads, device=self.device, include_seen=self.include_seen)
-        model.check_can_fit(cluster=not data.local_ratings)
-        return model
-
-    def _fit(
+    def _fit_members(
         self,
         ratings: RatingSet,
+        data: TrainingData,
         validation: "Validation | None",
-        split: str | None,
         monitor: Monitor,
     ) -> Fitted:
-        ratings = ratings.compacted()  # so that the members share one copy of the times
-        data = self.training_data(ratings).with_history_of(ratings)
         used = self.resolved(data).get_params()
-        used["split"] = split or self.split
         members = [self._adapted(member, data) for member in used["members"]]
         weights, errors = np.array(used["weights"]) / sum(used["weights"]), list[float]()
         if not self.weights and len(members) > 1:
             weighed = self._weigh(members, ratings, validation, used["split"], monitor)
             weights, errors = weighed or (weights, [])
         kept = [
-            _fitted(members[at], ratings, monitor, f"member-{at}") for at in np.flatnonzero(weights)
+            fitted_copy(members[at], ratings, monitor, f"member-{at}")
+            for at in np.flatnonzero(weights)
         ]
-        used["members"] = tuple(_described(member, member.settings_) for member in kept)
+        used["members"] = tuple(described(member, member.settings_) for member in kept)
         used["weights"] = tuple(weights[weights > 0].tolist())
         learned = {f"member{number}": member for number, member in enumerate(kept)}
         losses = [loss for member in kept for loss in member.loss_history_]
@@ -210,29 +148,29 @@ class Blend(Model):
         The members keep the settings that they chose on validation rows.
         """
         ranks = members[0].get_params().get("objective") == "ranking"
-        trial = Trial.of(
-            ratings, self.seed, self.include_seen, ranks=ranks, validation=validation, by=split
-        )
+        if ranks and validation is None:
+            trial = Trial.for_lists(ratings, self.seed, self.include_seen, split)
+        else:
+            options = self.seed, self.include_seen
+            trial = Trial.of(ratings, *options, ranks=ranks, validation=validation, by=split)
         if not trial:
             return None
         predictors, device = [], self.open_device()
         for number, member in enumerate(members):
             checks = trial.rows.ratings if member.validated else None
-            tried = _fitted(member, trial.training, monitor, f"trial-{number}", checks)
-            names = {*member.validated, "popularity_weight"} & tried.settings_.keys()
-            member.set_params(**{name: tried.settings_[name] for name in names})
+            tried = fitted_copy(member, trial.training, monitor, f"trial-{number}", checks)
+            keep_choices(member, tried)
             predictors.append(tried.predictor_for(trial.data))
         if ranks:
             error, units = ranking_error(predictors, trial.rows, device)
         else:
             error, units = rating_error(predictors, trial.rows, device), np.ones(len(members))
-        weights = greedy_weights(error, len(members), self._kept(members, trial.data))
+        weights = self._weights(error, members, trial.data)
         errors = [error(each) for each in (*np.eye(len(members)), weights)]
         return weights / units / np.sum(weights / units) if ranks else weights, errors
 
-    def _kept(self, members: list[Model], data: TrainingData) -> list[int]:
-        """The members of which one gets a weight in any case."""
-        return []
+    def _weights(self, error: Error, members: list[Model], data: TrainingData) -> FloatVector:
+        return greedy_weights(error, len(members))
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return {f"member{number}": Model for number in range(len(chosen(self.weights)))}
@@ -245,7 +183,7 @@ class Blend(Model):
 def _report(members: list[Model], weights: FloatVector, errors: list[float]) -> list[ReportRow]:
     report: list[ReportRow] = []
     for number, member in enumerate(members):
-        settings = _described(member.clone(seed=0))
+        settings = described(member.clone(seed=0))
         if not errors:
             reason = "not weighed on validation rows"
         elif not weights[number]:

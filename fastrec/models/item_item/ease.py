@@ -15,14 +15,13 @@ from fastrec.kernels.layout import (
     aligned_zeros,
     catalogue_width,
 )
-from fastrec.models.base import Model
+from fastrec.models.item_item.base import ItemItem
 from fastrec.models.item_item.ease_scorers import DenseScorer, UserSystemScorer, user_weights
-from fastrec.models.item_item.scorer import item_shares
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import POSITIVE, Search, Settings, chosen, one_of, setting
 from fastrec.storage.fitted import Parts, Shapes, Sparse
-from fastrec.training.objectives import popularity_weight_setting, ranking_only, sum_of_squares
+from fastrec.training.objectives import sum_of_squares
 
 _LEAST_DIAGONAL = 1e-4  # of reg P; float32 leaves few digits of a smaller one
 
@@ -36,7 +35,7 @@ class _Weights(Learned[FloatMatrix]):
         return model.predictor.scorer.weights
 
 
-class EASE(Model):
+class EASE(ItemItem):
     """Each item's score is a weighted sum of the user's other items, solved in closed form.
 
         s_u = t_u B        L = ‖T - T B‖² + reg ‖B‖², with diag B = 0
@@ -52,12 +51,9 @@ class EASE(Model):
         The L2 penalty. By default it is 0.55 ‖T‖.
     system : {"items", "users"}, optional
         Which form to solve. Both give the same scores. By default the one with fewer ids.
-    popularity_weight : float, optional
-        As in `ItemKNN`, but 0 by default if `reg` is given.
-    objective : {"ranking"}
-        It only ranks.
-    epochs, patience, seed, threads, device, include_seen
-        As in `Model`.
+    recency, popularity_weight, split, objective
+        As in `ItemItem`, which also has the settings of every `Model`. `popularity_weight` is 0
+        by default if `reg` is given.
 
     Attributes
     ----------
@@ -68,17 +64,15 @@ class EASE(Model):
     name = "ease"
     search_space: ClassVar[dict[str, Search]] = {"reg": Search.around(30)}
 
-    objective: str = ranking_only()
     reg: float | None = setting(None, POSITIVE, "The weight of the L2 penalty.")
     system: str | None = setting(None, one_of("items", "users"), "Solve among items, or users.")
-    popularity_weight: float | None = popularity_weight_setting()
 
     weights_ = _Weights()
 
     def _defaults(self, data: TrainingData) -> Settings:
         reg = 0.55 * sum_of_squares(data.preferences()) ** 0.5
         system = "users" if len(data.users) < len(data.items) else "items"
-        return {"reg": float(f"{reg:.3g}"), "system": system, "popularity_weight": 0.0}
+        return super()._defaults(data) | {"reg": float(f"{reg:.3g}"), "system": system}
 
     @property
     def _side(self) -> Side:
@@ -145,13 +139,13 @@ class EASE(Model):
         }
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        popularity_weight, count = chosen(self.popularity_weight), len(data.items)
+        weighting, count = self._weighting, len(data.items)
         if self._side == Side.USER:
-            return UserSystemScorer(data, popularity_weight, **learned)
+            return UserSystemScorer(data, weighting, **learned)
         weights = aligned_zeros((count + 1, catalogue_width(count)), np.float32)
         weights[:-1, :count] = learned["weights"]
-        weights[-1, :count] = item_shares(data, popularity_weight)
-        return DenseScorer(data, popularity_weight, weights)
+        weights[-1, :count] = weighting.shares(data)
+        return DenseScorer(data, weighting, weights)
 
 
 def suits_ease(users: int, items: int) -> bool:

@@ -48,20 +48,27 @@ class DenseScorer(ItemItemScorer):
             Csr(np.arange(len(query) + 1), last, self._popularity_weights(rated), 0)
         )
 
-    def _product(self, query: Query, device: Device) -> FloatMatrix:
+    def _parts(
+        self, rated: Csr, rows: Indices, items: Indices, device: Device
+    ) -> list[FloatVector]:
+        return [device.get(self._product(rated, device))[rows, items]]
+
+    def _product(self, rated: Csr, device: Device) -> FloatMatrix:
         weights = remembered(self._on_device, type(device), lambda: device.put(self.weights))
-        rated = self._preferences(query)
-        out = device.zeros((len(query), weights.shape[1]), np.float32)
+        out = device.zeros((rated.shape[0], weights.shape[1]), np.float32)
         device.spmm(rated.pattern.moved(device.put), device.put(rated.values), weights, out)
         return out
 
     def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return device.get(self._product(query, device))
+        return device.get(self._product(self._preferences(query), device))
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
             return super().top_items(query, offsets, n, device)
-        scores, seen = self._product(query, device), query.masked.moved(device.put)
+        scores, seen = (
+            self._product(self._preferences(query), device),
+            query.masked.moved(device.put),
+        )
         return device.top_items(Link(), scores, None, offsets, seen, n)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
@@ -114,6 +121,11 @@ class UserSystemScorer(ItemItemScorer):
         scores[rated.entry_rows(), rated.indices] -= rated.values * own[rated.indices]
         scores[:, :items] /= 1 - own
         return scores
+
+    def _parts(
+        self, rated: Csr, rows: Indices, items: Indices, device: Device
+    ) -> list[FloatVector]:
+        return [self._product(rated, device)[rows, items]]
 
     def _rows(self, items: Indices) -> FloatMatrix:
         ones = Csr(

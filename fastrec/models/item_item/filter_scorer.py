@@ -18,15 +18,16 @@ from fastrec.kernels.layout import (
     padded,
 )
 from fastrec.lazy import remembered
-from fastrec.models.item_item.scorer import SparseScorer, item_shares
+from fastrec.models.item_item.scorer import SparseScorer, Weighting
 from fastrec.serving.scorer import Scorer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FilterScorer(SparseScorer):
-    """Adds diag(h) Q Qᵀ to the sparse weights."""
+    """Adds diag(h) P Qᵀ to the sparse weights."""
 
     items: FloatMatrix  # each item's share of the users and then its row of Q, padded
+    sources: FloatMatrix  # P, likewise
     rank: int
     history_weights: FloatVector  # h
     _on_device: dict[object, FloatMatrix] = field(default_factory=dict)
@@ -35,42 +36,60 @@ class FilterScorer(SparseScorer):
     def of(
         cls,
         data: TrainingData,
-        popularity_weight: float,
+        weighting: Weighting,
         weights: Csr,
         item_factors: FloatMatrix,
-        history_weights: FloatVector,
+        history_weights: FloatVector | None = None,
+        source_factors: FloatMatrix | None = None,
     ) -> Self:
+        """By default h is ones, and P is Q."""
         count, rank = item_factors.shape
-        items = aligned_zeros((catalogue_width(count), padded(1 + rank)), np.float32)
-        items[:count, 0] = item_shares(data, popularity_weight)
-        items[:count, 1 : 1 + rank] = item_factors
+
+        def laid_out(factors: FloatMatrix) -> FloatMatrix:
+            matrix = aligned_zeros((catalogue_width(count), padded(1 + rank)), np.float32)
+            matrix[:count, 0], matrix[:count, 1 : 1 + rank] = weighting.shares(data), factors
+            return matrix
+
+        items = laid_out(item_factors)
         return cls(
             data,
-            popularity_weight,
+            weighting,
             weights,
             items=items,
+            sources=items if source_factors is None else laid_out(source_factors),
             rank=rank,
-            history_weights=history_weights,
+            history_weights=np.ones(count, np.float32)
+            if history_weights is None
+            else history_weights,
         )
 
     def truncated(self, rank: int, weights: Csr) -> Self:
         """With the leading columns of Q alone, and other sparse weights."""
         return replace(self, rank=rank, weights=weights)
 
-    def _vectors(self, rated: Csr, device: Device) -> tuple[FloatMatrix, FloatMatrix]:
-        """Of these users and of all items, on the device."""
-        items = remembered(self._on_device, type(device), lambda: device.put(self.items))
-        users = device.zeros((rated.shape[0], items.shape[1]), np.float32)
-        weighted = rated.values * self.history_weights.take(rated.indices)
-        device.spmm(rated.pattern.moved(device.put), device.put(weighted), items, users)
-        users[:, :1] = device.put(self._popularity_weights(rated)[:, None])
-        users[:, 1 + self.rank :] = 0
-        return users, items
+    def _placed(self, matrix: FloatMatrix, device: Device) -> FloatMatrix:
+        return remembered(
+            self._on_device,
+            (type(device), matrix is self.items, "rows"),
+            lambda: device.put(matrix),
+        )
+
+    def _users(self, rated: Csr, device: Device) -> FloatMatrix:
+        """Their vectors on the device, with 0 as the weight of the shares."""
+        users = device.zeros((rated.shape[0], self.items.shape[1]), np.float32)
+        weighted = device.put(rated.values * self.history_weights.take(rated.indices))
+        device.spmm(
+            rated.pattern.moved(device.put), weighted, self._placed(self.sources, device), users
+        )
+        users[:, :1] = users[:, 1 + self.rank :] = 0
+        return users
 
     def _row(self, item: int) -> FloatVector:
-        factors = self.items[: len(self.history_weights), 1 : 1 + self.rank]
-        own = factors[item] * self.history_weights[item]
-        row: FloatVector = super()._row(item) + np.einsum("ij,j->i", factors, own)
+        count, columns = len(self.history_weights), slice(1, 1 + self.rank)
+        own = self.sources[item, columns] * self.history_weights[item]
+        row: FloatVector = super()._row(item) + np.einsum(
+            "ij,j->i", self.items[:count, columns], own
+        )
         return row
 
     def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
@@ -79,15 +98,17 @@ class FilterScorer(SparseScorer):
 
         items = remembered(self._on_device, (type(device), self.rank), catalogue)
         scores = device.zeros((rated.shape[0], len(self.items)), np.float32)
-        device.score_items(self._vectors(rated, device)[0], items, scores)
+        users = self._users(rated, device)
+        users[:, :1] = device.put(self._popularity_weights(rated)[:, None])
+        device.score_items(users, items, scores)
         return device.get(scores)
 
-    def _dense_pairs(
+    def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device
-    ) -> FloatVector:
-        left, right = self._vectors(rated, device)
+    ) -> list[FloatVector]:
+        left, right = self._users(rated, device), self._placed(self.items, device)
         scores = device.zeros(rows.shape, np.float32)
         device.score_pairs(Link(), left, device.put(rows), right, device.put(items), scores)
-        return device.get(scores)
+        return [*super()._parts(rated, rows, items, device), device.get(scores)]
 
     width, top_items = Scorer.width, Scorer.top_items  # every item has a score, so all are read

@@ -9,7 +9,7 @@ from fastrec.data.csr import Csr, offsets
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import usable_cores
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import FloatVector
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.settings import COUNT, NON_NEGATIVE
 
 _MOST_PAIRED = 256  # of a longer history, each item is paired with an evenly spaced sample
@@ -47,13 +47,18 @@ class ItemGraph:
         left, right, items = self.by_item, self.by_user, len(self.counts)
         product = cpu.products.Product(left.pattern, left.values, right.pattern, right.values)
         columns, values = cpu.products.top_of_rows(threads, product, min(size, items), _MOST_PAIRED)
-        is_kept = columns >= 0
-        indptr = offsets(np.count_nonzero(is_kept, axis=1))
-        return Csr(indptr, columns[is_kept], values[is_kept], items)
+        return as_csr(columns, values)
 
 
-def rescaled(weights: Csr, scales: FloatVector) -> Csr:
-    """diag(s) W diag(1 / s)"""
-    values = weights.values * np.repeat(scales, weights.row_counts())
-    values /= cpu.grouping.take(usable_cores(), scales, weights.indices)
+def as_csr(columns: Indices, values: FloatMatrix) -> Csr:
+    """A square matrix from each row's columns and values, where a column of -1 is no entry."""
+    is_kept = columns >= 0
+    indptr = offsets(np.count_nonzero(is_kept, axis=1))
+    return Csr(indptr, columns[is_kept], values[is_kept], len(columns))
+
+
+def rescaled(weights: Csr, rows: FloatVector, columns: FloatVector) -> Csr:
+    """diag(rows) W diag(columns)"""
+    values = weights.values * np.repeat(rows, weights.row_counts())
+    values *= cpu.grouping.take(usable_cores(), columns, weights.indices)
     return weights.with_values(values)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastrec.data import splits
 from fastrec.data.csr import Csr
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
@@ -21,8 +22,8 @@ from fastrec.kernels.layout import (
     aligned_zeros,
     padded,
 )
-from fastrec.models.base import Model
 from fastrec.models.item_item import graph, spectrum
+from fastrec.models.item_item.base import LISTED, ItemItem, with_recency
 from fastrec.models.item_item.filter_scorer import FilterScorer
 from fastrec.models.item_item.scorer import SparseScorer
 from fastrec.models.shrinking import best_weight, is_thin
@@ -32,18 +33,16 @@ from fastrec.settings import NON_NEGATIVE, SIZE, Search, Settings, chosen, setti
 from fastrec.storage.fitted import Parts, Shapes, Sparse
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
-from fastrec.training.objectives import popularity_weight_setting, ranking_only
 from fastrec.training.shortlists import Shortlists
 from fastrec.training.validation import HeldOut, Trial
 
 _MOST_FACTORS, _MOST_CELLS = 448, 1 << 28  # by default; the second is for all items together
 _MIXES, _USUAL_MIX = (0.25, 0.5, 1.0, 2.0), 0.5
 _FIRST_ROUNDS, _LAST_ROUNDS = (1, 2), (2,)  # of subspace iteration; a trial takes the first alone
-_LISTED = 20  # the length of the validation lists that choose; ten would be noisier
 _COLUMNS_AT_ONCE = 128
 
 
-class GraphFilter(Model):
+class GraphFilter(ItemItem):
     """A linear autoencoder in closed form, with a low-rank and a sparse part.
 
         A = diag(d^(-β/2)) T diag(λ^-½)        G = AᵀA, with leading eigenpairs (e, V)
@@ -69,12 +68,9 @@ class GraphFilter(Model):
         β. The higher it is, the less a user with a long history counts.
     popularity_damping : float, default 0.15
         α. The higher it is, the less often popular items are listed.
-    popularity_weight : float, optional
-        As in `ItemKNN`. It is chosen with the rank.
-    objective : {"ranking"}
-        It only ranks.
-    epochs, patience, seed, threads, device, include_seen
-        As in `Model`.
+    recency, popularity_weight, split, objective
+        As in `ItemItem`, which also has the settings of every `Model`. The open ones are chosen
+        with the rank.
 
     Attributes
     ----------
@@ -85,21 +81,19 @@ class GraphFilter(Model):
     """
 
     name = "graph-filter"
-    validated = "factors", "mix", "popularity_weight"
+    validated = "factors", "mix", "recency", "popularity_weight"
     search_space: ClassVar[dict[str, Search]] = {
         "neighbours": Search.among(20, 64, 200),
         "activity_damping": Search.between(0, 1.2),
         "popularity_damping": Search.between(0, 0.4),
     }
 
-    objective: str = ranking_only()
     factors: int | None = setting(None, SIZE, "The rank of the low-rank part.")
     most_factors: int | None = setting(None, SIZE, "The highest rank that validation tries.")
     mix: float | None = setting(None, NON_NEGATIVE, "The weight of the sparse part.")
     neighbours: int = setting(64, *graph.NEIGHBOURS)
     activity_damping: float = setting(0.6, *graph.ACTIVITY_DAMPING)
     popularity_damping: float = setting(0.15, *graph.POPULARITY_DAMPING)
-    popularity_weight: float | None = popularity_weight_setting()
 
     item_factors_ = Learned[FloatMatrix]()
     history_weights_ = Learned[FloatVector]()
@@ -127,12 +121,12 @@ class GraphFilter(Model):
         self, data: TrainingData, rounds: Sequence[int], start: FloatMatrix | None = None
     ) -> "_Decomposition":
         device, items = self.open_device(), graph.ItemGraph.of(data, self.activity_damping)
-        if start is None:
-            vectors = device.zeros((len(data.items), padded(self._rank)), np.float32)
-            device.randomize(vectors, vectors.shape[1], 1.0, self.seed, 0)
-        else:
-            vectors = device.put(start)
-        values = spectrum.refine(items, device, vectors, rounds)
+        vectors = (
+            spectrum.random_vectors(device, len(data.items), self._rank, self.seed)
+            if start is None
+            else device.put(start)
+        )
+        values = spectrum.refine(items.by_user, items.by_item, device, vectors, rounds)
         nearest = items.nearest(self.neighbours, threads := thread_count(self.threads))
         scales = items.scales(self.popularity_damping)
         return _Decomposition(values, device.get(vectors), nearest, scales, threads)
@@ -142,18 +136,25 @@ class GraphFilter(Model):
         most, device = self._rank, self.open_device()
         ranks = [most] if self.factors else sorted({max(most >> times, 1) for times in range(5)})
         sparse = dict(zip(ranks, parts.sparse(ranks, _USUAL_MIX), strict=True))
-        self.popularity_weight, given = 0.0, self.popularity_weight
+        given, self.popularity_weight = self.popularity_weight, 0.0
         whole = self._predictor(data, parts.low_rank(most) | {"weights": sparse[most]})
+        if self.recency is None and self.split in splits.ORDERED:
+            self.recency, lists, _ = self._best_recency(whole, rows)
+            whole = with_recency(whole, self.recency)
+        else:
+            lists = Shortlists.beside_popular([whole], rows, device, 5000)
         assert isinstance(whole.scorer, FilterScorer)
-        lists = Shortlists.beside_popular(whole, rows, device, 5000)
         tried = {}
         for rank, weights in sparse.items():
-            scorers = whole.scorer.truncated(rank, weights), SparseScorer(data, 0.0, weights)
+            scorers = (
+                whole.scorer.truncated(rank, weights),
+                SparseScorer(data, self._weighting, weights),
+            )
             usual, part = (lists.scores(replace(whole, scorer=each), device) for each in scorers)
             for mix in _MIXES if self.mix is None else [self.mix]:
                 tried[rank, mix] = usual + (mix / _USUAL_MIX - 1) * part
         self.factors, self.mix = best = _peak(
-            {key: lists.ndcg(tried[key], _LISTED) for key in tried}
+            {key: lists.ndcg(tried[key], LISTED) for key in tried}
         )
         if given is None:
             given = best_weight(lists, tried[best], data) if is_thin(data) else 0.0
@@ -163,11 +164,14 @@ class GraphFilter(Model):
     def _train(
         self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
     ) -> tuple[Parts, Progress]:
-        progress, is_open = Progress(), self.factors is None or self.mix is None
+        progress, is_open = Progress(), None in (self.factors, self.mix)
+        is_open |= self.recency is None and self.split in splits.ORDERED
         if (
             is_open
             and not checks
-            and (trial := Trial.for_lists(ratings, self.seed, self.include_seen))
+            and (
+                trial := Trial.for_lists(ratings, self.seed, self.include_seen, chosen(self.split))
+            )
         ):
             parts = self._decomposed(trial.data, _FIRST_ROUNDS)
             self._choose(trial.data, parts, trial.rows)
@@ -180,7 +184,7 @@ class GraphFilter(Model):
         if checks:
             progress.validation_errors.append(self._choose(data, parts, checks))
         self.factors, self.mix = self._rank, _USUAL_MIX if self.mix is None else self.mix
-        self.popularity_weight = self.popularity_weight or 0.0
+        self.recency, self.popularity_weight = self._weighting
         (weights,) = parts.sparse([self.factors], self.mix)
         return parts.low_rank(self.factors) | {"weights": weights}, progress
 
@@ -190,7 +194,7 @@ class GraphFilter(Model):
         return {**shapes, "weights": Sparse((items, items))}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        return FilterScorer.of(data, self.popularity_weight or 0.0, **learned)
+        return FilterScorer.of(data, self._weighting, **learned)
 
 
 def _peak(figures: dict[tuple[int, float], float]) -> tuple[int, float]:
@@ -229,4 +233,4 @@ class _Decomposition:
                 device.score_pairs(Link(), part, rows, part, nearest.indices, explained)
                 left_over -= explained
             weights = left_over * np.float32(mix / (1 + self.values[rank - 1]))
-            yield graph.rescaled(nearest.with_values(weights), self.scales)
+            yield graph.rescaled(nearest.with_values(weights), self.scales, 1 / self.scales)

@@ -6,17 +6,16 @@ from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import thread_count
-from fastrec.models.base import Model
 from fastrec.models.item_item import graph
+from fastrec.models.item_item.base import ItemItem
 from fastrec.models.item_item.scorer import SparseScorer
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes, Sparse
-from fastrec.training.objectives import popularity_weight_setting, ranking_only
 
 
-class ItemKNN(Model):
+class ItemKNN(ItemItem):
     """Each item's score is a weighted sum of the user's items that have it as a near neighbour.
 
         A = diag(d^(-β/2)) T diag(λ^-½)        λ = 0.7 + 0.07 c
@@ -35,13 +34,8 @@ class ItemKNN(Model):
         β. The higher it is, the less a user with a long history counts.
     popularity_damping : float, default 0.1
         α. The higher it is, the less often popular items are listed.
-    popularity_weight : float, optional
-        With this as π, a score is (1 - π) s_u plus π times the share of the users who liked the
-        item. By default it is 0, but on small, sparse or skewed data validation rows choose it.
-    objective : {"ranking"}
-        It only ranks.
-    epochs, patience, seed, threads, device, include_seen
-        As in `Model`.
+    recency, popularity_weight, split, objective
+        As in `ItemItem`, which also has the settings of every `Model`.
 
     Attributes
     ----------
@@ -56,19 +50,16 @@ class ItemKNN(Model):
         "popularity_damping": Search.between(0, 0.6),
     }
 
-    objective: str = ranking_only()
     neighbours: int | None = setting(None, *graph.NEIGHBOURS)
     activity_damping: float = setting(0.7, *graph.ACTIVITY_DAMPING)
     popularity_damping: float = setting(0.1, *graph.POPULARITY_DAMPING)
-    popularity_weight: float | None = popularity_weight_setting()
 
     weights_ = Learned[Csr]()
 
     def _defaults(self, data: TrainingData) -> Settings:
         # On dense data, all but the nearest neighbours are the same popular items.
-        return {
-            "neighbours": min(max(round(4 / data.density**0.5), 20), 100),
-            "popularity_weight": 0.0,
+        return super()._defaults(data) | {
+            "neighbours": min(max(round(4 / data.density**0.5), 20), 100)
         }
 
     def seconds(self, data: TrainingData) -> float:
@@ -82,10 +73,11 @@ class ItemKNN(Model):
     def _learn(self, data: TrainingData) -> Parts:
         items = graph.ItemGraph.of(data, self.activity_damping)
         nearest = items.nearest(chosen(self.neighbours), thread_count(self.threads))
-        return {"weights": graph.rescaled(nearest, items.scales(self.popularity_damping))}
+        scales = items.scales(self.popularity_damping)
+        return {"weights": graph.rescaled(nearest, scales, 1 / scales)}
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return {"weights": Sparse((len(data.items), len(data.items)))}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        return SparseScorer(data, chosen(self.popularity_weight), learned["weights"])
+        return SparseScorer(data, self._weighting, learned["weights"])

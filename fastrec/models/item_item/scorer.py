@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,37 +28,49 @@ from fastrec.serving.query import Query
 from fastrec.serving.scorer import Lists, Scorer
 
 _USERS_AT_ONCE = 8192
+_SIGNAL_RECENCIES = 0.0, 0.8, 2.0
 
 
-def item_shares(data: TrainingData, popularity_weight: float) -> FloatVector:
-    return data.liked_shares() if popularity_weight else data.reach()
+class Weighting(NamedTuple):
+    """A model's settings of these names."""
+
+    recency: float = 0.0
+    popularity_weight: float = 0.0
+
+    def shares(self, data: TrainingData) -> FloatVector:
+        return data.liked_shares() if self.popularity_weight else data.reach()
 
 
 @dataclass(frozen=True, eq=False)
 class ItemItemScorer(Scorer):
-    """A score is (1 - π) times the weighted sum, plus π times the item's share of the users.
-
-    A user who has none of the fitted items gets those shares alone.
-    """
+    """`ItemItem` has the equation. A user who has none of the fitted items gets their shares alone."""
 
     fitted: TrainingData
-    popularity_weight: float  # π
-    least_weight: ClassVar[float] = 0.0
+    weighting: Weighting
+    least_weight: ClassVar[float] = 0.0  # of the shares
 
     @abstractmethod
     def _row(self, item: int) -> FloatVector:
         """Of the weights."""
 
+    @abstractmethod
+    def _parts(
+        self, rated: Csr, rows: Indices, items: Indices, device: Device
+    ) -> list[FloatVector]:
+        """Terms that add up to rated @ weights at these places, whose `rows` are rising."""
+
     def _preferences(self, query: Query) -> Csr:
-        rated = query.ratings()
-        values = self.fitted.scale.preferences(rated.values)
-        if self.popularity_weight:
-            values *= 1 - self.popularity_weight
-        return rated.with_values(values)
+        seen, (recency, popularity_weight) = query.seen, self.weighting
+        values = self.fitted.scale.preferences(seen.values)
+        if recency:
+            values *= (1 + query.ages) ** -recency
+        if popularity_weight:
+            values *= 1 - popularity_weight
+        return seen.with_values(values).column_range(len(self.fitted.items))
 
     @cached_property
     def _shares(self) -> FloatVector:
-        return item_shares(self.fitted, self.popularity_weight)
+        return self.weighting.shares(self.fitted)
 
     def _with_popularity(self, scores: FloatMatrix, rated: Csr) -> FloatMatrix:
         weights = self._popularity_weights(rated)
@@ -68,9 +80,18 @@ class ItemItemScorer(Scorer):
 
     def _popularity_weights(self, rated: Csr) -> FloatVector:
         is_blank = rated.indptr[1:] == rated.indptr[:-1]
-        usual = np.float32(self.popularity_weight or self.least_weight)
+        usual = np.float32(self.weighting.popularity_weight or self.least_weight)
         weights: FloatVector = np.maximum(is_blank, usual)
         return weights
+
+    def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
+        """Each part of the score, for the plain history and for two that favour its latest items."""
+        count, times = len(self.fitted.items), len(_SIGNAL_RECENCIES)
+        rated, is_fitted = query.recent(self.fitted, _SIGNAL_RECENCIES), items < count
+        stacked = (rows + len(query) * np.arange(times, dtype=np.int32)[:, None]).ravel()
+        parts = self._parts(rated, stacked, np.concatenate([items * is_fitted] * times), device)
+        signals: FloatMatrix = np.concatenate(parts).reshape(-1, len(items)) * is_fitted
+        return signals
 
     def similarities(
         self, side: Side, code: int, data: TrainingData, history: History
@@ -118,12 +139,14 @@ class SparseScorer(ItemItemScorer):
         scores = np.zeros((rated.shape[0], catalogue_width(rated.columns)), np.float32)
         return self._with_popularity(scores, rated)
 
-    def _dense_pairs(
+    def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device
-    ) -> FloatVector:
-        """`_dense_scores` at these places."""
-        scores: FloatVector = self._popularity_weights(rated)[rows] * self._shares[items]
-        return scores
+    ) -> list[FloatVector]:
+        scratch = self._catalogue(max([catalogue_width(rated.columns), *self._by_width]))[2]
+        wanted = Pattern(rows.searchsorted(np.arange(len(rated.indptr), dtype=np.int32)), items)
+        found = np.zeros(len(items), np.float32)
+        cpu.products.add_entries(_threads(device), self._product(rated), scratch, wanted, found)
+        return [found]
 
     def width(self, items: int) -> int:
         return LANES
@@ -135,13 +158,10 @@ class SparseScorer(ItemItemScorer):
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         scores, count = np.zeros(len(query), np.float32), self.weights.columns
-        scratch = self._catalogue(max(self._by_width, default=catalogue_width(count)))[2]
         for some, rows, pairs in query.by_user(_USERS_AT_ONCE, items.codes.view(np.uint32) < count):
             rated, columns = self._preferences(some), items.codes[pairs]
-            found = self._dense_pairs(rated, rows, columns, device)
-            wanted = Pattern(np.searchsorted(rows, np.arange(len(some) + 1)), columns)
-            cpu.products.add_entries(_threads(device), self._product(rated), scratch, wanted, found)
-            scores[pairs] = found
+            popular = self._popularity_weights(rated)[rows] * self._shares[columns]
+            scores[pairs] = sum(self._parts(rated, rows, columns, device), popular)
         return scores
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:

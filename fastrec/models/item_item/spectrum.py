@@ -1,13 +1,13 @@
-"""The leading eigenpairs of an item graph, by subspace iteration (Halko and others 2011)."""
+"""The leading eigenpairs of G = AᵀA for a sparse A, by subspace iteration (Halko and others 2011)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from fastrec.data.csr import Csr
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatMatrix, FloatVector
-from fastrec.models.item_item.graph import ItemGraph
+from fastrec.kernels.layout import FloatMatrix, FloatVector, padded
 
 PANEL = 64  # columns that go through the graph together, and stay in cache between its halves
 _LEAST_SHARE = 1e-6  # of the largest eigenvalue; in float32, one below it is rounding
@@ -35,8 +35,14 @@ def _nystrom(inner: FloatMatrix, outer: FloatMatrix) -> tuple[FloatVector, Float
     return values, whitening @ turn
 
 
+def random_vectors(device: Device, rows: int, rank: int, seed: int) -> FloatMatrix:
+    vectors = device.zeros((rows, padded(rank)), np.float32)
+    device.randomize(vectors, vectors.shape[1], 1.0, seed, 0)
+    return vectors
+
+
 def refine(
-    graph: ItemGraph, device: Device, vectors: FloatMatrix, rounds: Sequence[int]
+    matrix: Csr, transposed: Csr, device: Device, vectors: FloatMatrix, rounds: Sequence[int]
 ) -> FloatVector:
     """Turns `vectors`, which are on the device, towards the eigenvectors. Returns the eigenvalues.
 
@@ -44,10 +50,9 @@ def refine(
     eigenvalues would drown out the others. Random vectors bear one product, and the last round two.
     """
     by_user, by_item = (
-        (each.pattern.moved(device.put), device.put(each.values))
-        for each in (graph.by_user, graph.by_item)
+        (each.pattern.moved(device.put), device.put(each.values)) for each in (matrix, transposed)
     )
-    (items, width), users = vectors.shape, graph.by_user.shape[0]
+    (items, width), users = vectors.shape, matrix.shape[0]
     images = device.zeros((items, width), np.float32)
     for products in rounds:
         for first in range(0, width, PANEL):

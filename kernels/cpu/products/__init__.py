@@ -9,5 +9,16 @@ from fastrec.kernels.cpu.products.scores import (
     add_product,
     top_items,
 )
+from fastrec.kernels.cpu.products.transitions import Sequences, top_transitions
 
-__all__ = ["Prior", "Product", "Scratch", "add_entries", "add_product", "top_items", "top_of_rows"]
+__all__ = [
+    "Prior",
+    "Product",
+    "Scratch",
+    "Sequences",
+    "add_entries",
+    "add_product",
+    "top_items",
+    "top_of_rows",
+    "top_transitions",
+]

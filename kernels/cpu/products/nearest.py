@@ -1,5 +1,8 @@
 """The largest entries in each row of a square sparse product, which is never stored."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from fastrec.kernels.cpu.products.scores import SCATTER_COST, Product
@@ -41,7 +44,7 @@ def _sum_row(product: Product, row: int, longest: int, sums: FloatVector, touche
 
 
 @inline
-def _keep_largest(keys: Counters, count: int, size: int) -> int:
+def _select(keys: Counters, count: int, size: int) -> int:
     """Moves the `size` largest of `count` distinct keys to the front, and returns their least.
 
     It is a quickselect whose partition has no branch to mispredict.
@@ -62,37 +65,56 @@ def _keep_largest(keys: Counters, count: int, size: int) -> int:
         low, high = (edge + np.uint64(1), high) if edge < np.uint64(size) else (low, edge)
 
 
+class Largest(NamedTuple):
+    """One thread's scratch for a row's sums, which is zeros between rows, and all rows' results."""
+
+    sums: FloatVector
+    bits: Indices  # the same memory
+    touched: Indices
+    keys: Counters
+    columns: Indices
+    value_bits: Indices
+
+
+@inline
+def keep_largest(own: Largest, row: int, touched: int) -> None:
+    """Moves the largest sums off the diagonal to the row's results, and clears the scratch."""
+    keys, size = own.keys, own.columns.shape[1]
+    own.sums[row], count, least = 0, 0, _LOW_HALF
+    for column in own.touched[:touched]:
+        # Positive floats are in the order of their bits. Ties go to the lower column.
+        key = (np.int64(own.bits[np.uint32(column)]) << 32) | (_LOW_HALF - column)
+        own.bits[np.uint32(column)], keys[np.uint64(count)] = 0, key
+        count += key > least
+        if count == len(keys):
+            count, least = size, _select(keys, count, size)
+    if count > size:
+        _select(keys, count, size)
+    for at in range(size):
+        own.columns[row, at] = _LOW_HALF - (keys[at] & _LOW_HALF) if at < count else -1
+        own.value_bits[row, at] = keys[at] >> 32
+
+
+def largest_of_rows(
+    threads: int, rows: int, size: int, work: int, job: Callable[..., None], *args: object
+) -> tuple[Indices, FloatMatrix]:
+    """The results of a kernel `job(queue, own, *args)`, which calls `keep_largest` on every row."""
+    columns, values = np.empty((rows, size), np.int32), np.empty((rows, size), np.float32)
+
+    def with_scratch(queue: Queue) -> None:
+        sums, touched = np.zeros(rows, np.float32), np.empty(rows + 1, np.int32)
+        scratch = sums, sums.view(np.int32), touched, np.empty(3 * size, np.int64)
+        job(queue, Largest(*scratch, columns, values.view(np.int32)), *args)
+
+    run_tasks(threads, tasks_for(threads, work), with_scratch, work=work)
+    return columns, values
+
+
 @kernel
-def _top_of_rows(
-    queue: Queue,
-    product: Product,
-    longest: int,
-    sums: FloatVector,
-    bits: Indices,
-    touched: Indices,
-    keys: Counters,
-    columns: Indices,
-    value_bits: Indices,
-) -> None:
-    """`sums`, which is zeros, its `bits`, `touched` and `keys` are this thread's scratch."""
-    size = columns.shape[1]
+def _top_of_rows(queue: Queue, own: Largest, product: Product, longest: int) -> None:
     for task in claimed(queue):
         for row in rows_of(queue, task, product.left.indptr):
-            found = _sum_row(product, row, longest, sums, touched)
-            sums[row], count, least = 0, 0, _LOW_HALF
-            for column in touched[:found]:
-                # Positive floats are in the order of their bits. Ties go to the lower column.
-                key = (np.int64(bits[np.uint32(column)]) << 32) | (_LOW_HALF - column)
-                bits[np.uint32(column)], keys[np.uint64(count)] = 0, key
-                count += key > least
-                if count == len(keys):
-                    count, least = size, _keep_largest(keys, count, size)
-            if count > size:
-                _keep_largest(keys, count, size)
-            for at in range(size):
-                key = keys[at]
-                columns[row, at] = _LOW_HALF - (key & _LOW_HALF) if at < count else -1
-                value_bits[row, at] = key >> 32
+            keep_largest(own, row, _sum_row(product, row, longest, own.sums, own.touched))
 
 
 def top_of_rows(
@@ -105,12 +127,4 @@ def top_of_rows(
     """
     rows, lengths = len(product.left.indptr) - 1, np.diff(product.right.indptr)
     work = SCATTER_COST * int(lengths @ lengths.clip(max=longest))
-    columns, values = np.empty((rows, size), np.int32), np.empty((rows, size), np.float32)
-
-    def job(queue: Queue) -> None:
-        sums, touched = np.zeros(rows, np.float32), np.empty(rows + 1, np.int32)
-        scratch = sums, sums.view(np.int32), touched, np.empty(3 * size, np.int64)
-        _top_of_rows(queue, product, longest, *scratch, columns, values.view(np.int32))
-
-    run_tasks(threads, tasks_for(threads, work), job, work=work)
-    return columns, values
+    return largest_of_rows(threads, rows, size, work, _top_of_rows, product, longest)

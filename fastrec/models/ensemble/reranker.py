@@ -1,0 +1,198 @@
+"""Other models propose candidates, and a small network orders them."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from fastrec.data import splits
+from fastrec.data.ratings import RatingSet
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatMatrix, FloatVector
+from fastrec.models.base import Model
+from fastrec.models.ensemble import network, signals
+from fastrec.models.ensemble.base import (
+    Ensemble,
+    Member,
+    described,
+    feature_member,
+    fitted_copy,
+    keep_choices,
+)
+from fastrec.models.ensemble.examples import examples_of, usual_scaling
+from fastrec.models.ensemble.network import Examples, Layers
+from fastrec.models.ensemble.reranker_scorer import RerankerScorer
+from fastrec.models.ensemble.signals import Signals
+from fastrec.models.item_item.graph_filter import GraphFilter
+from fastrec.models.shrinking import is_thin
+from fastrec.models.state import Learned
+from fastrec.serving.scorer import Scorer
+from fastrec.settings import COUNT, SIZE, Search, chosen, setting
+from fastrec.storage.fitted import Dense, Fitted, Parts, Shapes
+from fastrec.training.loop import Monitor
+from fastrec.training.objectives import ranking_only
+from fastrec.training.validation import Trial, Validation, usual_split
+
+_MOST_USERS, _ENOUGH_USERS, _MOST_TRIALS = 10_000, 3000, 3  # whose candidates it learns from
+_MOST_FACTORS, _MOST_CELLS = 128, 1 << 26  # of the usual graph filter
+T = {"enough": 3000, "trials": 3}
+
+
+class Reranker(Ensemble):
+    """A network that orders its members' candidates by their scores and by signals from the log.
+
+        s_ui = relu(x_ui W + b) · v + x_ui · d        L = -Σ_u mean_relevant log softmax(s_u)
+
+    The softmax is over a user's candidates: each member's best items, the lately popular ones, and
+    with `include_seen` the user's own. x has the members' scores, of an item-to-item model each
+    part for three recencies; the item's count, plain and faded, and how often it is taken again;
+    the user's own strength for it, plain and faded; and the user's counts.
+
+    The members are fitted on the earlier rows, and the network learns what came in the later ones.
+    While that gives it few users, it cuts the earlier rows again. Then the members are fitted on
+    all rows. Without times the cut is at random, which makes it a learned blend.
+
+    Parameters
+    ----------
+    members : sequence, optional
+        As in `Blend`. By default `graph-filter`, with times also `next-item`, and with features
+        also `semi-ae`.
+    split : {"random", "user", "time", "last"}, optional
+        How the later rows are cut off. By default by time if there are times, and else at random.
+    shortlist : int, default 100
+        How many candidates each member proposes. In a catalogue of up to 300, all items are.
+    hidden : int, default 47
+        The network's units.
+    objective : {"ranking"}
+        It only ranks.
+    epochs, patience, seed, threads, device, include_seen
+        As in `Blend`. The network always computes on the host.
+
+    Attributes
+    ----------
+    weights1_, bias1_, weights2_, direct_weights_ : array
+        W, b, v and d.
+    scaling_ : array of shape (2, signals)
+        A signal z becomes the input sign(z) log(1 + |z| / `scaling_[0]`) - `scaling_[1]`.
+    loss_history_ : list of float
+        The loss of the users who were kept from the network's training, as that went on.
+    """
+
+    name = "reranker"
+    can_be_member = True
+    search_space: ClassVar[dict[str, Search]] = {
+        "shortlist": Search.among(50, 100, 200),
+        "hidden": Search.among(15, 47, 127),
+    }
+
+    objective: str = ranking_only()
+    shortlist: int = setting(100, COUNT, "How many candidates each member proposes.")
+    hidden: int = setting(47, SIZE, "The size of the hidden layer.")
+
+    weights1_ = Learned[FloatMatrix]()
+    bias1_ = Learned[FloatVector]()
+    weights2_ = Learned[FloatVector]()
+    direct_weights_ = Learned[FloatVector]()
+    scaling_ = Learned[FloatMatrix]()
+
+    def _split_for(self, data: TrainingData) -> str:
+        return self.split or usual_split(True, data.times, data.history)
+
+    def _usual_members(self, data: TrainingData) -> Sequence[Member]:
+        # The network weighs each part and recency, so the members need choose none of them.
+        most = GraphFilter().resolved(data).get_params()["most_factors"]
+        rank = max(min(most, _MOST_FACTORS, _MOST_CELLS // len(data.items)), 1)
+        is_ordered = self._split_for(data) in splits.ORDERED
+        plain = {"recency": 0.5 * is_ordered, "popularity_weight": 0.0}
+        members: list[Member] = [{"model": "graph-filter", "factors": rank, "mix": 0.5} | plain]
+        members += [{"model": "next-item"} | plain | {"recency": 1.0}] * is_ordered
+        return members + [feature_member(data)] * any(data.features)
+
+    def seconds(self, data: TrainingData) -> float:
+        fits = sum(self._member_seconds(member, data) for member in chosen(self.members))
+        users = min(len(data.users), 2 * _MOST_USERS)
+        return 2.5 * fits + users * (2e-4 + 1e-8 * len(data.items))
+
+    def _signals(
+        self, data: TrainingData, members: list[Model], span: float, rates: FloatVector
+    ) -> Signals:
+        scorers = [member.predictor_for(data).scorer for member in members]
+        return Signals.of(data, scorers, span, rates, self.shortlist)
+
+    def _examples(
+        self,
+        members: list[Model],
+        ratings: RatingSet,
+        span: float,
+        validation: "Validation | None",
+        monitor: Monitor,
+    ) -> tuple[list[Examples], FloatMatrix | None]:
+        """From one cut of the rows after another, with the scaling of the first."""
+        parts, scaling, device = list[Examples](), None, self.open_device()
+        options = self.seed, self.include_seen
+        for number in range(T["trials"]):
+            if validation is None or number:
+                trial = Trial.for_lists(ratings, *options, chosen(self.split))
+            else:
+                trial = Trial.of(ratings, *options, validation=validation, by=chosen(self.split))
+            if not trial:
+                break
+            ratings, tried = trial.training, []
+            for at, member in enumerate(members):
+                tried.append(fitted_copy(member, ratings, monitor, f"trial-{number}-{at}"))
+                keep_choices(member, tried[-1])
+            known = self._signals(
+                trial.data, tried, span, signals.repeat_rates(trial.data, ratings)
+            )
+            scaling = usual_scaling(known, device) if scaling is None else scaling
+            room = _MOST_USERS - sum(len(part.counts) for part in parts)
+            parts += examples_of(known, trial, scaling, room, device)
+            if sum(len(part.counts) for part in parts) >= T["enough"] or len(ratings) > 2_000_000:
+                break
+        return parts, scaling
+
+    def _fit_members(
+        self,
+        ratings: RatingSet,
+        data: TrainingData,
+        validation: "Validation | None",
+        monitor: Monitor,
+    ) -> Fitted:
+        plan, span = self.resolved(data), signals.span_of(data)
+        assert isinstance(plan, Reranker)
+        members = [self._adapted(member, data) for member in chosen(plan.members)]
+        parts, scaling = plan._examples(members, ratings, span, validation, monitor)
+        kept = [
+            fitted_copy(each, ratings, monitor, f"member-{at}") for at, each in enumerate(members)
+        ]
+        rates = signals.repeat_rates(data, ratings)
+        if scaling is None:
+            scaling = usual_scaling(plan._signals(data, kept, span, rates), self.open_device())
+        start = signals.plain_sum(scaling.shape[1])
+        rival = signals.POPULARITY if is_thin(data) else None
+        arrays, losses = network.trained(parts, start, self.hidden, self.seed, self.threads, rival)
+        learned = {f"member{number}": member for number, member in enumerate(kept)}
+        log = {"scaling": scaling, "span": np.array(span), "repeat_rates": rates}
+        used = plan.get_params() | {
+            "members": tuple(described(each, each.settings_) for each in kept)
+        }
+        best = int(np.argmin(losses)) + 1 if losses else 0
+        return Fitted(self.name, {}, used, data, learned | arrays | log, losses, [], best)
+
+    def _shapes(self, data: TrainingData) -> Shapes:
+        members = {f"member{number}": Model for number in range(len(chosen(self.members)))}
+        return {
+            **members,
+            "weights1": (None, self.hidden),
+            "bias1": (self.hidden,),
+            "weights2": (self.hidden,),
+            "direct_weights": (None,),
+            "scaling": (2, None),
+            "span": Dense((), np.float64),
+            "repeat_rates": (len(data.items),),
+        }
+
+    def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
+        members = [learned[f"member{number}"] for number in range(len(chosen(self.members)))]
+        known = self._signals(data, members, float(learned["span"]), learned["repeat_rates"])
+        return RerankerScorer(known, learned["scaling"], Layers.of(learned, np.float64))

@@ -1,0 +1,158 @@
+"""A re-ranker's candidates, and what it is told about each."""
+
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+
+from fastrec.data.ratings import RatingSet
+from fastrec.data.training_data import TrainingData
+from fastrec.kernels.device import Device
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
+from fastrec.lazy import cached_property
+from fastrec.serving.codes import UNKNOWN, Ids
+from fastrec.serving.popularity import PopularityScorer, RecentLikes, faded
+from fastrec.serving.query import Query
+from fastrec.serving.scorer import Change, HasSignals, Scorer
+from fastrec.serving.weighted_sum import WeightedSumScorer
+from fastrec.settings import chosen
+
+HALF_LIVES = 0.3, 0.08, 0.02, 0.005  # as shares of the log's span
+_FEW_ITEMS = 300  # up to which every item is a candidate
+_OF_ITEMS, _OF_HISTORY = len(HALF_LIVES) + 2, len(HALF_LIVES) + 9  # how many signals there are
+POPULARITY = 0  # the signal that is the plain count
+
+
+def plain_sum(count: int) -> FloatVector:
+    """Weights for so many signals, before any training: the members' alike, and some popularity."""
+    weights, first = np.zeros(count, np.float32), _OF_ITEMS + _OF_HISTORY
+    weights[first:], weights[POPULARITY] = 2 / (count - first), 0.2
+    return weights
+
+
+def span_of(data: TrainingData) -> float:
+    """From the first of the times to the last, but for a few wrong ones; 0 without any."""
+    if (clock := data.clock_times()) is None:
+        return 0.0
+    sample = clock[:: data.history.entries // 100_000 + 1].astype(np.float64)
+    dated = sample[~np.isnan(sample)]
+    return float(np.diff(np.quantile(dated, [0.01, 0.99]))[0]) if len(dated) else 0.0
+
+
+def repeat_rates(data: TrainingData, ratings: RatingSet) -> FloatVector:
+    """The share of each item's users who came back to it, from the `ratings` that `data` is of."""
+    again = (log := chosen(ratings.by_user.local)).repeats()
+    firsts = again[np.diff(again, prepend=-2) > 1]
+    counts = np.bincount(log.indices[firsts], minlength=len(data.items))
+    usual = len(firsts) / data.history.entries
+    return ((counts + 10 * usual) / (data.item_counts + 10)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """All of them come from one model's history and members, so none can see past its `now`."""
+
+    members: WeightedSumScorer
+    likes: RecentLikes  # plain, and then by `HALF_LIVES`
+    repeat_rates: FloatVector
+    shortlist: int  # how many items each source proposes
+
+    @classmethod
+    def of(
+        cls,
+        data: TrainingData,
+        members: list[Scorer],
+        span: float,
+        rates: FloatVector,
+        shortlist: int,
+    ) -> Self:
+        half_lives = [0.0, *(span * share for share in HALF_LIVES)]
+        together = WeightedSumScorer(
+            members, [1 / len(members)] * len(members), len(data.items), None
+        )
+        return cls(together, RecentLikes.of(data, half_lives, data.scale.liked), rates, shortlist)
+
+    def after(self, change: Change) -> Self:
+        return replace(
+            self, members=self.members.apply_updates(change), likes=self.likes.after(change)
+        )
+
+    @cached_property
+    def _of_items(self) -> FloatMatrix:
+        """Counts are relative to their mean, so that a network serves a longer log than its own."""
+        counts = self.likes.counts
+        table = np.zeros((_OF_ITEMS, self.members.items), np.float32)
+        table[:-1, : counts.shape[1]] = counts / (counts.mean(axis=1, keepdims=True) + 1e-9)
+        table[-1, : len(self.repeat_rates)] = self.repeat_rates
+        return table
+
+    @cached_property
+    def _popular(self) -> Scorer:
+        recent = self._of_items[[0, 2, 3]].sum(axis=0, keepdims=True)
+        return PopularityScorer(replace(self.likes, counts=recent))
+
+    def candidates(
+        self, query: Query, offsets: FloatMatrix, n: int, device: Device
+    ) -> tuple[Indices, Indices]:
+        """Rising rows of `query`, each with rising items: the members' best, the popular, their own."""
+        items = self.members.items
+        size = items if items <= _FEW_ITEMS else min(max(n, self.shortlist), items)
+        lists = [each.top_items(query, offsets, size, device)[0] for each in self.members.scorers]
+        lists.append(self._popular.top_items(query, offsets, max(size // 2, n), device)[0])
+        # A pair of a row and an item is compared as one number.
+        firsts = np.arange(len(query)) << 32
+        found = np.concatenate(lists, axis=1)
+        keys = (firsts[:, None] + found)[found >= 0]
+        if query.include_seen:
+            seen = query.seen
+            own = firsts.repeat(seen.row_counts()) + seen.indices
+            keys = np.concatenate([keys, own[query.ages < 3 * size]])
+        keys.sort()
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        return (keys >> 32).astype(np.int32), keys.astype(np.int32)
+
+    def _of_history(self, query: Query, rows: Indices, items: Indices) -> FloatMatrix:
+        """What the user did with this item, and with all items."""
+        seen, half_lives = query.seen, self.likes.half_lives
+        counts, liked = seen.row_counts(), seen.values.clip(0)
+        users = np.arange(len(query)).repeat(counts)
+        left = np.array([faded(query.times, query.now, each) for each in half_lives[:-1]])
+        recent = 1 / (1 + query.ages)
+        own = np.vstack(
+            [left * liked, left[1], recent, seen.values <= 0, seen.values == seen.values]
+        )
+        keys, asked = (users << 32) + seen.indices, (rows.astype(np.int64) << 32) + items
+        places = keys.searchsorted(asked)
+        is_own = np.append(keys, -1)[places] == asked
+        signals = np.zeros((_OF_HISTORY, len(rows)), np.float32)
+        signals[: len(own), is_own] = own[:, places[is_own]]
+        totals = [
+            np.bincount(users, each, len(query)) for each in (liked, left[2], left[3], recent**2)
+        ]
+        signals[len(own) :] = np.array([counts, totals[0] / np.maximum(counts, 1), *totals[1:]])[
+            :, rows
+        ]
+        return signals
+
+    def _of_member(
+        self, member: Scorer, query: Query, rows: Indices, items: Indices, device: Device
+    ) -> FloatMatrix:
+        if hasattr(member, "signals"):  # `isinstance` with a protocol takes longer than the signals
+            return cast(HasSignals, member).signals(query, rows, items, device)
+        if len(query) == 1 and query.users.codes[0] == UNKNOWN:  # only `scores` folds someone in
+            scores = member.scores(query, device)
+            return np.pad(scores, ((0, 0), (0, max(items.max() + 1 - scores.shape[1], 0))))[
+                :, items
+            ]
+        return member.score_pairs(Query(query.users.take(rows), query.history), Ids(items), device)[
+            None
+        ]
+
+    def at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
+        """A row for each signal: the items', the history's, and last the members'."""
+        scores = (
+            self._of_member(each, query, rows, items, device) for each in self.members.scorers
+        )
+        return np.concatenate(
+            [self._of_items[:, items], self._of_history(query, rows, items), *scores]
+        )
