@@ -34,7 +34,9 @@ def fit_single(
         raise SettingError("split needs validation, which says how much to hold out")
     split = split or self.get_params().get("split")
     is_log = ratings.kind == "events" and not self.only_rates()
-    own_split = split or usual_split(is_log, ratings.entry_times() if is_log else None, ratings.by_user)
+    own_split = split or usual_split(
+        is_log, ratings.entry_times() if is_log else None, ratings.by_user
+    )
     is_by_pairs = not (self.needs_events or self.include_seen or own_split in splits.ORDERED)
     if is_by_pairs and validation is None and not self.only_rates():
         ratings = ratings.strengths()  # once, for all of the steps below

@@ -54,7 +54,7 @@ def test_graph_filter_is_its_equation(shape):
     data = fastrec.synthetic_ratings(*shape, 600, step=None)
     settings = {"factors": 33, "mix": 0.7, "neighbours": 7, "popularity_weight": 0.25}
     model = fastrec.GraphFilter(**settings).fit(data)  # its 48 columns span every item
-    matrix, gram, scales = naive.item_graph(data, 0.6, 0.15)
+    matrix, gram, scales = naive.item_graph(data, 0.6, 0.12)
     values, vectors = (each[..., :-34:-1] for each in np.linalg.eigh(gram))
     left_over = (gram - vectors * values @ vectors.T) * naive.is_among_largest(gram, 7)
     weights = vectors * (values / (1 + values)) @ vectors.T + 0.7 / (1 + values[-1]) * left_over

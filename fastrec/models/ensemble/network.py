@@ -27,7 +27,8 @@ from fastrec.models.shrinking import surplus
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Part, Weights, decay
 
-T = {"rate": 0.01, "reg": 1e-3, "warm": 0.1, "batch": 64, "epochs": 6, "most": 700}
+_RATE, _WARM_UP, _REG = 0.01, 0.1, 1e-3
+_BATCH_USERS, _PASSES, _MOST_STEPS = 64, 12, 700
 _CHECKS = 12  # of the held-out users during a fit
 
 
@@ -103,21 +104,26 @@ class Network:
     """One fit. It starts as the weighted sum of its inputs by `start`."""
 
     def __init__(self, weights: Weights, start: FloatVector, units: int, steps: int) -> None:
-        self._weights, inputs, reg = weights, len(start), T["reg"]
+        self._weights, inputs, reg = weights, len(start), _REG
         self._parameters = (
             weights.add(padded(inputs), units + 1, reg),
             weights.add(1, units + 1),
             weights.add(padded(units + 1), 1, reg),
             weights.add(padded(inputs), 1, reg),
         )
-        parts: list[Part] = [np.s_[:inputs, :units], np.s_[0, :units], np.s_[:units, 0], np.s_[:inputs, 0]]
+        parts: list[Part] = [
+            np.s_[:inputs, :units],
+            np.s_[0, :units],
+            np.s_[:units, 0],
+            np.s_[:inputs, 0],
+        ]
         for name, parameter, part in zip(Layers._fields, self._parameters, parts, strict=False):
             weights.publish(name, parameter, part)
         first, bias, second, direct = (each.value for each in self._parameters)
         self.layers = Layers(first, bias, second, direct, units)
         weights.randomize(first[:inputs], units, inputs**-0.5)
         direct[:inputs, 0] = start
-        weights.plan(decay(T["rate"], steps, T["warm"]))
+        weights.plan(decay(_RATE, steps, _WARM_UP))
 
     def step(self, batch: Examples) -> float:
         """Steps every parameter, and returns the users' mean loss with the L2 terms."""
@@ -167,8 +173,8 @@ def trained(
     """
     rng, count = np.random.default_rng(seed), sum(len(part.counts) for part in parts)
     held = min(count // 5, 1000)
-    batches = -(-(count - held) // T["batch"])
-    steps = min(max(T["epochs"] * batches, 5 * _CHECKS), T["most"])
+    batches = -(-(count - held) // _BATCH_USERS)
+    steps = min(max(_PASSES * batches, 5 * _CHECKS), _MOST_STEPS)
     weights = Weights(device := open_device("cpu", threads), np.float32, Rule.ADAM, seed)
     network, losses = Network(weights, start, units, steps), list[float]()
     best = first = weights.values()

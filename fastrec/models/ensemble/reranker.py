@@ -34,8 +34,8 @@ from fastrec.training.objectives import ranking_only
 from fastrec.training.validation import Trial, Validation, usual_split
 
 _MOST_USERS, _ENOUGH_USERS, _MOST_TRIALS = 10_000, 3000, 3  # whose candidates it learns from
+_LARGE = 2_000_000  # ratings, on which a further trial would cost more than it gains
 _MOST_FACTORS, _MOST_CELLS = 128, 1 << 26  # of the usual graph filter
-T = {"enough": 3000, "trials": 3}
 
 
 class Reranker(Ensemble):
@@ -130,7 +130,7 @@ class Reranker(Ensemble):
         """From one cut of the rows after another, with the scaling of the first."""
         parts, scaling, device = list[Examples](), None, self.open_device()
         options = self.seed, self.include_seen
-        for number in range(T["trials"]):
+        for number in range(_MOST_TRIALS):
             if validation is None or number:
                 trial = Trial.for_lists(ratings, *options, chosen(self.split))
             else:
@@ -147,7 +147,7 @@ class Reranker(Ensemble):
             scaling = usual_scaling(known, device) if scaling is None else scaling
             room = _MOST_USERS - sum(len(part.counts) for part in parts)
             parts += examples_of(known, trial, scaling, room, device)
-            if sum(len(part.counts) for part in parts) >= T["enough"] or len(ratings) > 2_000_000:
+            if sum(len(part.counts) for part in parts) >= _ENOUGH_USERS or len(ratings) > _LARGE:
                 break
         return parts, scaling
 

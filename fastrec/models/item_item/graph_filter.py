@@ -1,6 +1,6 @@
 """A linear autoencoder in closed form: low-rank plus sparse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar
@@ -13,6 +13,7 @@ from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import thread_count
 from fastrec.kernels import cpu
+from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     LANES,
     FloatArray,
@@ -28,6 +29,7 @@ from fastrec.models.item_item.filter_scorer import FilterScorer
 from fastrec.models.item_item.scorer import SparseScorer
 from fastrec.models.shrinking import best_weight, is_thin
 from fastrec.models.state import Learned
+from fastrec.serving.predictor import Predictor
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, SIZE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes, Sparse
@@ -38,6 +40,7 @@ from fastrec.training.validation import HeldOut, Trial
 
 _MOST_FACTORS, _MOST_CELLS = 448, 1 << 28  # by default; the second is for all items together
 _MIXES, _USUAL_MIX = (0.25, 0.5, 1.0, 2.0), 0.5
+_DAMPINGS, _USUAL_DAMPING = (0.0, 0.12, 0.24), 0.12
 _FIRST_ROUNDS, _LAST_ROUNDS = (1, 2), (2,)  # of subspace iteration; a trial takes the first alone
 _COLUMNS_AT_ONCE = 128
 
@@ -66,8 +69,9 @@ class GraphFilter(ItemItem):
         K.
     activity_damping : float, default 0.6
         β. The higher it is, the less a user with a long history counts.
-    popularity_damping : float, default 0.15
-        α. The higher it is, the less often popular items are listed.
+    popularity_damping : float, optional
+        α. The higher it is, the less often popular items are listed. By default it is chosen with
+        the rank, from 0 to 0.24, and is 0.12 if nothing is to be chosen.
     recency, popularity_weight, split, objective
         As in `ItemItem`, which also has the settings of every `Model`. The open ones are chosen
         with the rank.
@@ -81,7 +85,7 @@ class GraphFilter(ItemItem):
     """
 
     name = "graph-filter"
-    validated = "factors", "mix", "recency", "popularity_weight"
+    validated = "factors", "mix", "popularity_damping", "recency", "popularity_weight"
     search_space: ClassVar[dict[str, Search]] = {
         "neighbours": Search.among(20, 64, 200),
         "activity_damping": Search.between(0, 1.2),
@@ -93,7 +97,7 @@ class GraphFilter(ItemItem):
     mix: float | None = setting(None, NON_NEGATIVE, "The weight of the sparse part.")
     neighbours: int = setting(64, *graph.NEIGHBOURS)
     activity_damping: float = setting(0.6, *graph.ACTIVITY_DAMPING)
-    popularity_damping: float = setting(0.15, *graph.POPULARITY_DAMPING)
+    popularity_damping: float | None = setting(None, *graph.POPULARITY_DAMPING)
 
     item_factors_ = Learned[FloatMatrix]()
     history_weights_ = Learned[FloatVector]()
@@ -106,6 +110,10 @@ class GraphFilter(ItemItem):
     @property
     def _rank(self) -> int:
         return self.factors or chosen(self.most_factors)
+
+    @property
+    def _damping(self) -> float:
+        return _USUAL_DAMPING if self.popularity_damping is None else self.popularity_damping
 
     def seconds(self, data: TrainingData) -> float:
         items, entries, rank = len(data.items), data.history.entries, self._rank
@@ -128,16 +136,17 @@ class GraphFilter(ItemItem):
         )
         values = spectrum.refine(items.by_user, items.by_item, device, vectors, rounds)
         nearest = items.nearest(self.neighbours, threads := thread_count(self.threads))
-        scales = items.scales(self.popularity_damping)
-        return _Decomposition(values, device.get(vectors), nearest, scales, threads)
+        return _Decomposition(values, device.get(vectors), nearest, items.scales, threads)
 
     def _choose(self, data: TrainingData, parts: "_Decomposition", rows: HeldOut) -> float:
         """Gives the open settings the values with the best lists, and returns their error."""
         most, device = self._rank, self.open_device()
         ranks = [most] if self.factors else sorted({max(most >> times, 1) for times in range(5)})
-        sparse = dict(zip(ranks, parts.sparse(ranks, _USUAL_MIX), strict=True))
+        sparse = dict(zip(ranks, parts.sparse(ranks, _USUAL_MIX, self._damping), strict=True))
         given, self.popularity_weight = self.popularity_weight, 0.0
-        whole = self._predictor(data, parts.low_rank(most) | {"weights": sparse[most]})
+        whole = self._predictor(
+            data, parts.low_rank(most, self._damping) | {"weights": sparse[most]}
+        )
         if self.recency is None and self.split in splits.ORDERED:
             self.recency, lists, _ = self._best_recency(whole, rows)
             whole = with_recency(whole, self.recency)
@@ -156,6 +165,10 @@ class GraphFilter(ItemItem):
         self.factors, self.mix = best = _peak(
             {key: lists.ndcg(tried[key], LISTED) for key in tried}
         )
+        if self.popularity_damping is None:
+            weights = sparse[best[0]].converted(lambda values: values * (best[1] / _USUAL_MIX))
+            chosen_filter = replace(whole, scorer=whole.scorer.truncated(best[0], weights))
+            self.popularity_damping = _best_damping(chosen_filter, lists, device)
         if given is None:
             given = best_weight(lists, tried[best], data) if is_thin(data) else 0.0
         self.popularity_weight, shares = given, data.liked_shares()[lists.items]
@@ -185,8 +198,9 @@ class GraphFilter(ItemItem):
             progress.validation_errors.append(self._choose(data, parts, checks))
         self.factors, self.mix = self._rank, _USUAL_MIX if self.mix is None else self.mix
         self.recency, self.popularity_weight = self._weighting
-        (weights,) = parts.sparse([self.factors], self.mix)
-        return parts.low_rank(self.factors) | {"weights": weights}, progress
+        self.popularity_damping = self._damping
+        (weights,) = parts.sparse([self.factors], self.mix, self._damping)
+        return parts.low_rank(self.factors, self._damping) | {"weights": weights}, progress
 
     def _shapes(self, data: TrainingData) -> Shapes:
         items = len(data.items)
@@ -195,6 +209,21 @@ class GraphFilter(ItemItem):
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         return FilterScorer.of(data, self._weighting, **learned)
+
+
+def _best_damping(usual: Predictor, lists: Shortlists, device: Device) -> float:
+    """The α at the top of a parabola through the figures of three."""
+    scorer, counts, figures = usual.scorer, usual.data.item_counts.astype(np.float32), []
+    assert isinstance(scorer, FilterScorer)
+    for damping in _DAMPINGS:
+        change = counts ** (damping - _USUAL_DAMPING)
+        weights = graph.rescaled(scorer.weights, change, np.ones_like(change))
+        changed = replace(scorer, weights=weights, history_weights=scorer.history_weights * change)
+        scores = lists.scores(replace(usual, scorer=changed), device) / change[lists.items]
+        figures.append(lists.ndcg(scores, 3 * LISTED))
+    finer = np.linspace(_DAMPINGS[0], _DAMPINGS[-1], 9)
+    smoothed = np.polyval(np.polyfit(_DAMPINGS, figures, 2), finer)
+    return round(float(finer[smoothed.argmax()]), 2) if np.ptp(figures) else _USUAL_DAMPING
 
 
 def _peak(figures: dict[tuple[int, float], float]) -> tuple[int, float]:
@@ -212,19 +241,21 @@ class _Decomposition:
     values: FloatVector  # e, falling
     vectors: FloatMatrix  # V
     nearest: Csr  # topK(G)
-    scales: FloatVector  # s
+    scales: Callable[[float], FloatVector]  # s, for an α
     threads: int
 
-    def low_rank(self, rank: int) -> dict[str, FloatArray | Csr]:
+    def low_rank(self, rank: int, damping: float) -> dict[str, FloatArray | Csr]:
         gains = np.sqrt(self.values[:rank] / (1 + self.values[:rank]))
-        factors = np.einsum("ij,j,i->ij", self.vectors[:, :rank], gains, 1 / self.scales)
-        return {"item_factors": factors, "history_weights": self.scales**2}
+        factors = np.einsum(
+            "ij,j,i->ij", self.vectors[:, :rank], gains, 1 / (scales := self.scales(damping))
+        )
+        return {"item_factors": factors, "history_weights": scales**2}
 
-    def sparse(self, ranks: Sequence[int], mix: float) -> Iterator[Csr]:
+    def sparse(self, ranks: Sequence[int], mix: float, damping: float) -> Iterator[Csr]:
         """At each of these rising ranks."""
         nearest, device = self.nearest, cpu.device.Cpu(self.threads)
         rows, left_over = nearest.entry_rows(), nearest.values.copy()
-        explained = np.empty_like(left_over)
+        explained, scales = np.empty_like(left_over), self.scales(damping)
         for first, rank in pairwise([0, *ranks]):
             for start in range(first, rank, _COLUMNS_AT_ONCE):
                 own = self.vectors[:, start : min(start + _COLUMNS_AT_ONCE, rank)]
@@ -233,4 +264,4 @@ class _Decomposition:
                 device.score_pairs(Link(), part, rows, part, nearest.indices, explained)
                 left_over -= explained
             weights = left_over * np.float32(mix / (1 + self.values[rank - 1]))
-            yield graph.rescaled(nearest.with_values(weights), self.scales, 1 / self.scales)
+            yield graph.rescaled(nearest.with_values(weights), scales, 1 / scales)

@@ -20,7 +20,6 @@ from fastrec.storage.fitted import Parts, Shapes, Sparse
 
 _REACH = 10  # how many events apart two may be
 _MOST_FACTORS, _MOST_CELLS = 128, 1 << 26  # by default; the second is for all items together
-T = {"a": 0.25, "s": 10}
 
 
 class NextItem(ItemItem):
@@ -28,7 +27,7 @@ class NextItem(ItemItem):
 
         T_ij = Σ fading^(gap - 1) over the times that j follows i, plus `backward` × that for i, j
         N = diag(s^-½) topK(T without its diagonal) diag(s^-½)        s = 10 + the row sums of T
-        B = diag(s^-½) (N + mix · N V Vᵀ) diag(s^¼)        s_u = t_u B
+        B = diag(s^-½) (N + mix · N V Vᵀ) diag(s^0.35)        s_u = t_u B
 
     A gap is up to ten events, and V has the leading right singular vectors of N. t holds the
     preferences, weighted by their recency. Events with the same time, as in one basket, are put
@@ -36,9 +35,9 @@ class NextItem(ItemItem):
 
     Parameters
     ----------
-    fading : float, default 0.6
+    fading : float, default 0.7
         What a transition keeps of its weight for each event in between.
-    backward : float, default 0.5
+    backward : float, default 0.4
         The weight of a transition in the other direction.
     neighbours : int, default 100
         K.
@@ -74,8 +73,8 @@ class NextItem(ItemItem):
         "mix": Search.around(5),
     }
 
-    fading: float = setting(0.6, FRACTION, "What a transition keeps for each event in between.")
-    backward: float = setting(0.5, NON_NEGATIVE, "The weight of a transition the other way.")
+    fading: float = setting(0.7, FRACTION, "What a transition keeps for each event in between.")
+    backward: float = setting(0.4, NON_NEGATIVE, "The weight of a transition the other way.")
     neighbours: int = setting(100, *graph.NEIGHBOURS)
     factors: int | None = setting(None, SIZE, "The rank of the low-rank part.")
     mix: float = setting(1.0, NON_NEGATIVE, "The weight of the low-rank part.")
@@ -115,13 +114,13 @@ class NextItem(ItemItem):
 
     def _learn(self, data: TrainingData) -> Parts:
         transitions, sums = self._transitions(data)
-        roots, device, rank = (T["s"] + sums) ** -0.5, self.open_device(), chosen(self.factors)
+        roots, device, rank = (10 + sums) ** -0.5, self.open_device(), chosen(self.factors)
         normal = graph.rescaled(transitions, roots, roots)
         vectors = spectrum.random_vectors(device, len(roots), rank, self.seed)
         spectrum.refine(normal, normal.transposed(), device, vectors, (1, 2))
         sources = device.zeros(vectors.shape, np.float32)
         device.spmm(normal.pattern.moved(device.put), device.put(normal.values), vectors, sources)
-        out = roots ** (2 * T["a"] - 1)
+        out = roots**-0.7
         return {
             "weights": graph.rescaled(normal, roots, out),
             "source_factors": device.get(sources)[:, :rank]
