@@ -45,11 +45,15 @@ def rmse(predictions, test):
     return float(np.sqrt(np.mean((predictions - test[2]) ** 2)))
 
 
-def generated_log(events):
-    """Four events to a user and twenty to an item, long-tailed, and mostly within one's own group."""
+def generated_log(events, dated=False):
+    """Four events to a user and twenty to an item, long-tailed, and mostly within one group."""
     rng, users, items = np.random.default_rng(0), events // 4, events // 20
     who = np.append(np.arange(users), (users * rng.random(events - users) ** 2).astype(np.int64))
     groups = items // 500
     group = np.where(rng.random(events) < 0.8, who % groups, rng.integers(0, groups, events))
     what = group + groups * (500 * rng.random(events) ** 3).astype(np.int64)
-    return rng.permutation(users)[who], rng.permutation(items)[what]
+    log = rng.permutation(users)[who], rng.permutation(items)[what]
+    if not dated:
+        return log
+    times = 1.7e9 + rng.integers(0, 30_000_000, events)
+    return fastrec.as_ratings((*log, np.ones(events, np.float32), times), kind="events")

@@ -209,3 +209,10 @@ def is_among_largest(matrix, count):
     """Of its row's positive entries off the diagonal."""
     matrix = matrix * (1 - np.eye(len(matrix)))
     return (np.argsort(np.argsort(-matrix, kind="stable")) < count) & (matrix > 0)
+
+
+def transitions(users, items, window, count):
+    gaps, counts = np.arange(len(users)) - np.arange(len(users))[:, None], np.zeros((count, count))
+    first, second = np.nonzero((users[:, None] == users) & (abs(gaps) <= len(window) // 2))
+    np.add.at(counts, (items[first], items[second]), window[gaps[first, second] + len(window) // 2])
+    return counts

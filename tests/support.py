@@ -87,3 +87,19 @@ def tasteful(users, items, count):
     )
     things = pd.DataFrame({"genres": [f"g{genre}|any" for genre in genres]})
     return fastrec.as_ratings((user, item, liking)), people, things
+
+
+def wandering(users=300, items=100, steps=12):
+    """A dated log in which users mostly go on to one of the next few items, and else jump."""
+    rng = np.random.default_rng(0)
+    moves = np.where(
+        rng.random((users, steps)) < 0.8,
+        rng.integers(1, 4, (users, steps)),
+        rng.integers(0, items, (users, steps)),
+    )
+    times = np.sort(rng.permutation(users * steps).reshape(users, steps))
+    log = (
+        np.arange(users).repeat(steps),
+        (moves.cumsum(axis=1) + np.arange(users)[:, None]).ravel() % items,
+    )
+    return fastrec.as_ratings((*log, np.ones(users * steps), 1000 + times.ravel()), kind="events")

@@ -93,6 +93,8 @@ def command(
         if has_items and not model.takes_features:
             model.check_can_fit(features=not train.titles)
             note(f"{name} takes no features: only the titles of --item-features are used")
+        if name == "next-item" and not train.entry_times():
+            note("next-item cannot tell the order without times; name them with --time-column")
         if "include_seen" not in settings:
             _note_repeats(train)
         if isinstance(held_out, int | float | str):

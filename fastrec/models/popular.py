@@ -20,8 +20,8 @@ class Popular(Model):
 
         s_ui = Σ_v 2^(-(now - time_vi) / half_life)        for r_vi in the top quarter of the scale
 
-    For events, every pair with a strength above 0 counts, at its latest time. Now is the latest time
-    that the model has seen. `update` keeps the counts current.
+    For events, every pair with a strength above 0 counts, at its latest time. Now is the latest
+    time that the model has seen. `update` keeps the counts current.
 
     Parameters
     ----------

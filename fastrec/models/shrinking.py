@@ -80,7 +80,7 @@ def _samples(ratings: RatingSet, whole: bool) -> Iterator[Ratings]:
 
 
 def is_open(model: Model) -> bool:
-    """Whether π is to be chosen. A model that is given its penalty stays as its equations have it."""
+    """Whether π is to be chosen. A model given its penalty stays as its equations have it."""
     given = model.get_params()
     return given.get("popularity_weight", 0) is None and given.get("reg") is None
 

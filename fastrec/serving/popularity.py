@@ -34,7 +34,7 @@ def faded(times: FloatVector, now: float, half_life: float) -> FloatVector:
 
 
 def best_half_life(data: TrainingData) -> float:
-    """That whose list from the earlier nine tenths of the likes has most of the last tenth; or 0."""
+    """The one by which the earlier nine tenths of the likes best foresee the rest; or 0."""
     if (clock := data.clock_times()) is None:
         return 0.0
     ratings = data.ratings()
@@ -62,7 +62,7 @@ def best_half_life(data: TrainingData) -> float:
 
 @dataclass(frozen=True, eq=False)
 class RecentLikes:
-    """Each item's likes, faded by each of some half-lives. A pair counts once, at its latest time."""
+    """Each item's likes, faded by some half-lives. A pair counts once, at its latest time."""
 
     counts: FloatMatrix  # (half-lives, items)
     half_lives: Sequence[float]

@@ -104,7 +104,7 @@ class Query:
 
     @property
     def ages(self) -> FloatVector:
-        """Of each entry of `seen`: how many of the user's others came later, or half at one time."""
+        """Of each entry of `seen`: how many of the user's others came later; a tie is a half."""
         if self._ages is None:
             # Complex numbers sort by their real part first, and so here by user and then by time.
             keys, counts = np.empty(self.seen.entries, complex), self.seen.row_counts()

@@ -164,8 +164,11 @@ class HasVectors(Protocol):
 class HasSignals(Protocol):
     """An optional ability: to tell a re-ranker more than the score."""
 
+    def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        """`top_items`, or a cheaper stand-in for them."""
+
     def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
-        """A row for each signal, and a column for each pair of a rising row of `query` and an item."""
+        """A row for each signal, and a column for each of the rising `rows` and its item."""
 
 
 @runtime_checkable

@@ -174,6 +174,7 @@ def test_compare_on_a_click_log_takes_the_models_that_rank(run):
         "ease",
         "item-knn",
         "graph-filter",
+        "next-item",
         "together",
         "mf",
         "i-autorec",

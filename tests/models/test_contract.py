@@ -114,7 +114,14 @@ def test_one_seed_gives_the_same_bits_on_any_threads(
 def test_another_seed_gives_another_model(name, brief_model, split):
     other, pairs = brief(name, seed=1).fit(split[0]), triples(split[1])[:2]
     assert np.array_equal(brief_model.predict(*pairs), other.predict(*pairs)) == (
-        not issubclass(MODELS[name], fastrec.EpochModel | fastrec.Blend | fastrec.GraphFilter)
+        not issubclass(
+            MODELS[name],
+            fastrec.EpochModel
+            | fastrec.Blend
+            | fastrec.GraphFilter
+            | fastrec.NextItem
+            | fastrec.Reranker,
+        )
         or name == "baseline"
     )
 

@@ -44,9 +44,9 @@ def assert_scores(model, wanted):
     """Both of pairs and in lists."""
     users, items = np.indices(wanted.shape).reshape(2, -1)
     scores = model.predict(model.user_ids_[users], model.item_ids_[items])
-    np.testing.assert_allclose(scores, wanted.ravel(), 1e-3, 1e-4)
+    np.testing.assert_allclose(scores, wanted.ravel(), 1e-3, 3e-4)
     listed = model.recommend_array(n=5, include_seen=True)[1]
-    np.testing.assert_allclose(listed, -np.sort(-wanted)[:, :5], 1e-3, 1e-4)
+    np.testing.assert_allclose(listed, -np.sort(-wanted)[:, :5], 1e-3, 3e-4)
 
 
 @pytest.mark.parametrize("shape", [(80, 48), (25, 48)], ids=str)

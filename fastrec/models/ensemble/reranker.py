@@ -23,19 +23,18 @@ from fastrec.models.ensemble.examples import examples_of, usual_scaling
 from fastrec.models.ensemble.network import Examples, Layers
 from fastrec.models.ensemble.reranker_scorer import RerankerScorer
 from fastrec.models.ensemble.signals import Signals
-from fastrec.models.item_item.graph_filter import GraphFilter
 from fastrec.models.shrinking import is_thin
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
-from fastrec.settings import COUNT, SIZE, Search, chosen, setting
-from fastrec.storage.fitted import Dense, Fitted, Parts, Shapes
+from fastrec.settings import COUNT, SIZE, Search, Settings, chosen, setting
+from fastrec.storage.fitted import Fitted, Parts, Shapes
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import ranking_only
 from fastrec.training.validation import Trial, Validation, usual_split
 
 _MOST_USERS, _ENOUGH_USERS, _MOST_TRIALS = 10_000, 3000, 3  # whose candidates it learns from
-_LARGE = 2_000_000  # ratings, on which a further trial would cost more than it gains
-_MOST_FACTORS, _MOST_CELLS = 128, 1 << 26  # of the usual graph filter
+_LARGE = 2_000_000  # ratings, past which further trials and members cost more than they gain
+_MOST_CELLS = 1 << 25  # of a usual member's factors, for all items together
 
 
 class Reranker(Ensemble):
@@ -45,7 +44,7 @@ class Reranker(Ensemble):
 
     The softmax is over a user's candidates: each member's best items, the lately popular ones, and
     with `include_seen` the user's own. x has the members' scores, of an item-to-item model each
-    part for three recencies; the item's count, plain and faded, and how often it is taken again;
+    part for four recencies; the item's count, plain and faded, and how often it is taken again;
     the user's own strength for it, plain and faded; and the user's counts.
 
     The members are fitted on the earlier rows, and the network learns what came in the later ones.
@@ -55,12 +54,13 @@ class Reranker(Ensemble):
     Parameters
     ----------
     members : sequence, optional
-        As in `Blend`. By default `graph-filter`, with times also `next-item`, and with features
-        also `semi-ae`.
+        As in `Blend`. By default `graph-filter` and `mf`, with times also two forms of `next-item`,
+        and with features also `semi-ae`. Past two million ratings, no `mf` and one `next-item`.
     split : {"random", "user", "time", "last"}, optional
         How the later rows are cut off. By default by time if there are times, and else at random.
-    shortlist : int, default 100
-        How many candidates each member proposes. In a catalogue of up to 300, all items are.
+    shortlist : int, default 60
+        How many candidates each member proposes, and popularity three times as many.
+        In a catalogue of up to 300, all items are.
     hidden : int, default 47
         The network's units.
     objective : {"ranking"}
@@ -81,12 +81,12 @@ class Reranker(Ensemble):
     name = "reranker"
     can_be_member = True
     search_space: ClassVar[dict[str, Search]] = {
-        "shortlist": Search.among(50, 100, 200),
+        "shortlist": Search.among(30, 60, 120),
         "hidden": Search.among(15, 47, 127),
     }
 
     objective: str = ranking_only()
-    shortlist: int = setting(100, COUNT, "How many candidates each member proposes.")
+    shortlist: int = setting(60, COUNT, "How many candidates each member proposes.")
     hidden: int = setting(47, SIZE, "The size of the hidden layer.")
 
     weights1_ = Learned[FloatMatrix]()
@@ -99,31 +99,41 @@ class Reranker(Ensemble):
         return self.split or usual_split(True, data.times, data.history)
 
     def _usual_members(self, data: TrainingData) -> Sequence[Member]:
+        items, is_ordered = len(data.items), self._split_for(data) in splits.ORDERED
+        is_large = data.history.entries > _LARGE
+
+        def rank(most: int) -> int:
+            return max(min(most, items // 8, len(data.users) // 4, _MOST_CELLS // items), 1)
+
         # The network weighs each part and recency, so the members need choose none of them.
-        most = GraphFilter().resolved(data).get_params()["most_factors"]
-        rank = max(min(most, _MOST_FACTORS, _MOST_CELLS // len(data.items)), 1)
-        is_ordered = self._split_for(data) in splits.ORDERED
-        plain = {"recency": 0.5 * is_ordered, "popularity_weight": 0.0}
-        members: list[Member] = [{"model": "graph-filter", "factors": rank, "mix": 0.5} | plain]
-        members += [{"model": "next-item"} | plain | {"recency": 1.0}] * is_ordered
-        return members + [feature_member(data)] * any(data.features)
+        members: list[Settings] = [
+            {"model": "graph-filter", "factors": rank(64 if is_ordered else 256), "mix": 0.5}
+            | {"popularity_damping": 0.12, "recency": 0.5 * is_ordered}
+        ]
+        if is_ordered and is_large:
+            members.append({"model": "next-item", "factors": rank(128), "recency": 1.0})
+        elif is_ordered:  # what comes right after an item, and what comes around it
+            after = {"fading": 0.5, "backward": 0.0, "factors": rank(128), "recency": 1.0}
+            around = {"fading": 0.95, "backward": 1.0, "factors": rank(256), "recency": 0.5}
+            members += [{"model": "next-item"} | each for each in (after, around)]
+        if not is_large:
+            members.append({"model": "mf", "factors": rank(64)})
+        members += [feature_member(data)] * any(data.features)
+        return [each | {"popularity_weight": 0.0} for each in members]
 
     def seconds(self, data: TrainingData) -> float:
         fits = sum(self._member_seconds(member, data) for member in chosen(self.members))
         users = min(len(data.users), 2 * _MOST_USERS)
         return 2.5 * fits + users * (2e-4 + 1e-8 * len(data.items))
 
-    def _signals(
-        self, data: TrainingData, members: list[Model], span: float, rates: FloatVector
-    ) -> Signals:
+    def _signals(self, data: TrainingData, members: list[Model], rates: FloatVector) -> Signals:
         scorers = [member.predictor_for(data).scorer for member in members]
-        return Signals.of(data, scorers, span, rates, self.shortlist)
+        return Signals.of(data, scorers, rates, self.shortlist)
 
     def _examples(
         self,
         members: list[Model],
         ratings: RatingSet,
-        span: float,
         validation: "Validation | None",
         monitor: Monitor,
     ) -> tuple[list[Examples], FloatMatrix | None]:
@@ -141,9 +151,7 @@ class Reranker(Ensemble):
             for at, member in enumerate(members):
                 tried.append(fitted_copy(member, ratings, monitor, f"trial-{number}-{at}"))
                 keep_choices(member, tried[-1])
-            known = self._signals(
-                trial.data, tried, span, signals.repeat_rates(trial.data, ratings)
-            )
+            known = self._signals(trial.data, tried, signals.repeat_rates(trial.data, ratings))
             scaling = usual_scaling(known, device) if scaling is None else scaling
             room = _MOST_USERS - sum(len(part.counts) for part in parts)
             parts += examples_of(known, trial, scaling, room, device)
@@ -158,21 +166,21 @@ class Reranker(Ensemble):
         validation: "Validation | None",
         monitor: Monitor,
     ) -> Fitted:
-        plan, span = self.resolved(data), signals.span_of(data)
+        plan = self.resolved(data)
         assert isinstance(plan, Reranker)
         members = [self._adapted(member, data) for member in chosen(plan.members)]
-        parts, scaling = plan._examples(members, ratings, span, validation, monitor)
+        parts, scaling = plan._examples(members, ratings, validation, monitor)
         kept = [
             fitted_copy(each, ratings, monitor, f"member-{at}") for at, each in enumerate(members)
         ]
         rates = signals.repeat_rates(data, ratings)
         if scaling is None:
-            scaling = usual_scaling(plan._signals(data, kept, span, rates), self.open_device())
+            scaling = usual_scaling(plan._signals(data, kept, rates), self.open_device())
         start = signals.plain_sum(scaling.shape[1])
         rival = signals.POPULARITY if is_thin(data) else None
         arrays, losses = network.trained(parts, start, self.hidden, self.seed, self.threads, rival)
         learned = {f"member{number}": member for number, member in enumerate(kept)}
-        log = {"scaling": scaling, "span": np.array(span), "repeat_rates": rates}
+        log = {"scaling": scaling, "repeat_rates": rates}
         used = plan.get_params() | {
             "members": tuple(described(each, each.settings_) for each in kept)
         }
@@ -188,11 +196,10 @@ class Reranker(Ensemble):
             "weights2": (self.hidden,),
             "direct_weights": (None,),
             "scaling": (2, None),
-            "span": Dense((), np.float64),
             "repeat_rates": (len(data.items),),
         }
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
         members = [learned[f"member{number}"] for number in range(len(chosen(self.members)))]
-        known = self._signals(data, members, float(learned["span"]), learned["repeat_rates"])
+        known = self._signals(data, members, learned["repeat_rates"])
         return RerankerScorer(known, learned["scaling"], Layers.of(learned, np.float64))

@@ -18,6 +18,7 @@ from fastrec.serving.weighted_sum import WeightedSumScorer
 from fastrec.settings import chosen
 
 HALF_LIVES = 0.3, 0.08, 0.02, 0.005  # as shares of the log's span
+_POPULAR_TIMES = 3  # as many popular items are candidates as of each member's
 _FEW_ITEMS = 300  # up to which every item is a candidate
 _OF_ITEMS, _OF_HISTORY = len(HALF_LIVES) + 2, len(HALF_LIVES) + 9  # how many signals there are
 POPULARITY = 0  # the signal that is the plain count
@@ -30,7 +31,7 @@ def plain_sum(count: int) -> FloatVector:
     return weights
 
 
-def span_of(data: TrainingData) -> float:
+def _span(data: TrainingData) -> float:
     """From the first of the times to the last, but for a few wrong ones; 0 without any."""
     if (clock := data.clock_times()) is None:
         return 0.0
@@ -62,10 +63,10 @@ class Signals:
         cls,
         data: TrainingData,
         members: list[Scorer],
-        span: float,
         rates: FloatVector,
         shortlist: int,
     ) -> Self:
+        span = _span(data)
         half_lives = [0.0, *(span * share for share in HALF_LIVES)]
         together = WeightedSumScorer(
             members, [1 / len(members)] * len(members), len(data.items), None
@@ -88,17 +89,20 @@ class Signals:
 
     @cached_property
     def _popular(self) -> Scorer:
-        recent = self._of_items[[0, 2, 3]].sum(axis=0, keepdims=True)
+        recent = self._of_items[2:4].sum(axis=0, keepdims=True)
         return PopularityScorer(replace(self.likes, counts=recent))
 
     def candidates(
         self, query: Query, offsets: FloatMatrix, n: int, device: Device
     ) -> tuple[Indices, Indices]:
-        """Rising rows of `query`, each with rising items: the members' best, the popular, their own."""
+        """Rising rows of `query` and their items: the members' best, the popular, their own."""
         items = self.members.items
         size = items if items <= _FEW_ITEMS else min(max(n, self.shortlist), items)
-        lists = [each.top_items(query, offsets, size, device)[0] for each in self.members.scorers]
-        lists.append(self._popular.top_items(query, offsets, max(size // 2, n), device)[0])
+        proposers = (getattr(each, "proposals", each.top_items) for each in self.members.scorers)
+        lists = [propose(query, offsets, size, device)[0] for propose in proposers]
+        lists.append(
+            self._popular.top_items(query, offsets, min(_POPULAR_TIMES * size, items), device)[0]
+        )
         # A pair of a row and an item is compared as one number.
         firsts = np.arange(len(query)) << 32
         found = np.concatenate(lists, axis=1)

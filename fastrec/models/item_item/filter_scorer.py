@@ -19,7 +19,8 @@ from fastrec.kernels.layout import (
 )
 from fastrec.lazy import remembered
 from fastrec.models.item_item.scorer import SparseScorer, Weighting
-from fastrec.serving.scorer import Scorer
+from fastrec.serving.query import Query
+from fastrec.serving.scorer import Lists, Scorer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,5 +111,11 @@ class FilterScorer(SparseScorer):
         scores = device.zeros(rows.shape, np.float32)
         device.score_pairs(Link(), left, device.put(rows), right, device.put(items), scores)
         return [*super()._parts(rated, rows, items, device), device.get(scores)]
+
+    def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        """Transitions have their best items in the sparse part, which spares a pass over all."""
+        if self.sources is self.items:
+            return self.top_items(query, offsets, n, device)
+        return super().top_items(query, offsets, n, device)
 
     width, top_items = Scorer.width, Scorer.top_items  # every item has a score, so all are read

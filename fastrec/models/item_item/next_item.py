@@ -58,7 +58,7 @@ class NextItem(ItemItem):
 
     Examples
     --------
-    >>> log = ["ann", "ann", "bo", "bo"], ["tea", "milk", "bread", "jam"], [1, 1, 1, 1], [1, 2, 3, 4]
+    >>> log = ["ann", "ann", "bo", "bo"], ["tea", "milk", "bread", "jam"], [1] * 4, [1, 2, 3, 4]
     >>> model = fastrec.NextItem().fit(log)
     >>> model.recommend_for(["bread", "tea"], n=1)["item"].item()
     'milk'

@@ -28,7 +28,7 @@ from fastrec.serving.query import Query
 from fastrec.serving.scorer import Lists, Scorer
 
 _USERS_AT_ONCE = 8192
-_SIGNAL_RECENCIES = 0.0, 0.8, 2.0
+_SIGNAL_RECENCIES = 0.0, 0.5, 1.2, 4.0
 
 
 class Weighting(NamedTuple):
@@ -43,7 +43,7 @@ class Weighting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ItemItemScorer(Scorer):
-    """`ItemItem` has the equation. A user who has none of the fitted items gets their shares alone."""
+    """`ItemItem` has the equation. A user without fitted items gets their shares alone."""
 
     fitted: TrainingData
     weighting: Weighting
@@ -84,8 +84,11 @@ class ItemItemScorer(Scorer):
         weights: FloatVector = np.maximum(is_blank, usual)
         return weights
 
+    def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
+        return self.top_items(query, offsets, n, device)
+
     def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
-        """Each part of the score, for the plain history and for two that favour its latest items."""
+        """Each part of the score, for the plain history and three that favour its latest items."""
         count, times = len(self.fitted.items), len(_SIGNAL_RECENCIES)
         rated, is_fitted = query.recent(self.fitted, _SIGNAL_RECENCIES), items < count
         stacked = (rows + len(query) * np.arange(times, dtype=np.int32)[:, None]).ravel()

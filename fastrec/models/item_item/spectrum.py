@@ -1,4 +1,4 @@
-"""The leading eigenpairs of G = AᵀA for a sparse A, by subspace iteration (Halko and others 2011)."""
+"""The leading eigenpairs of G = AᵀA, by subspace iteration (Halko, Martinsson and Tropp 2011)."""
 
 from collections.abc import Sequence
 

@@ -19,6 +19,7 @@ from fastrec.kernels.cpu.runtime.threads import (
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Mask, Pattern
 
 SCATTER_COST = 8  # of a scattered multiply-add, relative to a vectorised one
+_FEW_ROWS = 4  # such as one user's, which take less time than counting their work
 
 
 class Product(NamedTuple):
@@ -62,7 +63,7 @@ def _terms(product: Product) -> int:
 
 
 def _run(threads: int, product: Product, job: Callable[..., None], *args: object) -> None:
-    if (rows := len(product.left.indptr) - 1) == 1:  # one user's list takes microseconds in all
+    if (rows := len(product.left.indptr) - 1) <= _FEW_ROWS:
         job(queue_of(0, 1, 1), *args)
         return
     work = SCATTER_COST * _terms(product)

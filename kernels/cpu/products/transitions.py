@@ -39,6 +39,6 @@ def _top_transitions(queue: Queue, own: Largest, log: Sequences, window: FloatVe
 def top_transitions(
     threads: int, log: Sequences, window: FloatVector, size: int
 ) -> tuple[Indices, FloatMatrix]:
-    """`top_of_rows` of T, to which an event of j adds window[middle + d], d events after one of i."""
+    """`top_of_rows` of T, where a j that is d events after an i adds window[middle + d] to T_ij."""
     work = SCATTER_COST * len(log.items) * len(window)
     return largest_of_rows(threads, len(log.indptr) - 1, size, work, _top_transitions, log, window)
