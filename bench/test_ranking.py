@@ -132,6 +132,8 @@ def log_split(data):
 @pytest.mark.parametrize("name", ["auto", "graph-filter", "ease", "u-autorec", "mf", "item-knn"])
 @pytest.mark.parametrize("data", ["ml-1m", "lastfm.tsv.gz", "BX-CSV-Dump.zip"])
 def test_auto_beside_its_members(measure, data, name):
+    if name == "ease" and data.endswith(".zip"):
+        pytest.skip("it takes a minute, and auto leaves it out")
     (train, test), model = (
         log_split(data),
         fastrec.create(name, objective="ranking", threads=THREADS),

@@ -22,7 +22,7 @@ from fastrec.evaluation.journal import Journal, unusable
 from fastrec.io.convert import as_ratings
 from fastrec.models.base import Model
 from fastrec.models.registry import create
-from fastrec.settings import COUNT, Search, Settings, chosen
+from fastrec.settings import COUNT, Search, Settings
 from fastrec.training.loop import Epoch
 from fastrec.training.validation import HeldOut, Validation, hold_out, reaching
 
@@ -131,7 +131,9 @@ class _Objective:
         trial.set_user_attr("settings", settings)
 
         def prune(epoch: Epoch) -> None:
-            trial.report(chosen(epoch.validation_error), epoch.number)
+            if epoch.validation_error is None:  # a member's epoch
+                return
+            trial.report(epoch.validation_error, epoch.number)
             # The learning rate decays over the whole fit, so the first third says little.
             if 3 * epoch.number > epoch.epochs > epoch.number and trial.should_prune():
                 raise extra("optuna", "tune").TrialPruned

@@ -43,13 +43,14 @@ def fit_single(
     training, checks = ratings, None
     if validation is not None:
         training, checks = hold_out(ratings, validation, self.seed, split or "random")
-    plan = self.resolved(data := self.training_data(training))
+    asked = self.clone(split=split) if has_split else self
+    plan = asked.resolved(data := self.training_data(training))
     if plan.device == "cpu":  # a GPU refuses by itself
         subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
         remedy = ", or ".join([*plan._lighter(), "keep fewer ids with --core"])
         require(plan.memory(data), subject, remedy)
     if has_split:
-        plan.set_params(split=own_split)
+        plan.set_params(split=plan.get_params()["split"] or own_split)
     if not plan.validated:
         plan.set_params(**self._validated(training, data, own_split))
     if checks and has_split:

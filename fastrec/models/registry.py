@@ -21,6 +21,7 @@ _BEFORE = {
     "popularity_weight": 0.0,
     "system": "items",
     "recency": 0.0,
+    "split": "random",
     "half_life": 0.0,
 }
 

@@ -115,7 +115,10 @@ class Query:
         return self._ages
 
     def recent(self, fitted: TrainingData, recencies: tuple[float, ...]) -> Csr:
-        """For each recency, the users' preferences times (1 + age)^-recency, in rows of norm 1."""
+        """For each of `recencies`, r: the preferences for the `fitted` items times (1 + age)^-r.
+
+        Each row has a norm of 1, and all users' for one r come before those for the next.
+        """
         if recencies not in self._recent:
             seen, times = self.seen, len(recencies)
             powers = np.array(recencies, np.float32)[:, None]

@@ -167,7 +167,14 @@ class HasSignals(Protocol):
     def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         """`top_items`, or a cheaper stand-in for them."""
 
-    def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
+    def signals(
+        self,
+        query: Query,
+        recencies: tuple[float, ...],
+        rows: Indices,
+        items: Indices,
+        device: Device,
+    ) -> FloatMatrix:
         """A row for each signal, and a column for each of the rising `rows` and its item."""
 
 

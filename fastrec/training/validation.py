@@ -29,7 +29,7 @@ BASIS = ("users", "relevant_rows", "threshold", "left_out_seen", "left_out_users
 _PAIRS_PER_BLOCK = 1 << 16  # whose users' histories are fetched at once
 _FEWEST_TO_DIVIDE, _MOST_HELD_OUT = 500, 100_000  # ratings, in a `Trial`
 _FEW = 50_000  # ratings, of which a tenth would measure lists too roughly
-_FEWEST_RETURNING = 30  # users on both sides of a split by time
+_FEWEST_RETURNING = 20  # users on both sides of a split by time
 Training = TypeVar("Training", bound=RatingSet)
 Validation: TypeAlias = "splits.Size | RatingsLike"
 

@@ -26,6 +26,7 @@ SMALL = {
 
 def small(name, **settings):
     known = fastrec.create(name).get_params()
+    settings |= {"hidden": 5, "members": ("graph-filter", "mf")} if name == "reranker" else {}
     return fastrec.create(name, **{key: SMALL[key] for key in SMALL.keys() & known} | settings)
 
 

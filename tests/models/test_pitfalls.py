@@ -37,6 +37,7 @@ def test_repeats_and_blanks_are_left_out_and_never_summed(model):
 def test_memory_for_all_lists_does_not_grow_with_users_times_items(model):
     users, count = np.arange(135_000), 4600 if model.name in [*RATERS, "popular"] else 1000
     small = {"factors": 3, "hidden": 3, "time_budget": 1e-3, "members": ["pmf", "baseline"]}
+    small |= {"members": ["popular"], "shortlist": 1} if model.name == "reranker" else {}
     model.set_params(**{key: small[key] for key in small.keys() & model.get_params()}, epochs=2)
     model.fit((users, users % count, users % 5 + 1)).recommend(0)
     tracemalloc.start()

@@ -11,7 +11,7 @@ from fastrec.models.ensemble import network, reranker
 from fastrec.serving.codes import Ids
 from fastrec.serving.query import Query
 from fastrec.training.parameters import Weights
-from tests.support import wandering
+from tests.support import tasteful, wandering
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +118,18 @@ def test_auto_keeps_it_alone_where_it_gains():
     rows["item"] = np.where(rng.random(len(rows)) < 0.5, habits, rows["item"])
     auto = fastrec.Auto(include_seen=True).fit(rows[["user", "item", "timestamp"]])
     assert [each["model"] for each in auto.settings_["members"]] == ["reranker"]
+
+
+def test_it_reads_features_and_lists_an_item_that_has_nothing_else():
+    ratings, _, items = tasteful(200, 60, 3000)
+    known = ratings.take(ratings.items.labels[ratings.item_codes] != 5)
+    model = fastrec.Reranker().fit(known, item_features=items)
+    assert model.settings_["members"][-1]["model"] == "semi-ae"
+    assert model.recommend(3, candidates=[5])["item"].tolist() == [5]
+    assert model.predict(range(1, 20), 5, unknown="error").std() > 0
+
+
+def test_validation_rows_join_the_history_and_fit_no_weight(model, parts):
+    held = fastrec.Reranker(split="last", shortlist=10).fit(wandering(500, 400), validation=1)
+    np.testing.assert_array_equal(held.weights1_, model.weights1_)
+    assert held.item_counts_.sum() > model.item_counts_.sum()

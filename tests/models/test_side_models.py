@@ -1,4 +1,4 @@
-"""The models that take features, and cold start."""
+"""The rating models that take features, and cold start."""
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,14 @@ from fastrec.models.factorisation.dcf_learner import Denoising
 from fastrec.models.factorisation.semi_ae_mf_learner import BIAS_STRENGTH
 from fastrec.models.registry import MODELS
 from fastrec.serving.embedding.cold_start import ColdStart
-from tests.models_by_kind import brief, create_for_ratings
+from tests.models_by_kind import RATERS, brief, create_for_ratings
 from tests.support import assert_same_bits, tasteful, triples
 
 
-@pytest.fixture(scope="module", params=[name for name in MODELS if MODELS[name].takes_features])
+@pytest.fixture(
+    scope="module",
+    params=[name for name in MODELS if MODELS[name].takes_features and name in RATERS],
+)
 def name(request):
     return request.param
 

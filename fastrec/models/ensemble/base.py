@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 from fastrec.data.ids import Side
@@ -12,9 +11,8 @@ from fastrec.errors import SettingError
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.settings import Kind, Settings, setting, several
-from fastrec.storage.fitted import Fitted
 from fastrec.training.loop import Monitor
-from fastrec.training.validation import Validation, split_setting, usual_split
+from fastrec.training.validation import split_setting, usual_split
 
 Member = str | Model | Mapping[str, object]  # a name, a model, or its settings and its "model"
 _MEMBER = Kind(
@@ -115,29 +113,6 @@ class Ensemble(Model):
         model = self._adapted(member, data)
         view = model.view_of(data)
         return model.resolved(view).seconds(view)
-
-    def _fit(
-        self,
-        ratings: RatingSet,
-        validation: "Validation | None",
-        split: str | None,
-        monitor: Monitor,
-    ) -> Fitted:
-        ratings = ratings.compacted()  # so that the members share one copy of the times
-        data = self.training_data(ratings).with_history_of(ratings)
-        fitted = self.clone(split=split or self.split)._fit_members(
-            ratings, data, validation, monitor
-        )
-        return replace(fitted, given=self.stored_params())
-
-    @abstractmethod
-    def _fit_members(
-        self,
-        ratings: RatingSet,
-        data: TrainingData,
-        validation: "Validation | None",
-        monitor: Monitor,
-    ) -> Fitted: ...
 
 
 def feature_member(data: TrainingData) -> Settings:

@@ -106,15 +106,18 @@ class Blend(Ensemble):
         usual, objective = super()._defaults(data), "ranking" if self.ranks(data) else "rating"
         return usual | {"objective": objective, "weights": (1.0,) * len(usual["members"])}
 
-    def _fit_members(
+    def _fit(
         self,
         ratings: RatingSet,
-        data: TrainingData,
         validation: "Validation | None",
+        split: str | None,
         monitor: Monitor,
     ) -> Fitted:
-        used = self.resolved(data).get_params()
-        members = [self._adapted(member, data) for member in used["members"]]
+        ratings = ratings.compacted()  # so that the members share one copy of the times
+        data = self.training_data(ratings).with_history_of(ratings)
+        own = self.clone(split=split or self.split)
+        used = own.resolved(data).get_params()
+        members = [own._adapted(member, data) for member in used["members"]]
         weights, errors = np.array(used["weights"]) / sum(used["weights"]), list[float]()
         if not self.weights and len(members) > 1:
             weighed = self._weigh(members, ratings, validation, used["split"], monitor)
@@ -127,7 +130,7 @@ class Blend(Ensemble):
         used["weights"] = tuple(weights[weights > 0].tolist())
         learned = {f"member{number}": member for number, member in enumerate(kept)}
         losses = [loss for member in kept for loss in member.loss_history_]
-        report = (*_report(members, weights, errors), *self._left_out(data))
+        report = (*_report(members, weights, errors), *own._left_out(data))
         record = losses, errors[-1:], len(losses)
         return Fitted(self.name, self.stored_params(), used, data, learned, *record, report=report)
 

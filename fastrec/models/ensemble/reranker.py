@@ -27,10 +27,11 @@ from fastrec.models.shrinking import is_thin
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import COUNT, SIZE, Search, Settings, chosen, setting
-from fastrec.storage.fitted import Fitted, Parts, Shapes
+from fastrec.storage.fitted import Parts, Shapes
+from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import ranking_only
-from fastrec.training.validation import Trial, Validation, usual_split
+from fastrec.training.validation import HeldOut, Trial, usual_split
 
 _MOST_USERS, _ENOUGH_USERS, _MOST_TRIALS = 10_000, 3000, 3  # whose candidates it learns from
 _LARGE = 2_000_000  # ratings, past which further trials and members cost more than they gain
@@ -49,7 +50,8 @@ class Reranker(Ensemble):
 
     The members are fitted on the earlier rows, and the network learns what came in the later ones.
     While that gives it few users, it cuts the earlier rows again. Then the members are fitted on
-    all rows. Without times the cut is at random, which makes it a learned blend.
+    all rows. Without times the cut is at random, which makes it a learned blend. Rows that
+    `fit` is given as `validation` are only measured on: no weight is fitted on them.
 
     Parameters
     ----------
@@ -128,23 +130,15 @@ class Reranker(Ensemble):
 
     def _signals(self, data: TrainingData, members: list[Model], rates: FloatVector) -> Signals:
         scorers = [member.predictor_for(data).scorer for member in members]
-        return Signals.of(data, scorers, rates, self.shortlist)
+        return Signals.of(data, scorers, rates, self.shortlist, self.split in splits.ORDERED)
 
     def _examples(
-        self,
-        members: list[Model],
-        ratings: RatingSet,
-        validation: "Validation | None",
-        monitor: Monitor,
+        self, members: list[Model], ratings: RatingSet, monitor: Monitor
     ) -> tuple[list[Examples], FloatMatrix | None]:
         """From one cut of the rows after another, with the scaling of the first."""
         parts, scaling, device = list[Examples](), None, self.open_device()
-        options = self.seed, self.include_seen
         for number in range(_MOST_TRIALS):
-            if validation is None or number:
-                trial = Trial.for_lists(ratings, *options, chosen(self.split))
-            else:
-                trial = Trial.of(ratings, *options, validation=validation, by=chosen(self.split))
+            trial = Trial.for_lists(ratings, self.seed, self.include_seen, chosen(self.split))
             if not trial:
                 break
             ratings, tried = trial.training, []
@@ -159,33 +153,32 @@ class Reranker(Ensemble):
                 break
         return parts, scaling
 
-    def _fit_members(
-        self,
-        ratings: RatingSet,
-        data: TrainingData,
-        validation: "Validation | None",
-        monitor: Monitor,
-    ) -> Fitted:
-        plan = self.resolved(data)
-        assert isinstance(plan, Reranker)
-        members = [self._adapted(member, data) for member in chosen(plan.members)]
-        parts, scaling = plan._examples(members, ratings, validation, monitor)
+    def _train(
+        self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
+    ) -> tuple[Parts, Progress]:
+        members = [self._adapted(member, data) for member in chosen(self.members)]
+        parts, scaling = self._examples(members, ratings, monitor)
         kept = [
             fitted_copy(each, ratings, monitor, f"member-{at}") for at, each in enumerate(members)
         ]
-        rates = signals.repeat_rates(data, ratings)
+        self.members = tuple(described(each, each.settings_) for each in kept)
+        rates, progress = signals.repeat_rates(data, ratings), Progress()
         if scaling is None:
-            scaling = usual_scaling(plan._signals(data, kept, rates), self.open_device())
+            scaling = usual_scaling(self._signals(data, kept, rates), self.open_device())
         start = signals.plain_sum(scaling.shape[1])
         rival = signals.POPULARITY if is_thin(data) else None
         arrays, losses = network.trained(parts, start, self.hidden, self.seed, self.threads, rival)
-        learned = {f"member{number}": member for number, member in enumerate(kept)}
-        log = {"scaling": scaling, "repeat_rates": rates}
-        used = plan.get_params() | {
-            "members": tuple(described(each, each.settings_) for each in kept)
+        progress.losses.extend(losses)
+        learned: Parts = {
+            **{f"member{number}": member for number, member in enumerate(kept)},
+            **arrays,
+            "scaling": scaling,
+            "repeat_rates": rates,
         }
-        best = int(np.argmin(losses)) + 1 if losses else 0
-        return Fitted(self.name, {}, used, data, learned | arrays | log, losses, [], best)
+        if checks:
+            error = checks.error(self._predictor(data, learned), self.open_device())
+            progress.validation_errors.append(error)
+        return learned, progress
 
     def _shapes(self, data: TrainingData) -> Shapes:
         members = {f"member{number}": Model for number in range(len(chosen(self.members)))}

@@ -12,7 +12,7 @@ from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, padded
 from fastrec.models.ensemble.network import Layers
 from fastrec.models.ensemble.signals import Signals
-from fastrec.serving.codes import Ids
+from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import Change, Lists, Scorer
@@ -58,6 +58,11 @@ class RerankerScorer(Scorer):
         return self._at(query, rows, items, device).reshape(len(query), -1)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
+        if items.features:  # those known by features alone get codes past the others
+            is_cold, codes = items.codes < UNKNOWN, items.codes.copy()
+            cold, places = np.unique(codes[is_cold], return_inverse=True)
+            codes[is_cold] = self.signals.members.items + places
+            return self.with_items(Ids(cold, items.features)).score_pairs(query, Ids(codes), device)
         scores = np.zeros(len(query), np.float32)
         for some, rows, pairs in query.by_user(_USERS_AT_ONCE, items.codes >= 0):
             scores[pairs] = self._at(some, rows, items.codes[pairs], device)

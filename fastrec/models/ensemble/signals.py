@@ -18,6 +18,7 @@ from fastrec.serving.weighted_sum import WeightedSumScorer
 from fastrec.settings import chosen
 
 HALF_LIVES = 0.3, 0.08, 0.02, 0.005  # as shares of the log's span
+_RECENCIES = 0.0, 0.5, 1.2, 4.0  # by which a member that can weighs the history
 _POPULAR_TIMES = 3  # as many popular items are candidates as of each member's
 _FEW_ITEMS = 300  # up to which every item is a candidate
 _OF_ITEMS, _OF_HISTORY = len(HALF_LIVES) + 2, len(HALF_LIVES) + 9  # how many signals there are
@@ -56,7 +57,8 @@ class Signals:
     members: WeightedSumScorer
     likes: RecentLikes  # plain, and then by `HALF_LIVES`
     repeat_rates: FloatVector
-    shortlist: int  # how many items each source proposes
+    shortlist: int  # how many items each member proposes
+    is_ordered: bool  # whether the order of a history counts
 
     @classmethod
     def of(
@@ -65,13 +67,20 @@ class Signals:
         members: list[Scorer],
         rates: FloatVector,
         shortlist: int,
+        is_ordered: bool,
     ) -> Self:
         span = _span(data)
         half_lives = [0.0, *(span * share for share in HALF_LIVES)]
         together = WeightedSumScorer(
             members, [1 / len(members)] * len(members), len(data.items), None
         )
-        return cls(together, RecentLikes.of(data, half_lives, data.scale.liked), rates, shortlist)
+        return cls(
+            together,
+            RecentLikes.of(data, half_lives, data.scale.liked),
+            rates,
+            shortlist,
+            is_ordered,
+        )
 
     def after(self, change: Change) -> Self:
         return replace(
@@ -121,7 +130,7 @@ class Signals:
         counts, liked = seen.row_counts(), seen.values.clip(0)
         users = np.arange(len(query)).repeat(counts)
         left = np.array([faded(query.times, query.now, each) for each in half_lives[:-1]])
-        recent = 1 / (1 + query.ages)
+        recent = self.is_ordered / (1 + query.ages)
         own = np.vstack(
             [left * liked, left[1], recent, seen.values <= 0, seen.values == seen.values]
         )
@@ -142,7 +151,8 @@ class Signals:
         self, member: Scorer, query: Query, rows: Indices, items: Indices, device: Device
     ) -> FloatMatrix:
         if hasattr(member, "signals"):  # `isinstance` with a protocol takes longer than the signals
-            return cast(HasSignals, member).signals(query, rows, items, device)
+            recencies = _RECENCIES if self.is_ordered else _RECENCIES[:1]
+            return cast(HasSignals, member).signals(query, recencies, rows, items, device)
         if len(query) == 1 and query.users.codes[0] == UNKNOWN:  # only `scores` folds someone in
             scores = member.scores(query, device)
             return np.pad(scores, ((0, 0), (0, max(items.max() + 1 - scores.shape[1], 0))))[

@@ -168,7 +168,7 @@ class GraphFilter(ItemItem):
         if self.popularity_damping is None:
             weights = sparse[best[0]].converted(lambda values: values * (best[1] / _USUAL_MIX))
             chosen_filter = replace(whole, scorer=whole.scorer.truncated(best[0], weights))
-            self.popularity_damping = _best_damping(chosen_filter, lists, device)
+            self.popularity_damping, tried[best] = _best_damping(chosen_filter, lists, device)
         if given is None:
             given = best_weight(lists, tried[best], data) if is_thin(data) else 0.0
         self.popularity_weight, shares = given, data.liked_shares()[lists.items]
@@ -211,19 +211,25 @@ class GraphFilter(ItemItem):
         return FilterScorer.of(data, self._weighting, **learned)
 
 
-def _best_damping(usual: Predictor, lists: Shortlists, device: Device) -> float:
-    """The α at the top of a parabola through the figures of three."""
-    scorer, counts, figures = usual.scorer, usual.data.item_counts.astype(np.float32), []
+def _best_damping(usual: Predictor, lists: Shortlists, device: Device) -> tuple[float, FloatMatrix]:
+    """The α at the top of a parabola through the figures of three, and its scores of `lists`."""
+    scorer, counts = usual.scorer, usual.data.item_counts.astype(np.float32)
     assert isinstance(scorer, FilterScorer)
-    for damping in _DAMPINGS:
+
+    def scores(damping: float) -> FloatMatrix:
         change = counts ** (damping - _USUAL_DAMPING)
         weights = graph.rescaled(scorer.weights, change, np.ones_like(change))
         changed = replace(scorer, weights=weights, history_weights=scorer.history_weights * change)
-        scores = lists.scores(replace(usual, scorer=changed), device) / change[lists.items]
-        figures.append(lists.ndcg(scores, 3 * LISTED))
+        found: FloatMatrix = (
+            lists.scores(replace(usual, scorer=changed), device) / change[lists.items]
+        )
+        return found
+
+    figures = [lists.ndcg(scores(damping), 3 * LISTED) for damping in _DAMPINGS]
     finer = np.linspace(_DAMPINGS[0], _DAMPINGS[-1], 9)
     smoothed = np.polyval(np.polyfit(_DAMPINGS, figures, 2), finer)
-    return round(float(finer[smoothed.argmax()]), 2) if np.ptp(figures) else _USUAL_DAMPING
+    best = round(float(finer[smoothed.argmax()]), 2) if np.ptp(figures) else _USUAL_DAMPING
+    return best, scores(best)
 
 
 def _peak(figures: dict[tuple[int, float], float]) -> tuple[int, float]:

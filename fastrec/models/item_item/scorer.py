@@ -28,7 +28,6 @@ from fastrec.serving.query import Query
 from fastrec.serving.scorer import Lists, Scorer
 
 _USERS_AT_ONCE = 8192
-_SIGNAL_RECENCIES = 0.0, 0.5, 1.2, 4.0
 
 
 class Weighting(NamedTuple):
@@ -87,10 +86,17 @@ class ItemItemScorer(Scorer):
     def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         return self.top_items(query, offsets, n, device)
 
-    def signals(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
-        """Each part of the score, for the plain history and three that favour its latest items."""
-        count, times = len(self.fitted.items), len(_SIGNAL_RECENCIES)
-        rated, is_fitted = query.recent(self.fitted, _SIGNAL_RECENCIES), items < count
+    def signals(
+        self,
+        query: Query,
+        recencies: tuple[float, ...],
+        rows: Indices,
+        items: Indices,
+        device: Device,
+    ) -> FloatMatrix:
+        """Each part of the score, for the history as each of the `recencies` weighs it."""
+        count, times = len(self.fitted.items), len(recencies)
+        rated, is_fitted = query.recent(self.fitted, recencies), items < count
         stacked = (rows + len(query) * np.arange(times, dtype=np.int32)[:, None]).ravel()
         parts = self._parts(rated, stacked, np.concatenate([items * is_fitted] * times), device)
         signals: FloatMatrix = np.concatenate(parts).reshape(-1, len(items)) * is_fitted
