@@ -133,3 +133,15 @@ def test_validation_rows_join_the_history_and_fit_no_weight(model, parts):
     held = fastrec.Reranker(split="last", shortlist=10).fit(wandering(500, 400), validation=1)
     np.testing.assert_array_equal(held.weights1_, model.weights1_)
     assert held.item_counts_.sum() > model.item_counts_.sum()
+
+
+def test_auto_fits_it_once_where_the_budget_has_no_room_to_compare(parts):
+    one_fit = fastrec.Auto()._member_seconds(
+        {"model": "reranker"}, fastrec.Auto().training_data(parts[0])
+    )
+    plans = (
+        fastrec.Auto(time_budget=times * one_fit).settings_for(parts[0]) for times in (0.9, 1.5, 9)
+    )
+    short, one, ample = ([each["model"] for each in plan["members"]] for plan in plans)
+    assert "reranker" not in short
+    assert one == ["reranker"] == ample[:1] != ample

@@ -123,6 +123,12 @@ class Auto(Blend):
         """The members that fit the budget, and a row of `report_` for each that does not."""
         is_ordered = self._split_for(data) in splits.ORDERED
         candidates = _for_ranking(data, is_ordered) if self.ranks(data) else _for_ratings(data)
+        # It validates itself, so if time is short, one fit of it beats comparing lesser models.
+        alone: Member = {"model": "reranker"}
+        share = candidates[0] == [alone] and self._member_seconds(alone, data) / self.time_budget
+        if 0.4 < share <= 1:
+            reason = "the budget has no room to compare it with the re-ranker"
+            return [alone], [report_row(each[-1], reason) for each in candidates[1:]]
         if needs_features := self._needs_features(data):
             candidates.insert(1, [usual := feature_member(data), usual | {"hidden": 63}])
         members: list[Member] = []

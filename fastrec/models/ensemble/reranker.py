@@ -126,7 +126,8 @@ class Reranker(Ensemble):
     def seconds(self, data: TrainingData) -> float:
         fits = sum(self._member_seconds(member, data) for member in chosen(self.members))
         users = min(len(data.users), 2 * _MOST_USERS)
-        return 2.5 * fits + users * (2e-4 + 1e-8 * len(data.items))
+        trials = _MOST_TRIALS if users < 2 * _ENOUGH_USERS else 1
+        return (1 + trials) * fits + trials * users * (3e-4 + 3e-9 * len(data.items))
 
     def _signals(self, data: TrainingData, members: list[Model], rates: FloatVector) -> Signals:
         scorers = [member.predictor_for(data).scorer for member in members]
