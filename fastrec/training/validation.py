@@ -248,5 +248,7 @@ class Trial:
                 known = trial.rows.users.codes >= 0 if trial else np.zeros(1)
                 if known.sum() >= _FEWEST_RETURNING and known.mean() >= 0.2:
                     return trial
-            by = "last"
+            with contextlib.suppress(SettingError):  # nobody has two rows
+                return cls.of(ratings, seed, include_seen, by="last")
+            return None
         return cls.of(ratings, seed, include_seen and by in splits.ORDERED, by=by)

@@ -111,3 +111,9 @@ def test_a_log_of_sessions_needs_no_flag(tmp_path):
     rows.to_csv(tmp_path / "clicks.csv", index=False)
     model = fastrec.Auto().fit(fastrec.read_ratings(tmp_path / "clicks.csv"))
     assert 60 < model.recommend_for([20, 21, 59, 60], 1)["item"].item() < 64
+
+
+@pytest.mark.parametrize("name", ["mf", "graph-filter", "next-item", "reranker", "auto"])
+def test_a_log_in_which_nobody_comes_back_still_fits(name):
+    rows = trending(False)[:600].assign(user=range(600))
+    assert len(fastrec.create(name).fit(rows).recommend(0)) == 10
