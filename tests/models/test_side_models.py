@@ -1,4 +1,4 @@
-"""The rating models that take features, and cold start."""
+"""The models that take features, and cold start."""
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,16 @@ from tests.support import assert_same_bits, tasteful, triples
 
 @pytest.fixture(
     scope="module",
-    params=[name for name in MODELS if MODELS[name].takes_features and name in RATERS],
+    params=[name for name in MODELS if MODELS[name].takes_features],
 )
 def name(request):
     return request.param
+
+
+@pytest.fixture
+def rates(name):
+    if name not in RATERS:
+        pytest.skip(f"{name} only ranks, and so has no RMSE")
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +42,7 @@ def model(name, world):
     return create_for_ratings(name).fit(train, user_features=users, item_features=items)
 
 
+@pytest.mark.usefixtures("rates")
 def test_cold_ids_are_predicted_from_their_features(model, world):
     train, cold, *_ = world
     result = fastrec.evaluate(model, cold)
@@ -81,6 +88,7 @@ def test_neither_threads_nor_the_order_of_feature_rows_change_a_bit(name, world)
 
 
 @pytest.mark.parametrize("side", ["user_features", "item_features"])
+@pytest.mark.usefixtures("rates")
 def test_a_rare_feature_on_one_side_with_rows_missing(name, world, side, tmp_path):
     matrix = np.zeros((100, 3))
     matrix[42, 1] = 1e6
@@ -90,6 +98,7 @@ def test_a_rare_feature_on_one_side_with_rows_missing(name, world, side, tmp_pat
     assert np.isfinite(model.predict([3, 42], [42, 3], unknown="nan")).sum() == 1
 
 
+@pytest.mark.usefixtures("rates")
 def test_features_help_on_sparse_ratings(name):
     data, users, items = tasteful(1500, 600, 15_000)
     train, test = data.with_features(users, items).split(0.2)
