@@ -52,6 +52,11 @@ def open_device(name: str, threads: int | None) -> Device:
     return Cuda()
 
 
+def host_threads(device: Device) -> int:
+    """For the part of a model's work that stays on the host, whichever its device."""
+    return getattr(device, "threads", None) or usable_cores()
+
+
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:
     """The results of jobs on `size` rows each, which run at once if that is worth a thread."""
     threads = thread_count(threads)

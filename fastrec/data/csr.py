@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets, Pattern
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Offsets, Pattern
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -44,6 +44,18 @@ class Place(NamedTuple):
         """Those of the sorted positions `entries` that lie in this part, counted from its start."""
         first, stop = np.searchsorted(entries, [self.entries.start, self.entries.stop])
         return entries[first:stop] - int(self.entries.start)
+
+
+def pair_keys(rows: Integers, columns: Integers) -> Offsets:
+    """Each pair as one number. They rise as the entries of a matrix with sorted rows do."""
+    keys: Offsets = (rows.astype(np.int64) << 32) + columns
+    return keys
+
+
+def find_keys(rising: Offsets, asked: Offsets) -> tuple[Integers, Mask]:
+    """Where each asked key is among the `rising` ones, and whether it is there at all."""
+    places = rising.searchsorted(asked)
+    return places, rising.searchsorted(asked, "right") > places
 
 
 def offsets(counts: Integers) -> Offsets:

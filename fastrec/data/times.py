@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastrec.kernels.layout import FloatVector, Integers, Offsets
 
 _CHUNK = 1 << 20
+_SAMPLED_USERS = _CHUNK // 100  # the first so many decide whether times are only places
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Times:
 
     def are_places(self, indptr: Offsets) -> bool:
         """Whether they only number each user's rows, and so are no clock that the users share."""
-        counts = np.diff(indptr[: _CHUNK // 100])
+        counts = np.diff(indptr[:_SAMPLED_USERS])
         if self.values is None or not (is_long := counts > 1).any():
             return False
         values = self.values[: counts.sum()].astype(np.float64)

@@ -48,7 +48,7 @@ class Popular(Model):
     likes_ = Learned[Offsets]()
 
     def _defaults(self, data: TrainingData) -> Settings:
-        return {"half_life": self.half_life or best_half_life(data)}
+        return {"half_life": best_half_life(data) if self.half_life is None else self.half_life}
 
     def _learn(self, data: TrainingData) -> Parts:
         return {"likes": data.likes()}

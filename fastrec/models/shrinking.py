@@ -15,7 +15,7 @@ from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatArray, FloatMatrix
 from fastrec.settings import Settings
-from fastrec.training.shortlists import Shortlists
+from fastrec.training.shortlists import LISTED, Shortlists
 from fastrec.training.validation import Trial
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _ODDS = 0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0, 64.0  # of share to own, at equal spreads
 _CLEAR_WIN = 2.0  # times the nDCG of popularity
-_LISTED = 20
 _SAMPLED, _FEWEST_PROBED = 10, 50_000  # a sample has one user in so many, and that many ratings
 _PROBED_USERS, _MOST_USERS = 700, 4000  # whose lists are measured
 
@@ -34,15 +33,15 @@ def is_thin(data: TrainingData) -> bool:
     return entries < 10_000 or entries < 25 * sum(data.history.shape) or top_ten > 0.2 * entries
 
 
-def surplus(gains: FloatArray) -> FloatArray:
-    """The sum over the users, less twice its standard error."""
+def lower_bound(gains: FloatArray) -> FloatArray:
+    """Of the sum over the users: that sum, less twice its standard error."""
     sure: FloatArray = gains.sum(axis=-1) - 2 * np.sqrt(np.square(gains).sum(axis=-1))
     return sure
 
 
 def _wins_clearly(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> bool:
-    popular = lists.gains(data.liked_shares()[lists.items], _LISTED)
-    return bool(surplus(lists.gains(own, _LISTED) - _CLEAR_WIN * popular) > 0)
+    popular = lists.gains(data.liked_shares()[lists.items], LISTED)
+    return bool(lower_bound(lists.gains(own, LISTED) - _CLEAR_WIN * popular) > 0)
 
 
 def best_weight(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> float:
@@ -53,11 +52,11 @@ def best_weight(lists: Shortlists, own: FloatMatrix, data: TrainingData) -> floa
     spreads = [lists.spread(each) for each in (own, shares)]
     odds = np.array(_ODDS) * (spreads[0] / spreads[1] if all(spreads) else 1)
     weights = (odds / (1 + odds)).clip(max=0.9999).round(6)
-    gains = np.array([lists.gains((1 - each) * own + each * shares, _LISTED) for each in weights])
-    over_popular = surplus(gains - lists.gains(shares, _LISTED))
+    gains = np.array([lists.gains((1 - each) * own + each * shares, LISTED) for each in weights])
+    over_popular = lower_bound(gains - lists.gains(shares, LISTED))
     if over_popular[best := over_popular.argmax()] <= 0:
         return float(max(weights[-1], 0.999))  # the model only orders items of like popularity
-    is_needless = over_popular[0] > 0 and surplus(gains[best] - gains[0]) <= 0
+    is_needless = over_popular[0] > 0 and lower_bound(gains[best] - gains[0]) <= 0
     return 0.0 if is_needless else float(weights[best])
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fastrec.data.csr import pair_keys
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Integers
 from fastrec.serving.codes import Ids
@@ -15,6 +16,7 @@ from fastrec.serving.top_n import Ranker, RecommendOptions
 from fastrec.training.validation import HeldOut
 
 _LISTING_WORK = 25_000_000_000  # multiply-adds that one fit spends on validation lists
+LISTED = 20  # the length of the validation lists that choose a setting; ten would be noisier
 _LONG = 60  # items from each proposer, where other orders than theirs are to be measured
 
 
@@ -49,9 +51,8 @@ class Shortlists:
         lists = [Ranker(each, options).lists(device, users)[0] for each in proposers]
         items = np.sort(np.hstack(lists))
         items[:, 1:][items[:, 1:] == items[:, :-1]] = -1  # repeats
-        # A pair of a user and an item is compared as one number.
-        wanted = (liked.rows.astype(np.int64) << 32) + liked.items
-        is_hit = np.isin((sample[:, None] << 32) + items, wanted) & (items >= 0)
+        wanted = pair_keys(liked.rows, liked.items)
+        is_hit = np.isin(pair_keys(sample[:, None], items), wanted) & (items >= 0)
         kept = is_hit.any(axis=1)
         hits, relevant = np.nonzero(is_hit[kept]), np.bincount(liked.rows)[sample[kept]]
         return cls(users.codes[kept], items[kept], (hits[0], hits[1]), relevant, count)

@@ -7,6 +7,7 @@ from typing import Self, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastrec.data import splits
+from fastrec.data.csr import find_keys, pair_keys
 from fastrec.data.ids import Side, distinct_integers
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings, RatingSet
@@ -87,10 +88,8 @@ def _in_history(history: History, users: Indices, items: Indices) -> Mask:
         block = slice(first, first + _PAIRS_PER_BLOCK)
         distinct, rows = distinct_integers(users[block])
         seen = history.rows(distinct.astype(np.int32))
-        # A pair is compared as one number. Those of `seen` are in rising order.
-        had = (seen.entry_rows().astype(np.int64) << 32) + seen.indices
-        asked = (rows.astype(np.int64) << 32) + items[block]
-        found[block] = np.searchsorted(had, asked, "right") > np.searchsorted(had, asked)
+        had = pair_keys(seen.entry_rows(), seen.indices)
+        found[block] = find_keys(had, pair_keys(rows, items[block]))[1]
     return found
 
 

@@ -50,7 +50,6 @@ def _for_ratings(data: TrainingData) -> list[list[Member]]:
 
 
 def _for_ranking(data: TrainingData, is_ordered: bool) -> list[list[Member]]:
-    mf = MF(objective="ranking").resolved(data).get_params()["factors"]
     factorisations: list[Member] = [{"model": "mf"}, {"model": "mf", "factors": 16, "epochs": 4}]
     if not data.local_ratings:
         return [factorisations, [{"model": "u-autorec"}]]
@@ -67,12 +66,13 @@ def _for_ranking(data: TrainingData, is_ordered: bool) -> list[list[Member]]:
         candidates = [[{"model": "reranker"}], [{"model": "next-item"}], *candidates]
         candidates += [[{"model": "ease"}]] * suits_ease(*data.history.shape)
     elif suits_ease(*data.history.shape):  # on more data, these cost much and add little
+        factors = MF(objective="ranking").resolved(data).get_params()["factors"]
         reg = EASE().resolved(data).get_params()["reg"]
         candidates += [
             [{"model": "ease"}],
             [{"model": "u-autorec"}],
             [{"model": "u-autorec", "activation": "sigmoid"}],
-            [{"model": "mf", "factors": 256, "unseen_weight": 0.2}] * (mf < 160),
+            [{"model": "mf", "factors": 256, "unseen_weight": 0.2}] * (factors < 160),
             # A model that is given its `reg` is not shrunk towards popularity.
             [{"model": "ease", "reg": float(f"{3 * reg:.3g}")}] * (not is_thin(data)),
         ]
@@ -123,10 +123,11 @@ class Auto(Blend):
         """The members that fit the budget, and a row of `report_` for each that does not."""
         is_ordered = self._split_for(data) in splits.ORDERED
         candidates = _for_ranking(data, is_ordered) if self.ranks(data) else _for_ratings(data)
-        # It validates itself, so if time is short, one fit of it beats comparing lesser models.
+        # The re-ranker validates itself. So if the budget has room for one fit of it and not for
+        # two, that one beats comparing lesser models.
         alone: Member = {"model": "reranker"}
-        share = candidates[0] == [alone] and self._member_seconds(alone, data) / self.time_budget
-        if 0.4 < share <= 1:
+        is_tried = candidates[0] == [alone]
+        if is_tried and 0.4 < self._member_seconds(alone, data) / self.time_budget <= 1:
             reason = "the budget has no room to compare it with the re-ranker"
             return [alone], [report_row(each[-1], reason) for each in candidates[1:]]
         if needs_features := self._needs_features(data):

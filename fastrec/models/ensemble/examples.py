@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastrec.data.csr import find_keys, pair_keys
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, Indices, catalogue_width
 from fastrec.models.ensemble.network import Examples
@@ -53,13 +54,11 @@ def examples_of(
     work = sum(count * min(each.width(count), 256) for each in signals.members.scorers)
     known = np.random.default_rng(0).permutation(np.flatnonzero(codes >= 0))
     known = known[: max(int(_LISTING_WORK / work), _FEWEST_LISTED)]
-    # A pair of a user and an item is compared as one number.
-    wanted = np.append(np.sort((liked.rows.astype(np.int64) << 32) + liked.items), -1)
+    wanted = np.sort(pair_keys(liked.rows, liked.items))
     for first, query, rows, items in _blocks(
         signals, codes[known], trial.rows.include_seen, device
     ):
-        keys = (known[first + rows] << 32) + items
-        is_relevant = wanted[wanted[:-1].searchsorted(keys)] == keys
+        is_relevant = find_keys(wanted, pair_keys(known[first + rows], items))[1]
         has_one = np.bincount(rows[is_relevant], minlength=len(query)) > 0
         if (kept := has_one[rows]).any():
             inputs = as_inputs(signals.at(query, rows[kept], items[kept], device), scaling)

@@ -23,7 +23,7 @@ from fastrec.kernels.layout import (
     pad,
     padded,
 )
-from fastrec.models.shrinking import surplus
+from fastrec.models.shrinking import lower_bound
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Part, Weights, decay
 
@@ -193,7 +193,7 @@ def trained(
             best, best_scores = weights.values(), scores
     if (
         rival is not None
-        and surplus(gains(best_scores, checks) - gains(checks.inputs[:, rival], checks)) <= 0
+        and lower_bound(gains(best_scores, checks) - gains(checks.inputs[:, rival], checks)) <= 0
     ):
         best = first | {"direct_weights": np.float32(1e-3) * start}
         best["direct_weights"][rival] = 1

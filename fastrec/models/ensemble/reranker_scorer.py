@@ -7,6 +7,7 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import host_threads
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, padded
@@ -42,7 +43,7 @@ class RerankerScorer(Scorer):
     layers: Layers  # in float64: BLAS sums in another order for one user, and both then round alike
 
     def _at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
-        host = cpu.device.Cpu(getattr(device, "threads", 1))
+        host = cpu.device.Cpu(host_threads(device))
         scores = np.empty(len(rows), np.float32)
         for first in range(0, len(rows), _PAIRS_AT_ONCE):
             own = slice(first, first + _PAIRS_AT_ONCE)

@@ -5,6 +5,7 @@ from typing import Self, cast
 
 import numpy as np
 
+from fastrec.data.csr import find_keys, pair_keys
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
@@ -18,8 +19,8 @@ from fastrec.serving.weighted_sum import WeightedSumScorer
 from fastrec.settings import chosen
 
 HALF_LIVES = 0.3, 0.08, 0.02, 0.005  # as shares of the log's span
-_RECENCIES = 0.0, 0.5, 1.2, 4.0  # by which a member that can weighs the history
-_POPULAR_TIMES = 3  # as many popular items are candidates as of each member's
+_RECENCIES = 0.0, 0.5, 1.2, 4.0  # each weighs the history once, for an item-to-item member
+_MORE = 3  # popularity and the user's own history each propose this many times a member's items
 _FEW_ITEMS = 300  # up to which every item is a candidate
 _OF_ITEMS, _OF_HISTORY = len(HALF_LIVES) + 2, len(HALF_LIVES) + 9  # how many signals there are
 POPULARITY = 0  # the signal that is the plain count
@@ -109,17 +110,12 @@ class Signals:
         size = items if items <= _FEW_ITEMS else min(max(n, self.shortlist), items)
         proposers = (getattr(each, "proposals", each.top_items) for each in self.members.scorers)
         lists = [propose(query, offsets, size, device)[0] for propose in proposers]
-        lists.append(
-            self._popular.top_items(query, offsets, min(_POPULAR_TIMES * size, items), device)[0]
-        )
-        # A pair of a row and an item is compared as one number.
-        firsts = np.arange(len(query)) << 32
-        found = np.concatenate(lists, axis=1)
-        keys = (firsts[:, None] + found)[found >= 0]
+        lists.append(self._popular.top_items(query, offsets, min(_MORE * size, items), device)[0])
+        rows, found = np.arange(len(query)), np.concatenate(lists, axis=1)
+        keys = pair_keys(rows[:, None], found)[found >= 0]
         if query.include_seen:
-            seen = query.seen
-            own = firsts.repeat(seen.row_counts()) + seen.indices
-            keys = np.concatenate([keys, own[query.ages < 3 * size]])
+            own = pair_keys(rows.repeat(query.seen.row_counts()), query.seen.indices)
+            keys = np.concatenate([keys, own[query.ages < _MORE * size]])
         keys.sort()
         keys = keys[np.diff(keys, prepend=-1) > 0]
         return (keys >> 32).astype(np.int32), keys.astype(np.int32)
@@ -127,24 +123,19 @@ class Signals:
     def _of_history(self, query: Query, rows: Indices, items: Indices) -> FloatMatrix:
         """What the user did with this item, and with all items."""
         seen, half_lives = query.seen, self.likes.half_lives
-        counts, liked = seen.row_counts(), seen.values.clip(0)
+        counts, strengths = seen.row_counts(), seen.values.clip(0)
         users = np.arange(len(query)).repeat(counts)
-        left = np.array([faded(query.times, query.now, each) for each in half_lives[:-1]])
-        recent = self.is_ordered / (1 + query.ages)
-        own = np.vstack(
-            [left * liked, left[1], recent, seen.values <= 0, seen.values == seen.values]
-        )
-        keys, asked = (users << 32) + seen.indices, (rows.astype(np.int64) << 32) + items
-        places = keys.searchsorted(asked)
-        is_own = np.append(keys, -1)[places] == asked
+        fades = np.array([faded(query.times, query.now, each) for each in half_lives[:-1]])
+        lateness = self.is_ordered / (1 + query.ages)
+        is_returned, is_had = seen.values <= 0, np.ones(seen.entries, bool)
+        of_pairs = np.vstack([fades * strengths, fades[1], lateness, is_returned, is_had])
+        places, is_own = find_keys(pair_keys(users, seen.indices), pair_keys(rows, items))
         signals = np.zeros((_OF_HISTORY, len(rows)), np.float32)
-        signals[: len(own), is_own] = own[:, places[is_own]]
-        totals = [
-            np.bincount(users, each, len(query)) for each in (liked, left[2], left[3], recent**2)
-        ]
-        signals[len(own) :] = np.array([counts, totals[0] / np.maximum(counts, 1), *totals[1:]])[
-            :, rows
-        ]
+        signals[: len(of_pairs), is_own] = of_pairs[:, places[is_own]]
+        summed = strengths, fades[2], fades[3], lateness**2
+        strength, *lately = (np.bincount(users, each, len(query)) for each in summed)
+        of_users = np.array([counts, strength / np.maximum(counts, 1), *lately])
+        signals[len(of_pairs) :] = of_users[:, rows]
         return signals
 
     def _of_member(
@@ -155,12 +146,10 @@ class Signals:
             return cast(HasSignals, member).signals(query, recencies, rows, items, device)
         if len(query) == 1 and query.users.codes[0] == UNKNOWN:  # only `scores` folds someone in
             scores = member.scores(query, device)
-            return np.pad(scores, ((0, 0), (0, max(items.max() + 1 - scores.shape[1], 0))))[
-                :, items
-            ]
-        return member.score_pairs(Query(query.users.take(rows), query.history), Ids(items), device)[
-            None
-        ]
+            lacking = max(items.max() + 1 - scores.shape[1], 0)  # items that updates have added
+            return np.pad(scores, ((0, 0), (0, lacking)))[:, items]
+        for_each_pair = Query(query.users.take(rows), query.history)
+        return member.score_pairs(for_each_pair, Ids(items), device)[None]
 
     def at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
         """A row for each signal: the items', the history's, and last the members'."""

@@ -13,11 +13,10 @@ from fastrec.models.item_item.scorer import ItemItemScorer, Weighting
 from fastrec.serving.predictor import Predictor
 from fastrec.settings import NON_NEGATIVE, Settings, setting
 from fastrec.training.objectives import popularity_weight_setting, ranking_only
-from fastrec.training.shortlists import Shortlists
+from fastrec.training.shortlists import LISTED, Shortlists
 from fastrec.training.validation import HeldOut, Trial, split_setting
 
 _RECENCIES = 0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5
-LISTED = 20  # the length of the validation lists that choose; ten would be noisier
 
 
 class ItemItem(Model):

@@ -24,7 +24,7 @@ from fastrec.kernels.layout import (
     padded,
 )
 from fastrec.models.item_item import graph, spectrum
-from fastrec.models.item_item.base import LISTED, ItemItem, with_recency
+from fastrec.models.item_item.base import ItemItem, with_recency
 from fastrec.models.item_item.filter_scorer import FilterScorer
 from fastrec.models.item_item.scorer import SparseScorer
 from fastrec.models.shrinking import best_weight, is_thin
@@ -35,7 +35,7 @@ from fastrec.settings import NON_NEGATIVE, SIZE, Search, Settings, chosen, setti
 from fastrec.storage.fitted import Parts, Shapes, Sparse
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
-from fastrec.training.shortlists import Shortlists
+from fastrec.training.shortlists import LISTED, Shortlists
 from fastrec.training.validation import HeldOut, Trial
 
 _MOST_FACTORS, _MOST_CELLS = 448, 1 << 28  # by default; the second is for all items together

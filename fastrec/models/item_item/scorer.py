@@ -9,7 +9,7 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import usable_cores
+from fastrec.devices import host_threads
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
@@ -154,7 +154,7 @@ class SparseScorer(ItemItemScorer):
         scratch = self._catalogue(max([catalogue_width(rated.columns), *self._by_width]))[2]
         wanted = Pattern(rows.searchsorted(np.arange(len(rated.indptr), dtype=np.int32)), items)
         found = np.zeros(len(items), np.float32)
-        cpu.products.add_entries(_threads(device), self._product(rated), scratch, wanted, found)
+        cpu.products.add_entries(host_threads(device), self._product(rated), scratch, wanted, found)
         return [found]
 
     def width(self, items: int) -> int:
@@ -162,7 +162,7 @@ class SparseScorer(ItemItemScorer):
 
     def scores(self, query: Query, device: Device) -> FloatMatrix:
         scores = self._dense_scores(rated := self._preferences(query), device)
-        cpu.products.add_product(_threads(device), self._product(rated), scores)
+        cpu.products.add_product(host_threads(device), self._product(rated), scores)
         return scores
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
@@ -179,8 +179,4 @@ class SparseScorer(ItemItemScorer):
         prior = cpu.products.Prior(self._popularity_weights(rated), shares, order)
         filters = device.get(offsets), query.highest_offset, query.masked
         product = self._product(rated)
-        return cpu.products.top_items(_threads(device), product, scratch, prior, *filters, n)
-
-
-def _threads(device: Device) -> int:
-    return getattr(device, "threads", None) or usable_cores()
+        return cpu.products.top_items(host_threads(device), product, scratch, prior, *filters, n)
