@@ -1,45 +1,31 @@
-"""`Model`: the public methods of every model, and the hooks that a model fills in."""
+"""`Model`: settings, the hooks that a model fills in, and its fitted state."""
 
 from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self, dataclass_transform, overload
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, dataclass_transform
 
-import numpy as np
-
-from fastrec.cluster.reading import on_cluster, wants_cluster
-from fastrec.cluster.tasks import spread
-from fastrec.data import splits
-from fastrec.data.ids import Id, Labels, Side
+from fastrec.data.ids import Labels
 from fastrec.data.inputs import (
-    Client,
-    ClusterSource,
-    FeaturesLike,
-    FeaturesOption,
-    IdsLike,
-    PathLike,
     RatingsLike,
 )
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import DEVICES, open_device, thread_limit
-from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError, warn
-from fastrec.io.convert import as_ratings, counts_as_ratings
+from fastrec.devices import DEVICES, open_device
+from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
+from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatArray, FloatVector, Indices, Offsets
+from fastrec.kernels.layout import Offsets
 from fastrec.models import fitting, shrinking
+from fastrec.models.methods import listing, predicting, saving, updating
 from fastrec.models.state import FittedState, Learned, changing
-from fastrec.serving.codes import UNKNOWN, Ids, users_to_list
 from fastrec.serving.history import History
-from fastrec.serving.predictor import Columns, Predictor
-from fastrec.serving.query import Query
+from fastrec.serving.predictor import Predictor
 from fastrec.serving.scorer import Scorer
-from fastrec.serving.top_n import Ranker
-from fastrec.serving.updates import restored, updated
+from fastrec.serving.updates import restored
 from fastrec.settings import (
     COUNT,
     SEED,
@@ -52,15 +38,10 @@ from fastrec.settings import (
     setting,
     whole,
 )
-from fastrec.storage import model_file
 from fastrec.storage.fitted import Fitted, Parts, Shapes
-from fastrec.training.loop import Epoch, Monitor
-from fastrec.training.validation import Validation
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-Unknown = Literal["fallback", "nan", "error"]
+    pass
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -289,70 +270,7 @@ class Model(ABC):
 
     # Fitting.
 
-    def fit(
-        self,
-        data: ClusterSource,
-        *,
-        user_features: FeaturesOption = None,
-        item_features: FeaturesOption = None,
-        validation: Validation | None = None,
-        split: str | None = None,
-        callback: Callable[[Epoch], object] | None = None,
-        progress: bool = False,
-        checkpoint: PathLike | None = None,
-        resume: bool = False,
-        client: Client | None = None,
-    ) -> Self:
-        """Learn from ratings. A fit that fails leaves the model as it was.
-
-        Parameters
-        ----------
-        data : Ratings, DataFrame, sparse matrix or tuple of arrays
-            The arrays are users, items, and any ratings and times.
-        user_features, item_features : DataFrame, matrix, path or False, optional
-            A DataFrame is indexed by id. False ignores those that came with `data`.
-        validation : float, int, date or ratings, optional
-            What to hold out of `data`, as `test` in `Ratings.split`, or more ratings. The best
-            epoch on them is kept.
-        split : {"random", "user", "time", "last"}, optional
-            How to hold it out, as `by` there. By default at random, or as the setting `split` says.
-        callback : callable, optional
-            Is given each `Epoch`, and stops the fit by returning True. A closed form has none.
-        progress : bool
-            Show a bar on standard error.
-        checkpoint : path, optional
-            A folder in which to keep the fit's state between epochs.
-        resume : bool
-            Go on from the state in `checkpoint`, if there is one.
-        client : dask.distributed.Client, optional
-            Keep the ratings on its workers. `data` may then be a Dask DataFrame or a path.
-
-        Returns
-        -------
-        self
-
-        Examples
-        --------
-        >>> fastrec.BiasedSVD().fit((["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])).scale_
-        (3.0, 5.0)
-        """
-        features, is_spread = (user_features, item_features), wants_cluster(client, data)
-        is_given = any(each is not None and each is not False for each in features)
-        self.check_can_fit(features=is_given, cluster=is_spread)
-        if split is not None:
-            splits.KIND.check("split", split)
-        if resume and checkpoint is None:
-            raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
-        folder = None if checkpoint is None else Path(checkpoint).expanduser()
-        with thread_limit(self.threads):
-            only_rates = self.only_rates()
-            if is_spread:
-                ratings: RatingSet = on_cluster(client, data, only_rates)
-            else:
-                ratings = counts_as_ratings(as_ratings(data)) if only_rates else as_ratings(data)
-            monitor = Monitor(callback, progress, folder, resume)
-            fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
-        return self._adopt(fitting.with_small_history_fetched(fitted))
+    fit = fitting.fit
 
     def training_data(self, ratings: RatingSet) -> TrainingData:
         """`ratings` as this model receives them."""
@@ -446,299 +364,17 @@ class Model(ABC):
         """Whether it has methods of its own, and only its parent's name."""
         return "name" not in vars(cls) and any(map(callable, vars(cls).values()))
 
-    def save(self, path: PathLike) -> None:
-        """Write one file for `fastrec.load`. If that fails, an earlier file stays whole.
-
-        Parameters
-        ----------
-        path : str or path
-            The file holds each user's ratings, so share it only as you would share those.
-        """
-        fitted = self.fitted
-        SWITCH.check("include_seen", self.include_seen)  # which may have changed since the fit
-        given = fitted.given | {"include_seen": bool(self.include_seen)}
-        for kind in map(type, (self, *fitted.learned.values())):
-            if issubclass(kind, Model) and kind._is_nameless():
-                warn(f"{kind.__name__} has no name of its own, so it will load as {kind.name}")
-        model_file.write(Path(path).expanduser(), dataclasses.replace(fitted, given=given))
-
     # Using a fitted model.
-
-    @overload
-    def predict(
-        self,
-        users: IdsLike,
-        items: IdsLike,
-        *,
-        user_features: FeaturesLike | None = None,
-        item_features: FeaturesLike | None = None,
-        unknown: Unknown = "fallback",
-        clip: bool = True,
-        return_std: Literal[False] = False,
-    ) -> FloatVector: ...
-
-    @overload
-    def predict(
-        self,
-        users: IdsLike,
-        items: IdsLike,
-        *,
-        user_features: FeaturesLike | None = None,
-        item_features: FeaturesLike | None = None,
-        unknown: Unknown = "fallback",
-        clip: bool = True,
-        return_std: Literal[True],
-    ) -> tuple[FloatVector, FloatVector]: ...
-
-    def predict(
-        self,
-        users: IdsLike,
-        items: IdsLike,
-        *,
-        user_features: FeaturesLike | None = None,
-        item_features: FeaturesLike | None = None,
-        unknown: Unknown = "fallback",
-        clip: bool = True,
-        return_std: bool = False,
-    ) -> FloatVector | tuple[FloatVector, FloatVector]:
-        """The rating of each user for the item beside it, or under ranking its score.
-
-        Parameters
-        ----------
-        users, items : id or sequence of ids
-            Of one length. A single id goes with every one of the others.
-        user_features, item_features : DataFrame, matrix or path, optional
-            For ids without ratings. Those that `fit` was given serve too.
-        unknown : {"fallback", "nan", "error"}
-            What a pair gets if an id has neither ratings nor features. The fallback comes from the
-            other id alone, with one warning.
-        clip : bool
-            Keep to the rating scale. Ranking scores are never clipped.
-        return_std : bool
-            Also give how far each true rating may lie, as a standard deviation; for `bayes-mf`.
-
-        Returns
-        -------
-        array of float64, or with `return_std` two of them
-
-        Examples
-        --------
-        >>> model = fastrec.BiasedSVD().fit(fastrec.synthetic_ratings())
-        >>> model.predict(1, [7, 9]).shape
-        (2,)
-        """
-        predictor = self.predictor
-        pairs = predictor.pairs(
-            (users, items), (user_features, item_features), unknown, self.threads
-        )
-        predictions = predictor.predict(self.open_device(), *pairs, clip)
-        if unknown == "nan":
-            predictions[(pairs[0].codes == UNKNOWN) | (pairs[1].codes == UNKNOWN)] = np.nan
-        if not return_std:
-            return predictions
-        return predictions, np.where(np.isnan(predictions), np.nan, predictor.deviations(*pairs))
-
-    def ranker(
-        self,
-        n: int,
-        popularity: float | None = None,
-        candidates: IdsLike | None = None,
-        exclude: IdsLike | None = None,
-        include_seen: bool | None = None,
-        by_features: bool = True,
-    ) -> Ranker:
-        """The model as it stands, with these arguments of `recommend`, checked."""
-        predictor = self.predictor
-        if by_features and candidates is not None:
-            predictor = predictor.with_described(candidates)
-        if popularity is None:
-            popularity = 0.0 if predictor.ranks else self.usual_popularity
-        if include_seen is None:
-            include_seen = self.include_seen
-        return Ranker.checked(predictor, n, popularity, candidates, exclude, include_seen)
-
-    def recommend(
-        self,
-        users: IdsLike | None = None,
-        n: int = 10,
-        *,
-        candidates: IdsLike | None = None,
-        exclude: IdsLike | None = None,
-        include_seen: bool | None = None,
-        popularity: float | None = None,
-        user_features: FeaturesLike | None = None,
-        client: Client | None = None,
-    ) -> pd.DataFrame:
-        """The best items for one user, several, or all.
-
-        Parameters
-        ----------
-        users : id or sequence of ids, optional
-            By default, all. An unknown one gets a general list and a warning.
-        n : int
-            The length of a list. One that runs out of items is not filled up.
-        candidates, exclude : sequence of ids, optional
-            The only items that may be listed, and items that may not. Under ranking, a candidate
-            may be an item that `fit` knew by its features alone.
-        include_seen : bool, optional
-            Whether a list may repeat what its user has had. By default, the model's setting.
-        popularity : float, optional
-            The score adds this × `spread_` × log(1 + the item's count) to the unclipped prediction.
-            By default it is 1, 3 for `baseline`, and 0 under the ranking objective.
-        user_features : DataFrame, matrix or path, optional
-            For users without ratings.
-        client : dask.distributed.Client, optional
-            Have its workers make the lists.
-
-        Returns
-        -------
-        DataFrame
-            `user`, `rank`, `item`, `score`, and for a rating model `prediction`. Ties go to the
-            item that is first in `item_ids_`.
-
-        Examples
-        --------
-        >>> fastrec.Popular().fit((["ann", "bo", "bo"], ["tea", "tea", "jam"])).recommend("ann")
-          user  rank item  score
-        0  ann     1  jam    1.0
-        """
-        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
-        blocks = list(self.recommend_blocks(users, ranker, user_features, client))
-        return _frame({name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]})
-
-    def recommend_blocks(
-        self,
-        users: IdsLike | None,
-        ranker: Ranker,
-        features: FeaturesLike | None = None,
-        client: Client | None = None,
-    ) -> Iterator[Columns]:
-        """The columns of `recommend` by `ranker`, for a block of `users` at a time."""
-        device = self.open_device() if client is None else open_device("cpu", 1)
-        labels, ids = users_to_list(ranker.predictor.data, users, features)
-        return ranker.tables(device, labels, ids, partial(spread, client))
-
-    def recommend_array(
-        self,
-        users: IdsLike | None = None,
-        n: int = 10,
-        *,
-        candidates: IdsLike | None = None,
-        exclude: IdsLike | None = None,
-        include_seen: bool | None = None,
-        popularity: float | None = None,
-    ) -> tuple[Indices, FloatArray]:
-        """`recommend` as plain arrays, for tight loops.
-
-        Parameters
-        ----------
-        users, n, candidates, exclude, include_seen, popularity
-            As for `recommend`.
-
-        Returns
-        -------
-        positions : array of int32
-            In `item_ids_`, with a row for each user. A single id gives a flat array.
-        scores : array of float64
-            A list that runs out ends in the position -1 and the score -inf.
-        """
-        ranker = self.ranker(n, popularity, candidates, exclude, include_seen, by_features=False)
-        predictor, device = ranker.predictor, self.open_device()
-        if not isinstance(users, Id):
-            return ranker.lists(device, users_to_list(predictor.data, users)[1])
-        code = predictor.data.users.code_of(users)
-        user = (
-            Ids(np.array((code,), np.int32))
-            if code >= 0
-            else users_to_list(predictor.data, users)[1]
-        )
-        items, scores = ranker.top(device, Query(user, predictor.history))
-        return items[0], scores[0]
-
-    def recommend_for(
-        self,
-        items: IdsLike | Mapping[Id, float],
-        n: int = 10,
-        *,
-        candidates: IdsLike | None = None,
-        exclude: IdsLike | None = None,
-        include_seen: bool | None = None,
-        popularity: float | None = None,
-    ) -> pd.DataFrame:
-        """`recommend` for someone who was not in training. The model is not changed.
-
-        Parameters
-        ----------
-        items : mapping of items to ratings, or sequence of items
-            Oldest first. An item in a plain sequence has the highest rating, or the usual weight
-            of an event; those of a repeated item add up.
-        n, candidates, exclude, include_seen, popularity
-            As for `recommend`.
-
-        Returns
-        -------
-        DataFrame
-            As from `recommend`, without `user`.
-        """
-        ranker = self.ranker(n, popularity, candidates, exclude, include_seen)
-        return _frame(ranker.for_new_user(self.open_device(), items))
-
-    def similar_items(self, item: Id, n: int = 10) -> pd.DataFrame:
-        """The items whose scores vary most like this one's.
-
-        Parameters
-        ----------
-        item : id
-        n : int
-            How many.
-
-        Returns
-        -------
-        DataFrame
-            `rank`, `item` and `score`.
-        """
-        with thread_limit(self.threads):
-            return _frame(self.predictor.neighbours(Side.ITEM, item, n))
-
-    def similar_users(self, user: Id, n: int = 10) -> pd.DataFrame:
-        """The users whose scores vary most like this one's.
-
-        Parameters
-        ----------
-        user : id
-        n : int
-            How many.
-
-        Returns
-        -------
-        DataFrame
-            `rank`, `user` and `score`.
-        """
-        with thread_limit(self.threads):
-            return _frame(self.predictor.neighbours(Side.USER, user, n))
-
-    def update(self, new_ratings: RatingsLike) -> Self:
-        """Take in new ratings, users and items without training again, at once or not at all.
-
-        Only the users who gave the ratings, and items that `fit` did not see, get new vectors.
-
-        Parameters
-        ----------
-        new_ratings : Ratings, or anything that `fit` takes
-            A rating replaces an earlier one of its pair. Events add to their pair's.
-
-        Returns
-        -------
-        self
-        """
-        with changing, thread_limit(self.threads):
-            state = self._require_state()
-            after = updated(state.predictor, new_ratings)
-            self._become(dataclasses.replace(state, updated=after))
-        return self
+    predict = predicting.predict
+    ranker = listing.ranker
+    recommend = listing.recommend
+    recommend_blocks = listing.recommend_blocks
+    recommend_array = listing.recommend_array
+    recommend_for = listing.recommend_for
+    similar_items = listing.similar_items
+    similar_users = listing.similar_users
+    update = updating.update
+    save = saving.save
 
 
-def _frame(columns: Columns) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(columns, copy=False)
+AnyModel = TypeVar("AnyModel", bound=Model)

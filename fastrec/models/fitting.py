@@ -1,24 +1,96 @@
-"""The steps of one model's fit, around its hooks."""
+"""`fit`, and its steps around a model's hooks."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fastrec.cluster.reading import on_cluster, wants_cluster
 from fastrec.data import splits
+from fastrec.data.inputs import Client, ClusterSource, FeaturesOption, PathLike
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import thread_limit
 from fastrec.errors import SettingError
+from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
 from fastrec.training.checkpoint import Progress
-from fastrec.training.loop import Monitor
+from fastrec.training.loop import Epoch, Monitor
 from fastrec.training.memory import require
 from fastrec.training.validation import HeldOut, Validation, hold_out, usual_split
 
 if TYPE_CHECKING:
-    from fastrec.models.base import Model
+    from fastrec.models.base import AnyModel, Model
 
 MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
+
+
+def fit(
+    self: AnyModel,
+    data: ClusterSource,
+    *,
+    user_features: FeaturesOption = None,
+    item_features: FeaturesOption = None,
+    validation: Validation | None = None,
+    split: str | None = None,
+    callback: Callable[[Epoch], object] | None = None,
+    progress: bool = False,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    client: Client | None = None,
+) -> AnyModel:
+    """Learn from ratings. A fit that fails leaves the model as it was.
+
+    Parameters
+    ----------
+    data : Ratings, DataFrame, sparse matrix or tuple of arrays
+        The arrays are users, items, and any ratings and times.
+    user_features, item_features : DataFrame, matrix, path or False, optional
+        A DataFrame is indexed by id. False ignores those that came with `data`.
+    validation : float, int, date or ratings, optional
+        What to hold out of `data`, as `test` in `Ratings.split`, or more ratings. The best
+        epoch on them is kept.
+    split : {"random", "user", "time", "last"}, optional
+        How to hold it out, as `by` there. By default at random, or as the setting `split` says.
+    callback : callable, optional
+        Is given each `Epoch`, and stops the fit by returning True. A closed form has none.
+    progress : bool
+        Show a bar on standard error.
+    checkpoint : path, optional
+        A folder in which to keep the fit's state between epochs.
+    resume : bool
+        Go on from the state in `checkpoint`, if there is one.
+    client : dask.distributed.Client, optional
+        Keep the ratings on its workers. `data` may then be a Dask DataFrame or a path.
+
+    Returns
+    -------
+    self
+
+    Examples
+    --------
+    >>> fastrec.BiasedSVD().fit((["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])).scale_
+    (3.0, 5.0)
+    """
+    features, is_spread = (user_features, item_features), wants_cluster(client, data)
+    is_given = any(each is not None and each is not False for each in features)
+    self.check_can_fit(features=is_given, cluster=is_spread)
+    if split is not None:
+        splits.KIND.check("split", split)
+    if resume and checkpoint is None:
+        raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    with thread_limit(self.threads):
+        only_rates = self.only_rates()
+        if is_spread:
+            ratings: RatingSet = on_cluster(client, data, only_rates)
+        else:
+            ratings = counts_as_ratings(as_ratings(data)) if only_rates else as_ratings(data)
+        monitor = Monitor(callback, progress, folder, resume)
+        fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
+    return self._adopt(with_small_history_fetched(fitted))
 
 
 def fit_single(
