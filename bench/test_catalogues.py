@@ -109,7 +109,7 @@ def fit_generated(name, events):
     model.fit(log)
     seconds, peak = time.perf_counter() - start, memory.peak()
     users, predictor, device = model.user_ids_[:200].tolist(), model.predictor, model.open_device()
-    offsets = Ranker(predictor, RecommendOptions(10))._offsets(device)
+    offsets = Ranker(predictor, RecommendOptions(10)).offsets(device)
 
     def scan():
         for code in range(len(users)):

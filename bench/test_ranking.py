@@ -39,38 +39,21 @@ def their_als(data, factors=64, iterations=8):
     return model
 
 
-@functools.cache
-def lister(who, data, factors):
-    """A function from one user, or None for all, to their top ten."""
+def all_lists(who, data, factors):
+    """A function that gives every user's top ten."""
     if who == "fastrec":
         model = fastrec.BiasedSVD(factors=factors, threads=THREADS).fit(reference_split(data)[0])
         return model.recommend_array
     model, seen = their_als(data, factors, 3), matrix(data)
-    rows = {None: (np.arange(seen.shape[0]), seen)} | {
-        user: (user, seen[user]) for user in range(1000)
-    }
-    return lambda user: model.recommend(*rows[user])
+    return functools.partial(model.recommend, np.arange(seen.shape[0]), seen)
 
 
 @WHO
 @SETS
 @pytest.mark.parametrize("factors", [20, 128])
 def test_all_users(measure, data, factors, who):
-    work = functools.partial(lister(who, data, factors), None)
+    work = all_lists(who, data, factors)
     measure("lists", f"top 10 for all users, {factors} factors, {data}", who, work, rounds=3)
-
-
-@WHO
-@SETS
-def test_one_user(measure, benchmark, data, who):
-    top = lister(who, data, 20)
-    measure(
-        "lists",
-        f"top 10 for one user, 20 factors, {data}",
-        who,
-        lambda: [top(u) for u in range(1000)],
-    )
-    measure.notes["seconds"] = benchmark.stats["median"] / 1000
 
 
 @WHO

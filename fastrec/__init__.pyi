@@ -50,6 +50,7 @@ from .models.popular import Popular as Popular
 from .models.registry import create as create
 from .models.registry import load as load
 from .models.registry import register as register
+from .serving.filters import ItemSet as ItemSet
 from .serving.query import Query as Query
 from .serving.scorer import Scorer as Scorer
 from .settings import setting as setting

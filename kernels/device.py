@@ -400,6 +400,7 @@ class ListDevice(CoreDevice, Protocol):
         offsets: FloatMatrix,
         seen: Pattern,
         n: int,
+        floor: float = -np.inf,
     ) -> tuple[Indices, FloatMatrix]:
         """Each user's best `n` items, by link(left @ items.T) + offsets.
 
@@ -416,6 +417,8 @@ class ListDevice(CoreDevice, Protocol):
         seen : Pattern
             The items to leave out for each user, in rising order.
         n : int
+        floor : float
+            A prediction below this gains nothing from its offset.
 
         Returns
         -------

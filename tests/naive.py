@@ -45,8 +45,9 @@ def coupling_loss(rows, vectors, strength, nearness, mapped):
     return 2 * strength * gaps, priors, losses
 
 
-def top_items(link, products, offsets, seen, n):
-    scores = linked(link, products)[0] + offsets
+def top_items(link, products, offsets, seen, n, floor=-np.inf):
+    scores = linked(link, products)[0]
+    scores = scores + np.where(scores >= floor, offsets, np.minimum(offsets, 0))
     scores[entry_rows(seen), seen.indices] = -np.inf
     items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
     scores = np.take_along_axis(scores, items, axis=1)

@@ -18,7 +18,7 @@ from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.evaluation.evaluate import evaluate
 from fastrec.models.ensemble.auto import Auto
-from fastrec.models.registry import create
+from fastrec.models.registry import create, load
 
 _MANY_REPEATS = 0.1  # as a share of the events
 
@@ -46,6 +46,9 @@ def _note_repeats(data: RatingSet) -> None:
 @click.option("--out", metavar="MODEL", type=Path, help="Where to save the model.")
 @click.option("--checkpoint", metavar="FOLDER", type=Path, help="Where to keep the fit's state.")
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one.")
+@click.option(
+    "--warm-start", metavar="MODEL", help="An earlier fit to start from; --out may be it."
+)
 @flags.cluster_options
 @flags.k_option
 @flags.relevant_option
@@ -62,6 +65,7 @@ def command(
     out: Path | None,
     checkpoint: Path | None,
     resume: bool,
+    warm_start: str | None,
     scheduler: str | None,
     workers: int | None,
     k: list[int] | None,
@@ -76,6 +80,7 @@ def command(
     has_users, has_items = (loader.has_features(side) for side in Side)
     model.check_can_fit(features=has_users, cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)
+    earlier = None if warm_start is None else load(warm_start)
 
     with announcing_compilation(), connected(scheduler, workers) as client:
         held_out = size_or_ratings(loader, "--test", test, split)
@@ -103,7 +108,7 @@ def command(
         if relevant is not None and held_out is None:
             raise click.UsageError("--relevant needs --test")
         train = train.compacted()
-        if isinstance(model, Auto):
+        if isinstance(model, Auto) and not earlier:
             note(f"auto expects to take about {math.ceil(model.expected_seconds(train)):,} s")
         progress, start = sys.stderr.isatty(), time.perf_counter()
         model.fit(
@@ -113,6 +118,7 @@ def command(
             progress=progress,
             checkpoint=checkpoint,
             resume=resume,
+            warm_start=earlier,
         )
         seconds = time.perf_counter() - start
         if out:

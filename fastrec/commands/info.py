@@ -29,6 +29,7 @@ def _model(path: str) -> dict[str, object]:
         "users": len(data.users),
         "items": len(data.items),
         "ratings": int(data.item_counts.sum()),
+        "history": data.has_history,
         "scale": {"low": data.scale.low, "high": data.scale.high, "mean": data.scale.mean},
         "titles": len(data.titles),
         "features": dict(zip(map(str, Side), widths, strict=True)),

@@ -52,6 +52,19 @@ def pair_keys(rows: Integers, columns: Integers) -> Offsets:
     return keys
 
 
+def rows_in(pattern: Pattern) -> Indices:
+    """The row of each entry."""
+    starts = pattern.indptr
+    if len(starts) == 2:  # one user's list takes only microseconds in all
+        return np.zeros(len(pattern.indices), np.int32)
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(starts[1:] - starts[:-1])
+
+
+def keys_of(pattern: Pattern) -> Offsets:
+    """The `pair_keys` of its entries."""
+    return pair_keys(rows_in(pattern), pattern.indices)
+
+
 def find_keys(rising: Offsets, asked: Offsets) -> tuple[Integers, Mask]:
     """Where each asked key is among the `rising` ones, and whether it is there at all."""
     places = rising.searchsorted(asked)
@@ -93,6 +106,13 @@ class Csr:
     indices: Indices
     values: FloatVector
     columns: int
+
+    @classmethod
+    def empty(cls, rows: int, columns: int) -> Self:
+        """A matrix of this shape without entries."""
+        return cls(
+            np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), columns
+        )
 
     @classmethod
     def grouped(
@@ -168,7 +188,7 @@ class Csr:
         indices, values : array
             Views of the row's columns and values.
         """
-        part = slice(self.indptr[row], self.indptr[row + 1])
+        part = slice(self.indptr.item(row), self.indptr.item(row + 1))
         return self.indices[part], self.values[part]
 
     def row_counts(self) -> Offsets:
@@ -219,6 +239,12 @@ class Csr:
     def at(self, entries: Integers) -> tuple[Indices, FloatVector]:
         """The columns and the values of the entries at these positions."""
         return self.indices[entries], self.values[entries]
+
+    def find(self, rows: Indices, columns: Indices) -> Offsets:
+        """The position of each pair among the entries, or -1. The rows must be sorted."""
+        entries = np.empty(len(rows), np.int64)
+        cpu.grouping.find_entries(self.indptr, self.indices, rows, columns, entries)
+        return entries
 
     def entries_of(self, rows: Integers) -> tuple[Offsets, Integers]:
         """The `indptr` of `rows_or_empty(rows)`, and where its entries are in this matrix."""

@@ -4,6 +4,7 @@ An id is text, a whole number or a UUID, and is identified by its spelling: 7 is
 """
 
 import contextlib
+import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
@@ -24,7 +25,8 @@ from fastrec.lazy import cached_property
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE = 32768  # ids handed to Arrow at once
-_HANDFUL = 200  # so few ids are quicker to look up one by one
+_HANDFUL = 2000  # so few ids are quicker to look up one by one
+_MOST_IN_TABLE = 1 << 20
 _PLAIN_TYPES = {str, int, UUID, np.str_, np.int32, np.int64}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # what undecodable bytes leave in text
 
@@ -65,7 +67,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Labels]]:
+    def __reduce__(self) -> tuple[type["Vocabulary"], tuple[Labels]]:
         return type(self), (self.labels,)  # without the index, which an update may be extending
 
     @classmethod
@@ -84,43 +86,100 @@ class Vocabulary:
     def _codes(self) -> dict[str, int]:
         return {str(label): code for code, label in enumerate(self.labels.tolist())}
 
+    @cached_property
+    def are_rising(self) -> bool:
+        """Whether they are whole numbers that a binary search can find."""
+        labels = self.labels
+        return (
+            labels.dtype == np.int64
+            and len(labels) > 0
+            and bool(np.greater(labels[1:], labels[:-1]).all())
+        )
+
     def lookup(self, ids: Collection[Id]) -> Indices:
         """The code of each id, or -1."""
-        if (codes := self.codes_if_known(ids)) is not None:
+        if (codes := self._codes_of_few(ids)) is not None:
             return codes
         labels, codes = _distinct(ids)
+        return self._codes_of_distinct(labels).take(codes)
+
+    def _codes_of_distinct(self, labels: Labels) -> Indices:
+        if self.are_rising and labels.dtype == np.int64:
+            return self._codes_of_numbers(labels)
         if _SLICE < len(self) < 20 * len(labels):  # Arrow's table is quicker to make than a dict
             with contextlib.suppress(pa.ArrowException, OverflowError):  # text mixed with numbers
                 own, asked = pa.array(self.labels), pa.array(labels)
                 if own.type == asked.type:
-                    return np.asarray(pc.index_in(asked, own).fill_null(-1)).take(codes)
-        index = self._codes
-        places = np.array([index.get(str(label), -1) for label in labels.tolist()], np.int32)
-        places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
-        return places.take(codes)
+                    return np.asarray(pc.index_in(asked, own).fill_null(-1))
+        return self._codes_by_spelling(map(str, labels.tolist()))
+
+    @cached_property
+    def _table(self) -> Indices | None:
+        """For small rising numbers: the code of each number less one, with -1 at both ends."""
+        labels = self.labels.view(np.int64)
+        if not 0 <= labels[0] <= labels[-1] < _MOST_IN_TABLE:
+            return None
+        table = np.full(labels[-1] + 3, -1, np.int32)
+        table[labels + 1] = np.arange(len(labels))
+        return table
+
+    def _codes_of_numbers(self, ids: Labels | Integers) -> Indices:
+        if (table := self._table) is None:
+            return searched(self.labels, ids)
+        return table.take(np.add(ids, 1, dtype=np.int64), mode="clip")
+
+    def _codes_by_spelling(self, ids: Iterable[str]) -> Indices:
+        places = np.fromiter(map(self._codes.get, ids, itertools.repeat(-1)), np.int32)
+        if len(self._codes) > len(self):
+            places[places >= len(self)] = -1  # ids of a vocabulary that grew from this one
+        return places
+
+    def _codes_of_few(self, ids: Collection[Id]) -> Indices | None:
+        """A quick `lookup`, without a search for repeats; None if ids are many or need checks."""
+        if not isinstance(ids, list | np.ndarray) or len(ids) > _HANDFUL:
+            return None
+        if isinstance(ids, np.ndarray):
+            if ids.ndim != 1:
+                return None
+            if ids.dtype.kind == "i" and self.are_rising:
+                return self._codes_of_numbers(ids)
+            ids = ids.tolist()
+        kinds = set(map(type, ids))
+        if not kinds <= _PLAIN_TYPES or (str in kinds and "" in ids):
+            return None
+        if kinds == {int} and self.are_rising:
+            with contextlib.suppress(OverflowError):
+                return self._codes_of_numbers(np.array(ids, np.int64))
+        return self._codes_by_spelling(cast("list[str]", ids) if kinds == {str} else map(str, ids))
 
     def codes_if_known(self, ids: Collection[Id]) -> Indices | None:
         """A quick `lookup` of a few plain ids; None if there are many, or one is unknown."""
-        if not isinstance(ids, list | np.ndarray) or len(ids) > _HANDFUL or np.ndim(ids[:0]) != 1:
-            return None
-        codes = [self.code_of(each) if type(each) in _PLAIN_TYPES else -1 for each in ids]
-        return None if -1 in codes else np.array(codes, np.int32)
+        codes = self._codes_of_few(ids)
+        return None if codes is None or -1 in codes.tolist() else codes
 
     def code_of(self, label: Id) -> int:
         """`lookup` for one id."""
         code = self._codes.get(str(label), -1)
         return code if code < len(self.labels) else -1
 
+    def take(self, codes: Integers) -> Labels:
+        """The ids with these codes."""
+        return self.labels.take(codes)
+
     def extended(self, ids: Collection[Id]) -> Self:
         """With any new ids added at the end, so that existing codes still hold."""
         labels, _ = _distinct(ids)
-        if not len(new := labels[self.lookup(labels) < 0]):
-            return self
-        grown = type(self)(np.concatenate([self.labels, new]))
-        if len(self._codes) == len(self):  # the index is shared, so that growing does not copy it
+        grown = self.appended(new := labels[self.lookup(labels) < 0])
+        if len(vars(self).get("_codes", ())) == len(
+            self
+        ):  # shared, so that growing copies no index
             self._codes.update({str(label): at for at, label in enumerate(new.tolist(), len(self))})
             grown._codes = self._codes
         return grown
+
+    def appended(self, new: Labels) -> Self:
+        """With these ids, none of which it has, at the end."""
+        return type(self)(np.concatenate([self.labels, new])) if len(new) else self
 
     def pruned(self, codes: Indices) -> Self:
         """With only the ids that `codes` use. `codes` are renumbered in place."""
@@ -139,10 +198,19 @@ class Vocabulary:
         return type(self)(np.array(digits.cast(pa.int64())))
 
 
+def searched(rising: Labels, asked: Labels | Integers) -> Indices:
+    """The position of each asked number among the `rising` ones, or -1."""
+    places = rising.searchsorted(asked).astype(np.int32)
+    places[rising.take(places, mode="clip") != asked] = -1
+    return places
+
+
 def as_id_column(ids: Id | Iterable[Id]) -> Collection[Id]:
     """Any iterable of ids, or a single id, as something with a length and an order."""
     if isinstance(ids, np.ndarray):
-        return np.atleast_1d(ids)
+        return ids if ids.ndim else ids[None]
+    if type(ids) is list:
+        return ids
     if isinstance(ids, Mapping):
         raise DataError("ids must be a list, not a mapping; for its keys, pass list(mapping)")
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):

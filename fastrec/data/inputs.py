@@ -1,10 +1,10 @@
 """The types that public functions accept."""
 
 import os
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastrec.data.ids import Id
 
@@ -29,7 +29,8 @@ Frame: TypeAlias = "pd.DataFrame | pa.Table | ArrowStream"
 PathLike: TypeAlias = str | os.PathLike[str]
 IdsLike: TypeAlias = Id | Iterable[Id]
 Arrays: TypeAlias = tuple[Collection[Id | float], ...]  # users, items, and any ratings and times
-RatingsLike: TypeAlias = "RatingSet | Frame | sparray | spmatrix | Arrays"
+RatingsLike: TypeAlias = "RatingSet | Frame | sparray | spmatrix | Arrays | NDArray[Any]"
+PairsLike: TypeAlias = "Frame | NDArray[Any] | Sequence[Sequence[Id]]"  # scikit-learn's X
 ClusterSource: TypeAlias = "RatingsLike | dask.dataframe.DataFrame | PathLike"
 FeaturesLike: TypeAlias = "Features | Frame | sparray | spmatrix | ArrayLike | PathLike"
 FeaturesOption: TypeAlias = "FeaturesLike | Literal[False] | None"

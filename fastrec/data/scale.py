@@ -11,6 +11,7 @@ from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
+from fastrec.lazy import cached_property
 
 WORST_PREFERENCE = -0.1  # in ranking, the target of the lowest rating or of a dislike
 _SAMPLE, _CHUNK = 20_000, 1 << 16
@@ -86,6 +87,16 @@ class Scale:
         if self.of_events:
             return float(np.finfo(np.float32).tiny)
         return self.floor + 0.75 * (self.ceiling - self.floor)
+
+    @cached_property
+    def disliked(self) -> float:
+        """The standardised rating below which one counts against an item: 3 of 1 to 5, or less."""
+        return float(np.float32(min((self.floor + self.ceiling) / 2 - self.mean, 0) / self.spread))
+
+    @property
+    def like(self) -> float:
+        """The rating, or the strength, that stands for a plain like. Its preference is 1."""
+        return self.unit or self.ceiling
 
     def preferences(self, values: FloatArray) -> FloatArray:
         """Targets for ranking, where an unseen item has 0.

@@ -1,9 +1,9 @@
 """What a model learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,8 @@ class TrainingData:
     features: tuple[Features | None, Features | None] = (None, None)
     times: Times | None = None  # of the history; during a fit, only for a model that needs events
     log: Ratings | None = None  # likewise during a fit: the events, before a pair's were summed
+    # For a model that is saved without its history: the figures that it needs of that, by name.
+    summary: dict[str, NDArray[Any]] | None = None
 
     @classmethod
     def of(cls, ratings: RatingSet, with_features: bool = False, with_times: bool = False) -> Self:
@@ -62,7 +64,9 @@ class TrainingData:
         ratings = ratings.strengths()
         history, users, items = ratings.by_user, ratings.users, ratings.items
         if titles := ratings.titles:
-            spelled = map(str, items.labels.tolist())
+            described = ratings.item_features if with_features else None
+            listed = items.labels.tolist() + (described.ids.labels.tolist() if described else [])
+            spelled = map(str, listed)
             titles = {item: titles[item] for item in spelled if item in titles}
         features = (ratings.user_features, ratings.item_features) if with_features else (None, None)
         for side, table, ids in zip(Side, features, (users, items), strict=True):
@@ -90,6 +94,25 @@ class TrainingData:
         if history is not self.history:
             counts = history.column_counts()
         return replace(self, history=history, item_counts=counts, times=times, log=None)
+
+    @property
+    def has_history(self) -> bool:
+        """False for a model that was saved with `history=False`."""
+        return self.history.entries > 0
+
+    def require_history(self, task: str) -> None:
+        """Refuse a `task` that cannot do without the ratings."""
+        if not self.has_history:
+            raise DataError(f"{task} needs the ratings, and the model was saved without them")
+
+    def summarised(self, name: str, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """`make()`, a figure from the ratings of all users together, which can outlast them."""
+        if self.summary is None:
+            return make()
+        if name not in self.summary:
+            self.require_history(f"counting {name}")
+            self.summary[name] = make()
+        return self.summary[name]
 
     @property
     def local_ratings(self) -> int:
@@ -120,9 +143,11 @@ class TrainingData:
 
     def likes(self, least: float | None = None) -> Offsets:
         """How many of each item's ratings reach `least`: by default, those that count as liked."""
-        job = partial(likes_in, len(self.items), self.scale.liked if least is None else least)
-        counts: Offsets = np.sum(self.history.collect(lambda _: job), axis=0)
-        return counts
+        least = self.scale.liked if least is None else least
+        job = partial(likes_in, len(self.items), least)
+        return self.summarised(
+            f"likes from {least:g}", lambda: np.sum(self.history.collect(lambda _: job), axis=0)
+        )
 
     def liked_shares(self) -> FloatVector:
         """The share of the users who liked each item."""
@@ -130,9 +155,8 @@ class TrainingData:
 
     def reach(self) -> FloatVector:
         """The share of the users who have each item, other than by a dislike or a return."""
-        counts, ratings = self.item_counts, self.ratings()
-        if self.scale.of_events and self.scale.low <= 0:
-            counts = np.bincount(ratings.indices[ratings.values > 0], minlength=len(counts))
+        has_dislikes = self.scale.of_events and self.scale.low <= 0
+        counts = self.likes() if has_dislikes else self.item_counts
         return (counts / len(self.users)).astype(np.float32)
 
     def counts(self, side: Side) -> Offsets:
@@ -147,7 +171,7 @@ class TrainingData:
         -------
         array of int64
         """
-        return self.item_counts if side else self.history.row_counts()
+        return self.item_counts if side else self.summarised("user counts", self.history.row_counts)
 
     def feature_rows(self, side: Side) -> Csr | None:
         """The features of each user or item, for a model that `takes_features`.

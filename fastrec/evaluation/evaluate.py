@@ -11,6 +11,7 @@ import numpy as np
 from fastrec.data.ids import Labels, Vocabulary
 from fastrec.data.inputs import RatingsLike
 from fastrec.data.ratings import Ratings
+from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError, FastrecWarning, SettingError
 from fastrec.evaluation.lists import NO_USER_LISTED, ListsLike, ListTable
 from fastrec.io.convert import as_ratings
@@ -110,7 +111,11 @@ def evaluate(
     held_out = HeldOut.of(test, data, ranker.options.include_seen)
     is_rated = not ranker.predictor.ranks and test.rated
     result = _errors(model, ranker, held_out) if is_rated else {}
-    is_affordable = len(held_out.users.codes) * len(data.items) <= _MOST_RANKED_CELLS
+    is_affordable = (
+        len(held_out.users.codes) * len(data.items) <= _MOST_RANKED_CELLS and data.has_history
+    )
+    if lengths and (k is not None or not result):
+        data.require_history("measuring lists")
     if not lengths and not result:
         raise DataError("there is nothing to measure: there are no ratings to predict, and k is 0")
     if lengths and (k is not None or is_affordable or not result):
@@ -122,7 +127,7 @@ def evaluate(
             result |= _measures(lists, wanted, len(data.items), lengths)
             result |= _baseline(model, ranker, held_out, wanted, lengths)
         result |= wanted.basis()
-    return result | _row_counts(test, held_out)
+    return result | _row_counts(test, held_out, data)
 
 
 def _lengths(k: Lengths) -> list[int]:
@@ -138,9 +143,10 @@ def _lengths(k: Lengths) -> list[int]:
     return sorted(set(np.array(given).tolist()))
 
 
-def _row_counts(test: Ratings, held_out: HeldOut) -> Measures:
+def _row_counts(test: Ratings, held_out: HeldOut, data: TrainingData) -> Measures:
     users = np.repeat(held_out.users.codes < 0, test.by_user.row_counts())
-    items = (held_out.items.codes < 0)[test.by_user.indices]
+    codes = held_out.items.codes
+    items = ((codes < 0) | (data.item_counts[codes.clip(0)] == 0))[test.by_user.indices]
     unseen = {"unseen": users | items, "unseen_users": users, "unseen_items": items}
     return {"rows": len(users)} | {name: int(rows.sum()) for name, rows in unseen.items()}
 
@@ -186,7 +192,7 @@ def _baseline(
     counted = predictor.fitted, predictor.history, len(data.items)
     scorer = PopularityScorer.of(*counted, predictor.half_life, least)
     options = RecommendOptions(lengths[-1], include_seen=ranker.options.include_seen)
-    popular = Ranker(replace(predictor, scorer=scorer, ranks=True, offsets={}), options)
+    popular = Ranker(replace(predictor, scorer=scorer, ranks=True), options)
     lists, _ = popular.lists(model.open_device(), held_out.users.take(relevant.users))
     measures = _measures(lists, relevant, len(data.items), lengths)
     return {f"popularity_{name}": value for name, value in measures.items() if name != "k"}
@@ -211,7 +217,7 @@ def _of_table(
     lists = table.lists(test.users.labels[relevant.users], catalogue, lengths[-1])
     result = _measures(lists, relevant, len(catalogue), lengths)
     result |= _baseline(model, ranker, held_out, _relevant(ranker, held_out, least), lengths)
-    return result | relevant.basis() | _row_counts(test, held_out)
+    return result | relevant.basis() | _row_counts(test, held_out, ranker.predictor.data)
 
 
 def _of_table_alone(

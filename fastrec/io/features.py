@@ -117,10 +117,9 @@ def as_features(
         return _from_matrix(data, role, like)
     if like and not like.columns:
         raise DataError(f"fit was given the {role} features as a matrix; give these as one too")
-    if like:
-        return encode_features(table, role, id_column, like.columns)
     title = _title_column(table, id_column) if role == "item" else None
-    features = encode_features(table, role, id_column, _fit_columns(table, id_column, title))
+    columns = like.columns if like else _fit_columns(table, id_column, title)
+    features = encode_features(table, role, id_column, columns)
     if title is None:
         return features
     ids, codes = read_ids(table, role, id_column)

@@ -102,6 +102,7 @@ def _parts(
     path: AnyPath,
     choices: Choices,
     keyed: bool,
+    is_lone_name: Callable[[str], bool] | None = None,
     *,
     encoding: str | None = None,
     separator: str | None = None,
@@ -134,7 +135,7 @@ def _parts(
             yield matrices.parse_market(b"".join(piece.content for piece in pieces), source)
         else:
             has_names = partial(is_header, choices=choices, keyed=keyed)
-            yield from delimited.parse(pieces, source, separator, header, has_names)
+            yield from delimited.parse(pieces, source, separator, header, has_names, is_lone_name)
 
 
 def read_parts(
@@ -166,6 +167,21 @@ def read_table(
     return Table.joined(list(read_parts(path, choices, keyed, **options)))
 
 
+def read_list(path: PathLike, is_name: Callable[[str], bool], encoding: str | None) -> Table:
+    """`read_table`, where a single column will do. `is_name` knows such a column's header."""
+    return Table.joined(list(_parts(Path(path).expanduser(), {}, True, is_name, encoding=encoding)))
+
+
+def pairs_in(
+    table: Table, choices: Choices, tell: Callable[[Heading], None] | None = None
+) -> tuple[Labels, Labels]:
+    roles = find_roles(table, Reading({**dict.fromkeys(ROLES, "none"), **choices}))
+    if tell:
+        tell(Heading.of(table, {role: roles[role] for role in IDS}, table))
+    users, items = (read_ids(table, role, roles[role]) for role in IDS)
+    return users[0].labels[users[1]], items[0].labels[items[1]]
+
+
 def read_pairs(
     path: PathLike,
     *,
@@ -176,9 +192,4 @@ def read_pairs(
 ) -> tuple[Labels, Labels]:
     """The user and the item of every row, repeats included. `tell` hears which columns."""
     choices: Choices = {**dict.fromkeys(ROLES, "none"), "user": user, "item": item}
-    table = read_table(Path(path).expanduser(), choices, **options)
-    roles = find_roles(table, Reading(choices))
-    if tell:
-        tell(Heading.of(table, {role: roles[role] for role in IDS}, table))
-    users, items = (read_ids(table, role, roles[role]) for role in ("user", "item"))
-    return users[0].labels[users[1]], items[0].labels[items[1]]
+    return pairs_in(read_table(Path(path).expanduser(), choices, **options), choices, tell)

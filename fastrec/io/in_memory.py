@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fastrec.errors import DataError
@@ -23,6 +24,8 @@ def table_of(data: Any) -> Table:
         check_sparse(data)
         entries = data.tocoo()
         return Table([entries.row, entries.col, entries.data], _NAMES[:3], "the matrix")
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] == 2:
+        return Table([*data.T], _NAMES[:2], "the array")
     if isinstance(data, tuple) and 2 <= len(data) <= len(_NAMES):
         if not all(map(_is_column, data)) or len(set(map(len, data))) > 1:
             raise DataError("users, items and ratings must be flat arrays or lists of one length")

@@ -19,9 +19,11 @@ from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingErro
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Offsets
-from fastrec.models import fitting, shrinking
-from fastrec.models.methods import listing, predicting, saving, updating
-from fastrec.models.state import FittedState, Learned, changing
+from fastrec.models import fitting, forgetting, shrinking
+from fastrec.models.methods import listing, predicting, saving, scikit_learn, similar, updating
+from fastrec.models.state import Current, FittedState, Learned, changing
+from fastrec.serving.described import with_described
+from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.history import History
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.scorer import Scorer
@@ -39,6 +41,7 @@ from fastrec.settings import (
     whole,
 )
 from fastrec.storage.fitted import Fitted, Parts, Shapes
+from fastrec.storage.tensors import Tensors
 
 if TYPE_CHECKING:
     pass
@@ -69,7 +72,8 @@ class Model(ABC):
     Attributes
     ----------
     user_ids_, item_ids_ : array
-        The id of each row of the learned arrays, and then those that `update` has added.
+        The id of each row of the learned arrays, then items that have only features, and then
+        the ids that `update` has added.
     item_counts_ : array of int64
     titles_ : mapping
         By the item's id, as text.
@@ -91,6 +95,9 @@ class Model(ABC):
     needs_events: ClassVar[bool] = False  # whether `_learn` calls `TrainingData.events`
     search_space: ClassVar[dict[str, Search]] = {}
     validated: ClassVar[tuple[str, ...]] = ()  # settings that `_train` chooses on validation rows
+    form: ClassVar[
+        tuple[str, ...]
+    ] = ()  # settings that a warm start must share, beside `objective`
     usual_popularity: ClassVar[float] = 1.0
 
     epochs: int | None = setting(None, whole(1, 10**6), "Passes over the ratings, if it iterates.")
@@ -100,9 +107,9 @@ class Model(ABC):
     device: str = setting("cpu", DEVICES, "Where to compute: cpu or cuda.")
     include_seen: bool = setting(False, SWITCH, "Lists may repeat what a user has had.")
 
-    user_ids_ = Learned[Labels]()
-    item_ids_ = Learned[Labels]()
-    item_counts_ = Learned[Offsets]()
+    user_ids_ = Current[Labels](lambda state: state.data.users.labels)
+    item_ids_ = Current[Labels](lambda state: state.data.items.labels)
+    item_counts_ = Current[Offsets](lambda state: state.data.item_counts)
     titles_ = Learned[Mapping[str, str]]()
     mean_ = Learned[float]()
     spread_ = Learned[float]()
@@ -120,6 +127,10 @@ class Model(ABC):
 
     def _defaults(self, data: TrainingData) -> Settings:
         """A value for each setting that may be None."""
+        return {}
+
+    def _warm_defaults(self) -> Settings:
+        """What takes the place of some of those values in a fit with a `warm_start`."""
         return {}
 
     def _learn(self, data: TrainingData) -> Parts:
@@ -294,15 +305,41 @@ class Model(ABC):
         """`data` without the features, if this model takes none."""
         return data if self.takes_features else dataclasses.replace(data, features=(None, None))
 
-    def _predictor(self, data: TrainingData, learned: Parts) -> Predictor:
-        scorer = self._scorer(data, learned)
+    def _plan(self, fitted: Fitted) -> Model:
+        """The model whose hooks serve `fitted`."""
+        return self._algorithm(fitted.data)(**fitted.settings)
+
+    def _laid_out(self, data: TrainingData, learned: Parts) -> Tensors:
+        """What `_mapped_scorer` needs, so that it copies nothing. It may be empty."""
+        return self._scorer(data, learned).laid_out()
+
+    def _mapped_scorer(self, data: TrainingData, learned: Parts, laid_out: Tensors) -> Scorer:
+        return EmbeddingScorer.mapped(data, laid_out)
+
+    _without_users = forgetting.rows_deleted
+
+    def _without_ratings(self) -> Fitted:
+        """`fitted`, in a form whose learned arrays hold no copy of the ratings."""
+        return self.fitted
+
+    def _predictor(
+        self, data: TrainingData, learned: Parts, laid_out: Tensors | None = None
+    ) -> Predictor:
+        scorer = (
+            self._mapped_scorer(data, learned, laid_out)
+            if laid_out
+            else self._scorer(data, learned)
+        )
         return Predictor(data, data, scorer, self.ranks(data), History.of(data))
 
     def _adopt(self, fitted: Fitted) -> Self:
-        plan = self._algorithm(fitted.data)(**fitted.settings)
-        state = FittedState(fitted, partial(plan._predictor, learned=fitted.learned))
+        make = partial(
+            self._plan(fitted)._predictor, learned=fitted.learned, laid_out=fitted.laid_out
+        )
+        state = FittedState(fitted, make)
         if fitted.updates:
-            state = dataclasses.replace(state, updated=restored(state.predictor, fitted.updates))
+            after = restored(state.make_predictor(fitted.data), fitted.updates)
+            state = dataclasses.replace(state, updated=with_described(after))
         with changing:
             self._become(state)
         return self
@@ -324,7 +361,9 @@ class Model(ABC):
     if not TYPE_CHECKING:  # or a type checker would let any attribute be assigned
 
         def __setattr__(self, name: str, value: object) -> None:
-            if (state := vars(self).get("_state")) and name in state.attributes:
+            if (state := vars(self).get("_state")) and (
+                name in state.attributes or isinstance(getattr(type(self), name, None), Current)
+            ):
                 raise ReadOnlyError(
                     f"{name} is read-only, since no prediction would follow it; fit or update"
                 )
@@ -334,7 +373,9 @@ class Model(ABC):
         own = vars(self).copy()
         if (state := own.pop("_state", None)) is None:
             return own, None
-        return {name: own[name] for name in own.keys() - state.attributes}, state.snapshot()
+        return {name: own[name] for name in own.keys() - state.attributes}, dataclasses.replace(
+            state.snapshot(), laid_out={}
+        )
 
     def __setstate__(self, state: tuple[dict[str, object], Fitted | None]) -> None:
         vars(self).update(state[0])
@@ -366,15 +407,21 @@ class Model(ABC):
 
     # Using a fitted model.
     predict = predicting.predict
+    score = predicting.score
     ranker = listing.ranker
     recommend = listing.recommend
     recommend_blocks = listing.recommend_blocks
     recommend_array = listing.recommend_array
     recommend_for = listing.recommend_for
-    similar_items = listing.similar_items
-    similar_users = listing.similar_users
+    explain = listing.explain
+    vectors = listing.vectors
+    similar_items = similar.similar_items
+    similar_users = similar.similar_users
     update = updating.update
+    forget = updating.forget
     save = saving.save
+    __sklearn_tags__ = scikit_learn.tags
+    __sklearn_is_fitted__ = scikit_learn.is_fitted
 
 
 AnyModel = TypeVar("AnyModel", bound=Model)

@@ -15,6 +15,7 @@ from fastrec.settings import NON_NEGATIVE, Search, Settings, chosen, setting
 from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.biases import BiasSolver, usual_sweeps
 from fastrec.training.loop import Arrays, Learner, State
+from fastrec.training.warm_start import WarmStart
 
 
 class Baseline(EpochModel):
@@ -57,14 +58,19 @@ class Baseline(EpochModel):
     def _defaults(self, data: TrainingData) -> Settings:
         return {"epochs": usual_sweeps(data.history)}
 
+    def _warm_defaults(self) -> Settings:
+        return {"epochs": 2}
+
     def seconds(self, data: TrainingData) -> float:
         return (2e-8 + 2e-9 * chosen(self.epochs)) * data.history.entries
 
     def memory(self, data: TrainingData) -> float:
         return 4 * data.local_ratings + 50 * sum(data.history.shape)
 
-    def _learner(self, data: TrainingData) -> Learner:
-        return _BaselineLearner(data, self.reg)
+    def _learner(self, data: TrainingData, start: WarmStart | None = None) -> Learner:
+        return _BaselineLearner(data, self.reg, start)
+
+    _warm_learner = _learner
 
     def _shapes(self, data: TrainingData) -> Shapes:
         return data.bias_shapes()
@@ -75,12 +81,14 @@ class Baseline(EpochModel):
 
 
 class _BaselineLearner:
-    def __init__(self, data: TrainingData, reg: float | None) -> None:
+    def __init__(self, data: TrainingData, reg: float | None, start: WarmStart | None) -> None:
         self._solver = BiasSolver(data.standardised(), data.item_counts, reg)
         self._users, self._items = self._solver.rows, self._solver.columns
         self._spread = data.scale.spread
         # Both sides' penalties again, as an array that a checkpoint can restore.
         self._penalties = np.array([self._users.penalty, self._items.penalty])
+        if start:
+            self._items.biases[:] = start.onto("item_biases", self._items.biases, 1 / self._spread)
 
     def state(self) -> State:
         biases = self._users.biases, self._items.biases

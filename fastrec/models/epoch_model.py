@@ -7,11 +7,14 @@ import numpy as np
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.models.base import Model
+from fastrec.models.fitting import warm_start_for
 from fastrec.settings import chosen
 from fastrec.storage.fitted import Parts
+from fastrec.storage.tensors import checksum
 from fastrec.training.checkpoint import Checkpoint, Progress
 from fastrec.training.loop import Learner, Monitor, Trainer
 from fastrec.training.validation import HeldOut
+from fastrec.training.warm_start import WarmStart
 
 
 class EpochModel(Model):
@@ -19,6 +22,7 @@ class EpochModel(Model):
 
     A subclass gives `_learner` in place of `_learn`, and a value for `epochs` in `_defaults`. The
     learner has `run_epoch(epoch)`, `state()` and `learned()`; see `fastrec.training.loop.Learner`.
+    For a `warm_start` it may give `_warm_learner` too, and fewer epochs in `_warm_defaults`.
 
     Parameters
     ----------
@@ -32,6 +36,10 @@ class EpochModel(Model):
     def _learner(self, data: TrainingData) -> Learner:
         """A new fit of this model to `data`, before its first epoch."""
 
+    def _warm_learner(self, data: TrainingData, start: WarmStart) -> Learner:
+        """One that goes on from an earlier fit. By default it starts anew."""
+        return self._learner(data)
+
     def _remedy(self) -> str | None:
         """What to change if the loss grows, or None if a large one means no harm."""
         return None
@@ -42,10 +50,16 @@ class EpochModel(Model):
         def validate(learned: Parts) -> float:
             return chosen(checks).error(self._predictor(data, learned), self.open_device())
 
-        checkpoint = None
+        def learner() -> Learner:
+            if earlier:
+                return self._warm_learner(data, warm_start_for(self, data, earlier))
+            return self._learner(data)
+
+        checkpoint, earlier = None, monitor.warm_start
         if monitor.checkpoint:
             rows = {"data": ratings.digest(), "validation": checks and checks.ratings.digest()}
             subject = {"model": self.name, **self.stored_params(), "threads": None, **rows}
+            subject["warm start"] = earlier and checksum(dict(earlier.learned))
             checkpoint = Checkpoint(monitor.checkpoint / "fit.checkpoint", subject)
         trainer = Trainer(
             epochs=chosen(self.epochs),
@@ -57,5 +71,5 @@ class EpochModel(Model):
             checkpoint=checkpoint,
         )
         with np.errstate(over="ignore", invalid="ignore"):  # the trainer reports divergence
-            progress = trainer.run(lambda: self._learner(data))
+            progress = trainer.run(learner)
         return chosen(progress.best), progress

@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+
+from numpy.typing import ArrayLike
 
 from fastrec.cluster.reading import on_cluster, wants_cluster
 from fastrec.data import splits
+from fastrec.data.ids import Side
 from fastrec.data.inputs import Client, ClusterSource, FeaturesOption, PathLike
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import thread_limit
 from fastrec.errors import SettingError
 from fastrec.io.convert import as_ratings, counts_as_ratings
+from fastrec.models.axes import id_axes
+from fastrec.models.methods.scikit_learn import rows_of
+from fastrec.settings import Settings, plain
 from fastrec.storage.fitted import Fitted, Parts, members_of, misfits
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Epoch, Monitor
 from fastrec.training.memory import require
 from fastrec.training.validation import HeldOut, Validation, hold_out, usual_split
+from fastrec.training.warm_start import WarmStart
 
 if TYPE_CHECKING:
     from fastrec.models.base import AnyModel, Model
@@ -30,6 +37,7 @@ MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its clus
 def fit(
     self: AnyModel,
     data: ClusterSource,
+    y: ArrayLike | None = None,
     *,
     user_features: FeaturesOption = None,
     item_features: FeaturesOption = None,
@@ -39,6 +47,7 @@ def fit(
     progress: bool = False,
     checkpoint: PathLike | None = None,
     resume: bool = False,
+    warm_start: Model | None = None,
     client: Client | None = None,
 ) -> AnyModel:
     """Learn from ratings. A fit that fails leaves the model as it was.
@@ -47,6 +56,8 @@ def fit(
     ----------
     data : Ratings, DataFrame, sparse matrix or tuple of arrays
         The arrays are users, items, and any ratings and times.
+    y : array, optional
+        The ratings, as scikit-learn passes them. `data` then has two columns: users and items.
     user_features, item_features : DataFrame, matrix, path or False, optional
         A DataFrame is indexed by id. False ignores those that came with `data`.
     validation : float, int, date or ratings, optional
@@ -62,6 +73,9 @@ def fit(
         A folder in which to keep the fit's state between epochs.
     resume : bool
         Go on from the state in `checkpoint`, if there is one.
+    warm_start : Model, optional
+        A fitted model of the same kind, such as last night's. Its arrays start this fit, which by
+        default then takes far fewer epochs, and it keeps what that one chose on validation rows.
     client : dask.distributed.Client, optional
         Keep the ratings on its workers. `data` may then be a Dask DataFrame or a path.
 
@@ -74,6 +88,7 @@ def fit(
     >>> fastrec.BiasedSVD().fit((["ann", "ann", "bo"], [1, 2, 1], [5, 3, 4])).scale_
     (3.0, 5.0)
     """
+    data = data if y is None else rows_of(data, y)
     features, is_spread = (user_features, item_features), wants_cluster(client, data)
     is_given = any(each is not None and each is not False for each in features)
     self.check_can_fit(features=is_given, cluster=is_spread)
@@ -81,6 +96,7 @@ def fit(
         splits.KIND.check("split", split)
     if resume and checkpoint is None:
         raise SettingError("--resume (resume=) needs the folder of --checkpoint (checkpoint=)")
+    earlier = None if warm_start is None else _earlier_fit(self, warm_start)
     folder = None if checkpoint is None else Path(checkpoint).expanduser()
     with thread_limit(self.threads):
         only_rates = self.only_rates()
@@ -88,9 +104,41 @@ def fit(
             ratings: RatingSet = on_cluster(client, data, only_rates)
         else:
             ratings = counts_as_ratings(as_ratings(data)) if only_rates else as_ratings(data)
-        monitor = Monitor(callback, progress, folder, resume)
+        monitor = Monitor(callback, progress, folder, resume, earlier)
         fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
     return self._adopt(with_small_history_fetched(fitted))
+
+
+def _earlier_fit(model: Model, earlier: object) -> Fitted:
+    if not hasattr(type(earlier), "fitted"):
+        raise SettingError(f"warm_start must be a fitted model, not {earlier!r}; see fastrec.load")
+    fitted = cast("Model", earlier).fitted
+    if fitted.model != model.name:
+        raise SettingError(f"{model.name} cannot start from a fit of {fitted.model}")
+    given, before = plain(model.stored_params()), plain(fitted.given)
+    for name in ("members", "weights"):
+        if given.get(name) not in (None, before.get(name)):
+            raise SettingError(f"the warm start has other {name}; fit without it to change them")
+    return fitted
+
+
+def require_alike(plan: Model, earlier: Fitted) -> None:
+    """Refuse a warm start whose arrays mean something else."""
+    own = plan.get_params()
+    for name in own.keys() & earlier.settings.keys() & {"objective", *plan.form}:
+        if own[name] != (before := earlier.settings[name]):
+            raise SettingError(f"the warm start has {name}={before!r}, and this fit {own[name]!r}")
+
+
+def warm_start_for(plan: Model, data: TrainingData, earlier: Fitted) -> WarmStart:
+    sides = {name: side for side in Side for name, axis in id_axes(plan, data, side) if not axis}
+    return WarmStart.of(earlier, data, sides)
+
+
+def choices(model: Model, settings: Settings) -> Settings:
+    """Those of a fit's `settings` that it may have chosen on validation rows."""
+    names = {*model.validated, "popularity_weight", "recency"} & settings.keys()
+    return {name: settings[name] for name in names}
 
 
 def fit_single(
@@ -116,14 +164,21 @@ def fit_single(
     if validation is not None:
         training, checks = hold_out(ratings, validation, self.seed, split or "random")
     asked = self.clone(split=split) if has_split else self
+    if earlier := monitor.warm_start:
+        kept = choices(self, earlier.settings).items()
+        asked = asked.clone(**{name: own for name, own in kept if getattr(asked, name) is None})
     plan = asked.resolved(data := self.training_data(training))
+    if earlier:
+        require_alike(plan, earlier)
+        shorter = plan._warm_defaults().items()
+        plan.set_params(**{name: own for name, own in shorter if getattr(asked, name) is None})
     if plan.device == "cpu":  # a GPU refuses by itself
         subject = f"{plan.name} on {len(data.users):,} users and {len(data.items):,} items"
         remedy = ", or ".join([*plan._lighter(), "keep fewer ids with --core"])
         require(plan.memory(data), subject, remedy)
     if has_split:
         plan.set_params(split=plan.get_params()["split"] or own_split)
-    if not plan.validated:
+    if not (plan.validated or earlier):
         plan.set_params(**self._validated(training, data, own_split))
     if checks and has_split:
         data = data.with_history_of(training)  # with the times, by which it may score them

@@ -14,11 +14,13 @@ from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import Rule
-from fastrec.models.base import Model
+from fastrec.kernels.layout import FloatArray, Rule
+from fastrec.models.base import AnyModel, Model
 from fastrec.settings import NON_NEGATIVE, POSITIVE, PROBABILITY, SIZES, SWITCH, one_of
+from fastrec.storage.fitted import Fitted, misfits
 from fastrec.training.loop import Arrays, Learner
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 LEARNING_RATE = POSITIVE, "The rate at its peak."
 REG = NON_NEGATIVE, "The weight of the L2 penalty."
@@ -31,6 +33,9 @@ CALIBRATE = SWITCH, "Shrink towards the biases as far as a few held-out ratings 
 class GradientLearner(Learner, Protocol):
     def loss(self) -> float:
         """Pass every rating through the training step once, and return the whole loss."""
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        """One of its parameters at a warm start, from the `fresh` one of a cold start."""
 
 
 @runtime_checkable
@@ -46,9 +51,18 @@ class TakesGradientSteps(Protocol):
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner: ...
 
 
-def learner(self: TakesGradientSteps, data: TrainingData) -> Learner:
-    weights = Weights(self.open_device(), np.float32, Rule[self.optimizer.upper()], self.seed)
-    return self._gradient_learner(data, weights)
+def learner(
+    self: TakesGradientSteps, data: TrainingData, start: WarmStart | None = None
+) -> Learner:
+    rule = Rule[self.optimizer.upper()]
+    fresh = self._gradient_learner(
+        data, weights := Weights(self.open_device(), np.float32, rule, self.seed, start)
+    )
+    if start:
+        weights.assign(
+            {name: fresh.earlier(start, name, own) for name, own in weights.values().items()}
+        )
+    return fresh
 
 
 def remedy(self: TakesGradientSteps) -> str:
@@ -115,9 +129,43 @@ def loss_and_gradient(
     """
     recorder, weights = _recorder(self, data, dtype)
     if parameters is not None:
-        values = {name: np.asarray(value) for name, value in parameters.items()}
-        shapes = {name: value.shape for name, value in weights.values().items()}
-        if {name: value.shape for name, value in values.items()} != shapes:
-            raise SettingError(f"parameters must have these names and shapes: {shapes}")
-        weights.assign(values)
+        _assign(weights, parameters)
     return recorder.loss(), weights.gradients()
+
+
+def _assign(weights: Weights, parameters: Mapping[str, ArrayLike]) -> None:
+    values = {name: np.asarray(value) for name, value in parameters.items()}
+    shapes = {name: value.shape for name, value in weights.values().items()}
+    if {name: value.shape for name, value in values.items()} != shapes:
+        raise SettingError(f"parameters must have these names and shapes: {shapes}")
+    weights.assign(values)
+
+
+def with_parameters(
+    self: AnyModel, data: RatingsLike, parameters: Mapping[str, ArrayLike]
+) -> AnyModel:
+    """A fitted copy that has these parameters, such as an optimiser of your own has found.
+
+    Its predictions are those that `loss_and_gradient` measures, so nothing is calibrated.
+
+    Parameters
+    ----------
+    data : Ratings, or anything that `fit` takes
+        As given to `loss_and_gradient`.
+    parameters : dict of arrays
+        Like `initial_parameters(data)`.
+
+    Returns
+    -------
+    Model
+    """
+    ratings = as_ratings(data)
+    recorder, weights = _recorder(self, ratings, np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        _assign(weights, parameters)
+        learned, rows = recorder.learned(), self.training_data(ratings)
+    plan = self.resolved(rows)
+    if wrong := misfits(learned, plan._shapes(rows)):
+        raise SettingError(f"parameters must be finite in float32, and make {wrong} not so")
+    settings = self.stored_params(), plan.stored_params()
+    return self.clone()._adopt(Fitted(self.name, *settings, rows.with_history_of(ratings), learned))

@@ -80,6 +80,9 @@ def create(name: str, **settings: object) -> Model:
 def load(path: PathLike, device: str = "cpu") -> Model:
     """The model that `Model.save` wrote. No code from the file is run.
 
+    A large file is mapped, so that processes share one copy. While any has it loaded, replace it
+    only by `save` or by renaming another file, and never by writing into it.
+
     Parameters
     ----------
     path : str or path
@@ -93,7 +96,7 @@ def load(path: PathLike, device: str = "cpu") -> Model:
     file = Path(path).expanduser()
     try:
         return _restored(file, model_file.read(file)).set_params(device=device)
-    except ValueError as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise damaged(file, error) from None
 
 
@@ -107,7 +110,7 @@ def _restored(file: Path, fitted: Fitted) -> Model:
     model.check_settings()
     plan = model._algorithm(data)().set_params(**plain(fitted.settings))
     plan.check_settings()
-    needed = type(plan)(**model.get_params())._defaults(data)
+    needed = type(plan)(**model.get_params())._defaults(data) if data.has_history else {}
     lacking = needed.keys() - {*fitted.given, *fitted.settings}
     plan.set_params(**{name: value for name, value in _BEFORE.items() if name in lacking})
     if any(getattr(plan, name) is None for name in needed):
@@ -116,4 +119,7 @@ def _restored(file: Path, fitted: Fitted) -> Model:
     learned = {**fitted.learned, **members}
     if misfits(learned, plan._shapes(plan.view_of(data))):  # kernels would not check
         raise DataError("its arrays do not fit its settings")
-    return model._adopt(dataclasses.replace(fitted, settings=plan.get_params(), learned=learned))
+    model._adopt(dataclasses.replace(fitted, settings=plan.get_params(), learned=learned))
+    if fitted.laid_out:
+        model.predictor_for(data)  # which checks those arrays
+    return model

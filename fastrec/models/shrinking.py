@@ -65,7 +65,8 @@ def _tried(
 ) -> tuple[Shortlists, FloatMatrix, TrainingData] | None:
     if not (trial := Trial.for_lists(ratings, model.seed, model.include_seen, split)):
         return None
-    own = model.clone(popularity_weight=0.0).fit(trial.training).predictor
+    tried = model.clone(popularity_weight=0.0).fit(trial.training)
+    own = tried.predictor_for(tried.fitted.data)
     lists = Shortlists.beside_popular([own], trial.rows, model.open_device(), most_users)
     return lists, lists.scores(own, model.open_device()), trial.data
 

@@ -9,9 +9,11 @@ from typing import Generic, Self, TypeVar, overload
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import NotFittedError
 from fastrec.lazy import cached_property
+from fastrec.serving.described import with_described
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.updates import snapshot
 from fastrec.storage.fitted import Fitted
@@ -41,6 +43,24 @@ class Learned(Generic[Value]):
         raise NotFittedError(f"no fit has given this {owner.__name__} that attribute")
 
 
+class Current(Learned[Value]):
+    """An attribute that is read from the model's state when it is asked for."""
+
+    def __init__(self, read: Callable[["FittedState"], Value]) -> None:
+        self._read = read
+
+    @overload
+    def __get__(self, model: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, model: object, owner: type) -> Value: ...
+
+    def __get__(self, model: object, owner: type) -> Self | Value:
+        if model is None or "_state" not in vars(model):
+            return super().__get__(model, owner)
+        return _read_only(self._read(vars(model)["_state"]))
+
+
 @dataclass(frozen=True, eq=False)
 class FittedState:
     """A fitted model at one moment. An update makes another."""
@@ -53,7 +73,13 @@ class FittedState:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return self.updated or self.make_predictor(self.fitted.data)
+        return self.updated or with_described(self.make_predictor(self.fitted.data))
+
+    @property
+    def data(self) -> TrainingData:
+        """With the ids and the counts of now."""
+        may_have_grown = self.updated or self.fitted.data.features[Side.ITEM]
+        return self.predictor.data if may_have_grown else self.fitted.data
 
     @cached_property
     def attributes(self) -> dict[str, object]:
@@ -61,9 +87,6 @@ class FittedState:
         fitted, data = self.fitted, (self.updated or self.fitted).data
         values = {
             **fitted.arrays,
-            "user_ids": data.users.labels,
-            "item_ids": data.items.labels,
-            "item_counts": data.item_counts,
             "mean": data.scale.mean,
             "spread": data.scale.spread,
             "scale": (data.scale.low, data.scale.high),
@@ -77,7 +100,10 @@ class FittedState:
         return {f"{name}_": _read_only(value) for name, value in values.items()}
 
     def snapshot(self) -> Fitted:
-        return replace(self.fitted, updates=snapshot(self.updated) if self.updated else None)
+        if not (now := self.updated):
+            return self.fitted
+        data = replace(self.fitted.data, features=now.data.features, titles=now.data.titles)
+        return replace(self.fitted, data=data, updates=snapshot(now))
 
 
 def _read_only(value: Value) -> Value:

@@ -46,6 +46,8 @@ class Ids:
     ) -> Self:
         """For the ids at `codes` in `ids`. `given` features come before those that `fit` had."""
         found = data.vocabularies[side].lookup(ids.labels)
+        if given and side == Side.ITEM:  # an item without ratings has a code only for its features
+            found[(data.item_counts[found] == 0) & (given.ids.lookup(ids.labels) >= 0)] = UNKNOWN
         parts: list[Csr] = []
         for features in filter(None, (given, data.features[side])):
             if len(new := np.flatnonzero(found == UNKNOWN)):
@@ -68,7 +70,7 @@ class Ids:
         if features is not None and not data.features[side]:
             raise DataError(f"the model was fitted without {side} features")
         given = None if features is None else as_features(features, str(side), data.features[side])
-        if (codes := data.vocabularies[side].codes_if_known(ids)) is not None:
+        if not given and (codes := data.vocabularies[side].codes_if_known(ids)) is not None:
             return cls(codes)
         return cls.of(*Vocabulary.encode(ids), data, side, given)
 
@@ -92,15 +94,13 @@ def users_to_list(
         return data.users.labels, Ids(np.arange(len(data.users), dtype=np.int32))
     column = as_id_column(users)
     if features is None and (codes := data.users.codes_if_known(column)) is not None:
-        return data.users.labels[codes], Ids(codes)
+        return data.users.take(codes), Ids(codes)
     vocabulary, codes = Vocabulary.encode(column)
     ids = Ids.given(vocabulary.labels, data, Side.USER, features).take(codes)
     if unseen := int(np.count_nonzero(ids.codes == UNKNOWN)):
         warn(f"{unseen:,} of {counted(len(codes), 'user')} had no ratings, and got a general list")
-    labels = vocabulary.labels[codes]
-    if labels.dtype != data.users.labels.dtype and ids.codes.min(initial=0) >= 0:
-        labels = data.users.labels[ids.codes]
-    return labels, ids
+    are_known = ids.codes.min(initial=0) >= 0
+    return data.users.take(ids.codes) if are_known else vocabulary.labels[codes], ids
 
 
 def _from_series(series: "pd.Series") -> IdsLike:
@@ -117,8 +117,7 @@ def rated_items(data: TrainingData, items: IdsLike) -> Row:
     """Codes and ratings in the given order, from a mapping to ratings or a list of liked items."""
     items = _from_series(items) if is_instance(items, "pandas", "Series") else items
     codes = data.items.lookup(as_id_column(list(items) if isinstance(items, Mapping) else items))
-    like = data.scale.unit or data.scale.ceiling
-    ratings = [*items.values()] if isinstance(items, Mapping) else [like] * len(codes)
+    ratings = [*items.values()] if isinstance(items, Mapping) else [data.scale.like] * len(codes)
     try:
         values = np.array(ratings, np.float32)
     except (TypeError, ValueError):

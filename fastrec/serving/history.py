@@ -10,7 +10,7 @@ from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import FloatVector, Indices, Integers
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Pattern
 from fastrec.lazy import cached_property
 from fastrec.serving.overlay import Overlay
 
@@ -49,7 +49,9 @@ class History:
         return np.array([*rows], np.int32), matrix_of([*rows.values()], self.fitted.columns)
 
     def row(self, user: int) -> Row:
-        return self.changed[user] if user in self.changed else self.fitted_row(user)
+        return (
+            self.changed[user] if self.changed and user in self.changed else self.fitted_row(user)
+        )
 
     def fitted_row(self, user: int) -> Row:
         return self.fitted.row(user) if 0 <= user < len(self.fitted.indptr) - 1 else EMPTY
@@ -83,6 +85,11 @@ class History:
         kept[places], order[places] = -1, len(users) + which
         both = self._fitted_rows(kept), matrix_of(rows, self.fitted.columns)
         return Csr.stacked(both).rows_or_empty(order)
+
+    def pattern(self, user: int) -> Pattern:
+        """Of `rows([user])`, in half the time."""
+        items = self.row(user)[0]
+        return Pattern(np.array((0, len(items)), np.int64), items)
 
     def _fitted_rows(self, users: Integers) -> Csr:
         fitted, first, last = self.fitted, int(users[0]), int(users[-1])

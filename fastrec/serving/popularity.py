@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -35,6 +36,10 @@ def faded(times: FloatVector, now: float, half_life: float) -> FloatVector:
 
 def best_half_life(data: TrainingData) -> float:
     """The one by which the earlier nine tenths of the likes best foresee the rest; or 0."""
+    return float(data.summarised("half-life", lambda: np.array(_best_half_life(data))))
+
+
+def _best_half_life(data: TrainingData) -> float:
     if (clock := data.clock_times()) is None:
         return 0.0
     ratings = data.ratings()
@@ -68,17 +73,26 @@ class RecentLikes:
     half_lives: Sequence[float]
     least: float  # the lowest rating that counts
     history: History  # the ratings that were counted
+    fitted: TrainingData
 
     @classmethod
     def of(cls, data: TrainingData, half_lives: Sequence[float], least: float) -> Self:
         """Of the ratings that `fit` saw."""
-        history = History.of(data)
-        likes = cls(np.zeros((len(half_lives), len(data.items))), half_lives, least, history)
-        if any(half_lives) and data.times and data.times.values is not None:
-            likes._add(data.ratings(), data.times.values.astype(np.float64), 1)
-        else:
-            likes.counts[:] = data.likes(least)
-        return likes
+        shape = len(half_lives), len(data.items)
+        likes = cls(np.zeros(shape), half_lives, least, History.of(data), data)
+
+        def counts() -> FloatMatrix:
+            if any(half_lives) and data.times and data.times.values is not None:
+                likes._add(data.ratings(), data.times.values.astype(np.float64), 1)
+            else:
+                likes.counts[:] = data.likes(least)
+            return likes.counts
+
+        return replace(likes, counts=data.summarised(likes._name, counts))
+
+    @property
+    def _name(self) -> str:
+        return f"likes from {self.least:g} faded by {[f'{each:g}' for each in self.half_lives]}"
 
     def _add(self, rows: Csr, times: FloatVector, sign: int) -> None:
         is_liked = rows.values >= np.float32(self.least)
@@ -90,6 +104,13 @@ class RecentLikes:
 
     def following(self, history: History, users: Indices, items: int) -> Self:
         """Once `update` has changed these users, and has brought the catalogue to this size."""
+        counts = partial(self._counts_after, history, users, items)
+        found = (
+            self.fitted.summarised(f"updated {self._name}", counts) if history.changed else counts()
+        )
+        return replace(self, counts=found, history=history)
+
+    def _counts_after(self, history: History, users: Indices, items: int) -> FloatMatrix:
         counts, before = (
             np.pad(self.counts, ((0, 0), (0, items - self.counts.shape[1]))),
             self.history,
@@ -102,7 +123,7 @@ class RecentLikes:
             for each, sign in ((history, 1), (before, -1)):
                 likes._add(each.rows(users), self._times(each, users), sign)
         counts[counts < 1e-9] = 0  # and not what rounding leaves of a like that was taken back
-        return likes
+        return counts
 
     def _times(self, history: History, users: Indices) -> FloatVector:
         """A rating without a time counts as the latest that `fit` saw."""
@@ -139,6 +160,10 @@ class PopularityScorer(Scorer):
     def apply_updates(self, change: Change) -> Self:
         return type(self)(self.recent.after(change))
 
+    @property
+    def reads_history(self) -> bool:
+        return False
+
     def width(self, items: int) -> int:
         return LANES
 
@@ -146,7 +171,18 @@ class PopularityScorer(Scorer):
         return np.broadcast_to(self.likes, (len(query), len(self.likes)))
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        return np.where(items.codes < 0, np.float32(0), self.likes[items.codes.clip(0)])
+        is_counted = items.codes.view(np.uint32) < len(self.likes)
+        return np.where(is_counted, self.likes.take(items.codes, mode="clip"), np.float32(0))
+
+    def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
+        return self.score_pairs(query, Ids(items), device)
+
+    def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
+        return np.zeros((query.seen.entries, len(items)), np.float32)
+
+    def dot_form(self, data: TrainingData) -> tuple[FloatMatrix, FloatMatrix]:
+        likes = np.pad(self.likes, (0, len(data.items) - len(self.likes)))
+        return np.ones((len(data.users), 1), np.float32), likes[:, None]
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         def catalogue() -> FloatMatrix:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fastrec.data.csr import Csr, offsets
+from fastrec.data.csr import Csr, keys_of, offsets
 from fastrec.data.events import Events
 from fastrec.data.ids import distinct_integers
 from fastrec.data.training_data import TrainingData
@@ -35,6 +35,8 @@ class Query:
     _times: FloatVector | None = None
     include_seen: bool = False
     highest_offset: float = np.inf  # that `top_items` may be given; 0 lets a scorer stop early
+    floor: float = -np.inf  # a score below this gains nothing from its offset
+    excluded: Pattern | None = None  # rising items for each user
     _recent: dict[object, Csr] = field(default_factory=dict)  # which several scorers may ask for
 
     @classmethod
@@ -86,10 +88,24 @@ class Query:
 
     @property
     def masked(self) -> Pattern:
-        """The items that each user's list leaves out: those `seen`, unless `include_seen`."""
+        """What each list leaves out: the `excluded`, and unless `include_seen` the `seen`."""
         if self.include_seen:
-            return Pattern(np.zeros(len(self) + 1, np.int64), EMPTY[0])
-        return self.seen.pattern
+            return self.excluded or Pattern(np.zeros(len(self) + 1, np.int64), EMPTY[0])
+        if not self.excluded:
+            is_quick = self._seen is None and len(self.users.codes) == 1
+            return self.history.pattern(self.users.codes.item()) if is_quick else self.seen.pattern
+        keys = np.concatenate([keys_of(self.seen.pattern), keys_of(self.excluded)])
+        keys.sort()
+        return Pattern(self.seen.indptr + self.excluded.indptr, keys.astype(np.int32))
+
+    def leaving_one_out(self, entries: Integers) -> "Query":
+        """Its one user again and again, each time without one of these entries of `seen`."""
+        seen, count = self.seen, len(entries)
+        kept = np.nonzero(np.arange(seen.entries) != entries[:, None])[1]
+        rows = Csr(np.arange(count + 1) * (seen.entries - 1), *seen.at(kept), seen.columns)
+        ages = self.ages[kept] - (self.ages[kept] > self.ages[entries].repeat(seen.entries - 1))
+        users = self.users.take(np.zeros(count, np.int32))
+        return Query(users, self.history, rows, _ages=ages, _times=self.times[kept])
 
     def ratings(self) -> Csr:
         """A row for each user, of their ratings of the items that `fit` saw."""

@@ -2,18 +2,21 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
+from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Link, pad
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices, Link, catalogue_width, pad
 from fastrec.serving.codes import Ids
 from fastrec.serving.history import History, Row
 from fastrec.serving.overlay import Overlay
 from fastrec.serving.query import Query
+from fastrec.storage.fitted import checked
+from fastrec.storage.tensors import Tensors
 
 BLOCK_CELLS = 1 << 22  # of the scores or vectors that are held at once
 Lists = tuple[Indices, FloatMatrix]  # a row of items for each user, and their scores
@@ -48,6 +51,9 @@ class Scorer(ABC):
     """
 
     uncertainty: Uncertainty | None = None  # an optional ability, for `predict(return_std=True)`
+    pair_cost: ClassVar[int] = 8  # of a pair in `score_at`, beside an item in `top_items`
+    users_at_once: ClassVar[int | None] = None  # in `score_at`; by default as memory allows
+    is_log_scale: ClassVar[bool] = False  # whether ranking scores differ, rather than multiply
 
     @abstractmethod
     def scores(self, query: Query, device: Device) -> FloatMatrix:
@@ -65,9 +71,33 @@ class Scorer(ABC):
             On the host. Items past its last column, which `update` has added, score 0.
         """
 
+    @property
+    def reads_history(self) -> bool:
+        """Whether it needs the ratings of a user whom the model knows."""
+        return True
+
     def width(self, items: int) -> int:
         """How many numbers `top_items` holds for each user. It decides the size of a query."""
         return items
+
+    def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
+        """The scores of some items for each user.
+
+        Parameters
+        ----------
+        query : Query
+        rows, items : array of int32
+            For each pair, its user's position in `query`, in rising order, and its item's code.
+        device : Device
+
+        Returns
+        -------
+        array of float32
+        """
+        block = self.scores(query, device)
+        found: FloatVector = block[rows, items.clip(max=block.shape[1] - 1)].astype(np.float32)
+        found[items >= block.shape[1]] = 0
+        return found
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         """Each user's score for the item beside it.
@@ -84,11 +114,10 @@ class Scorer(ABC):
         -------
         array of float32
         """
-        found, size = np.zeros(len(query), np.float32), BLOCK_CELLS // query.history.fitted.columns
-        for some, rows, pairs in query.by_user(size + 1, items.codes >= 0):
-            block, columns = self.scores(some, device), items.codes[pairs]
-            is_scored = columns < block.shape[1]
-            found[pairs[is_scored]] = block[rows[is_scored], columns[is_scored]]
+        found = np.zeros(len(query), np.float32)
+        size = self.users_at_once or BLOCK_CELLS // query.history.fitted.columns + 1
+        for some, rows, pairs in query.by_user(size, items.codes >= 0):
+            found[pairs] = self.score_at(some, rows, items.codes[pairs], device)
         return found
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
@@ -98,7 +127,8 @@ class Scorer(ABC):
         ----------
         query : Query
         offsets : array of shape (1, items and some padding)
-            On the device. It is -inf for an item that may not be listed.
+            On the device. It is -inf for an item that may not be listed. A score below
+            `query.floor` gains nothing from it.
         n : int
             The length of a list.
         device : Device
@@ -109,7 +139,63 @@ class Scorer(ABC):
             On the host. Ties go to the lower code, and a list that runs out ends in -1 and -inf.
         """
         scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
-        return device.top_items(Link(), scores, None, offsets, query.masked.moved(device.put), n)
+        masked = query.masked.moved(device.put)
+        return device.top_items(Link(), scores, None, offsets, masked, n, query.floor)
+
+    def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
+        """What each item of a history does for some items' scores: here, what they lose without it.
+
+        Parameters
+        ----------
+        query : Query
+            Of one user.
+        items : array of int32
+        device : Device
+
+        Returns
+        -------
+        array of shape (query.seen.entries, len(items))
+        """
+        count = query.seen.entries
+        size = BLOCK_CELLS // (count + query.history.fitted.columns) + 1
+        others = (
+            self.score_at(query.leaving_one_out(some), *every_pair(len(some), items), device)
+            for some in np.array_split(np.arange(count), -(-count // size))
+        )
+        whole = self.score_at(query, *every_pair(1, items), device)
+        return whole - np.concatenate([*others]).reshape(count, len(items))
+
+    def dot_form(self, data: TrainingData) -> tuple[FloatMatrix, FloatMatrix] | None:
+        """Rows for all users and items of `data`, whose dot products are the scores; or None."""
+        return None
+
+    def laid_out(self) -> Tensors:
+        """Its large copies of the learned arrays, for a file that processes are to share."""
+        return {}
+
+
+def mapped_catalogue(arrays: Tensors, items: int, width: int) -> FloatMatrix | None:
+    """The CPU's catalogue from a file; None if that was laid out for another kind of processor."""
+    catalogue = checked(arrays, "catalogue", (None, None))
+    depth, rest = divmod(catalogue.size, catalogue_width(items))
+    if rest or not 0 < depth <= width:
+        raise ValueError("its catalogue does not fit the model")
+    return catalogue if catalogue.shape[1] == cpu.simd.PANEL else None
+
+
+def every_pair(users: int, items: Indices) -> tuple[Indices, Indices]:
+    """The arguments of `score_at` for these items and each of so many users."""
+    return np.arange(users, dtype=np.int32).repeat(len(items)), np.tile(items, users)
+
+
+def with_column(matrix: FloatMatrix, values: FloatVector | float) -> FloatMatrix:
+    return np.column_stack([matrix, np.broadcast_to(values, len(matrix)).astype(np.float32)])
+
+
+def adding_up(contributions: FloatMatrix, totals: FloatVector) -> FloatMatrix:
+    """With what they lack of each item's total shared out equally."""
+    whole: FloatMatrix = contributions + (totals - contributions.sum(axis=0)) / len(contributions)
+    return whole
 
 
 def widened(scores: FloatMatrix, rows: int, width: int) -> FloatMatrix:
@@ -127,10 +213,8 @@ def widened(scores: FloatMatrix, rows: int, width: int) -> FloatMatrix:
 class HasNeighbours(Protocol):
     """An optional ability. Without it, neighbours are those who share the most ratings."""
 
-    def similarities(
-        self, side: Side, code: int, data: TrainingData, history: History
-    ) -> FloatVector:
-        """How alike each id of one side is to the id with this code."""
+    def neighbours(self, side: Side, data: TrainingData, history: History) -> Scorer:
+        """Scores how alike two ids of one side are. Each id in a query has had just itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,12 +262,22 @@ class HasSignals(Protocol):
         """A row for each signal, and a column for each of the rising `rows` and its item."""
 
 
+@dataclass(frozen=True, eq=False)
+class Described:
+    """Items that have features and no ratings."""
+
+    codes: Indices  # past those of the fitted items
+    features: Ids
+    items: int  # in the catalogue, with these
+    boost: float = 1.0  # multiplies their ranking scores, or on a log scale their odds
+
+
 @runtime_checkable
 class ListsByFeatures(Protocol):
     """An optional ability: to list items that have features and no ratings."""
 
-    def with_items(self, items: Ids) -> Self:
-        """A scorer in which these items follow its own. This one stays as it is."""
+    def with_items(self, described: Described) -> Self:
+        """A scorer that has these items too. This one stays as it is."""
 
 
 def updated_scorer(scorer: Scorer, change: Change) -> Scorer:

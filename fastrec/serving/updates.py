@@ -18,6 +18,8 @@ from fastrec.serving.predictor import Predictor
 from fastrec.serving.scorer import Change, updated_scorer, vectors_of
 from fastrec.storage.fitted import Updates
 
+UPDATED_COUNTS = "updated item counts"  # in the summary of a model without its history
+
 
 def _groups(own: Indices, others: Indices) -> dict[int, Integers]:
     """For each code in `own`, its positions, in the rising order of `others`."""
@@ -131,7 +133,7 @@ def _merged_in(
     change = Change(data, history, raters, users, items, saved.vectors if saved else None)
     with cpu.blas.one_blas_thread:
         scorer = updated_scorer(before.scorer, change)
-    return replace(before, data=data, scorer=scorer, history=history, raters=raters, offsets={})
+    return replace(before.changed(data, scorer), history=history, raters=raters)
 
 
 def snapshot(model: Predictor) -> Updates | None:
@@ -154,4 +156,8 @@ def restored(fitted: Predictor, updates: Updates) -> Predictor:
     """The inverse of `snapshot`. Raises ValueError if the parts do not fit together."""
     data, rows = replace(fitted.data, users=updates.users, items=updates.items), updates.history
     users = updates.user_codes[rows.entry_rows()]
+    if not data.has_history:
+        changed = fitted.history.changed | dict.fromkeys(updates.user_codes.tolist(), EMPTY)
+        fitted = replace(fitted, history=replace(fitted.history, changed=changed))
+        data = replace(data, item_counts=data.summarised(UPDATED_COUNTS, lambda: data.item_counts))
     return _merged_in(fitted, data, (users, rows.indices, rows.values, updates.times), updates)

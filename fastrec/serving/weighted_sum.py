@@ -1,6 +1,6 @@
 """An ensemble's scorer: a weighted sum of other scorers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,15 +9,16 @@ import numpy as np
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, catalogue_width
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Indices, catalogue_width
 from fastrec.serving.codes import Ids
 from fastrec.serving.embedding.factor_matrices import FactorMatrices
 from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.history import History
-from fastrec.serving.neighbours import similarities
+from fastrec.serving.neighbours import neighbours_of
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import (
     Change,
+    Described,
     ListsByFeatures,
     Scorer,
     Uncertainty,
@@ -27,32 +28,42 @@ from fastrec.serving.scorer import (
 )
 
 
-def weighted_sum(scorers: Sequence[Scorer], weights: Sequence[float], items: int) -> Scorer:
-    """Plain dot products join into one longer one, which lists as fast as any single model."""
-    linear: list[tuple[EmbeddingScorer, float]] = []
-    parts = []
-    uncertainty = next(filter(None, (scorer.uncertainty for scorer in scorers)), None)
-    for scorer, weight in zip(scorers, weights, strict=True):
-        # New users are folded in under one loss, so only scorers that share it can join.
-        if (
-            isinstance(scorer, EmbeddingScorer)
-            and not scorer.matrices.link.kind
-            and all(
-                each.fold_in.unseen_weight == scorer.fold_in.unseen_weight for each, _ in linear
-            )
-        ):
-            linear.append((scorer, weight))
-        else:
-            parts.append((scorer, weight))
-    if linear:
-        share, first = sum(weight for _, weight in linear), linear[0][0].fold_in
-        joined = FactorMatrices.joined([(each.matrices, weight / share) for each, weight in linear])
-        scorer = EmbeddingScorer.of(joined, first.fitted, first.unseen_weight)
-        parts.insert(0, (replace(scorer, uncertainty=uncertainty), share))
+def joined(scorers: Sequence[Scorer], weights: Sequence[float]) -> tuple[list[int], Scorer | None]:
+    """Plain dot products join into one longer one, which lists as fast as any single model.
+
+    Returns which of the scorers do, and their weighted mean.
+    """
+    plain = {
+        number: scorer
+        for number, scorer in enumerate(scorers)
+        if isinstance(scorer, EmbeddingScorer) and not scorer.matrices.link.kind
+    }
+    if not plain:
+        return [], None
+    # New users are folded in under one loss, so only scorers that share it can join.
+    first = plain[min(plain)].fold_in
+    numbers = [at for at in plain if plain[at].fold_in.unseen_weight == first.unseen_weight]
+    share = sum(weights[at] for at in numbers)
+    matrices = FactorMatrices.joined([(plain[at].matrices, weights[at] / share) for at in numbers])
+    scorer = EmbeddingScorer.of(matrices, first.fitted, first.unseen_weight)
+    return numbers, replace(scorer, uncertainty=_uncertainty(scorers))
+
+
+def _uncertainty(scorers: Iterable[Scorer]) -> Uncertainty | None:
+    return next(filter(None, (scorer.uncertainty for scorer in scorers)), None)
+
+
+def weighted_sum(
+    together: Scorer | None, others: Mapping[int, Scorer], weights: Sequence[float], items: int
+) -> Scorer:
+    """Of some scorers by their numbers in `weights`, and the `joined` one of all the rest."""
+    parts = [(scorer, weights[number]) for number, scorer in others.items()]
+    if together:
+        parts.insert(0, (together, sum(w for at, w in enumerate(weights) if at not in others)))
+    if len(parts) == 1:
+        return parts[0][0]
     scorers, weights = zip(*parts, strict=True)
-    return (
-        scorers[0] if len(parts) == 1 else WeightedSumScorer(scorers, weights, items, uncertainty)
-    )
+    return WeightedSumScorer(scorers, weights, items, _uncertainty(scorers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +82,10 @@ class WeightedSumScorer(Scorer):
             total += term
         return total
 
+    @property
+    def reads_history(self) -> bool:
+        return any(scorer.reads_history for scorer in self.scorers)
+
     def width(self, items: int) -> int:
         return items + sum(scorer.width(items) for scorer in self.scorers)
 
@@ -81,20 +96,32 @@ class WeightedSumScorer(Scorer):
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         return self._sum(scorer.score_pairs(query, items, device) for scorer in self.scorers)
 
-    def similarities(
-        self, side: Side, code: int, data: TrainingData, history: History
-    ) -> FloatVector:
-        return self._sum(similarities(each, side, code, data, history) for each in self.scorers)
+    def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
+        return self._sum(scorer.score_at(query, rows, items, device) for scorer in self.scorers)
+
+    def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
+        return self._sum(scorer.contributions(query, items, device) for scorer in self.scorers)
+
+    def dot_form(self, data: TrainingData) -> tuple[FloatMatrix, FloatMatrix] | None:
+        forms = [form for scorer in self.scorers if (form := scorer.dot_form(data))]
+        if len(forms) < len(self.scorers):
+            return None
+        users = [form[0] * np.float32(w) for form, w in zip(forms, self.weights, strict=True)]
+        return np.hstack(users), np.hstack([items for _, items in forms])
+
+    def neighbours(self, side: Side, data: TrainingData, history: History) -> Scorer:
+        scorers = [neighbours_of(each, side, data, history) for each in self.scorers]
+        return replace(self, scorers=scorers, items=len(data.vocabularies[side]))
 
     def vectors(self, side: Side, ids: Ids) -> FloatMatrix:
         return np.hstack([vectors_of(scorer, side, ids) for scorer in self.scorers])
 
-    def with_items(self, items: Ids) -> Self:
+    def with_items(self, described: Described) -> Self:
         scorers = [
-            each.with_items(items) if isinstance(each, ListsByFeatures) else each
+            each.with_items(described) if isinstance(each, ListsByFeatures) else each
             for each in self.scorers
         ]
-        return replace(self, scorers=scorers, items=self.items + len(items.codes))
+        return replace(self, scorers=scorers, items=described.items)
 
     def apply_updates(self, change: Change) -> Self:
         changes = [change] * len(self.scorers)

@@ -7,6 +7,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrec.data import sorted_ids
 from fastrec.data.features import Column, Features
 from fastrec.data.ids import Labels, Side, Vocabulary
 from fastrec.data.scale import Scale
@@ -14,15 +15,16 @@ from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.data.training_data import TrainingData
 from fastrec.storage.matrices import open_shards, pack_matrix, unpack_matrix, write_shards
-from fastrec.storage.tensors import Tensors, pack, unpack
+from fastrec.storage.tensors import Tensors, pack, pop_prefixed, unpack
 
 
 def pack_data(path: Path, data: TrainingData) -> tuple[dict[str, float], Tensors]:
     """The scale, as JSON, and the tensors. A history in shards is written beside `path`."""
     history, times = data.history, data.times
     tensors = {
-        "users": pack_ids(data.users),
-        "items": pack_ids(data.items),
+        **_pack_vocabulary("users", data.users),
+        **_pack_vocabulary("items", data.items),
+        **{f"summary.{name}": figure for name, figure in (data.summary or {}).items()},
         "titles": pack(dict(data.titles)),
         "item_counts": data.item_counts,
     } | (pack_matrix("history", history.local) if history.local else write_shards(path, history))
@@ -60,7 +62,8 @@ def _unpack_scale(stored: Mapping[str, float]) -> Scale:
 
 
 def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors) -> TrainingData:
-    users, items = unpack_ids(tensors["users"]), unpack_ids(tensors["items"])
+    users, items = (_unpack_vocabulary(tensors, f"{side}s") for side in Side)
+    summary = pop_prefixed("summary.", tensors) or None
     shape = len(users), len(items)
     if "history.shards" in tensors:
         history: Matrix = open_shards(path, tensors, shape)
@@ -70,7 +73,9 @@ def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors)
     latest, values = tensors.get("history.latest_time"), tensors.get("history.times")
     if not (
         (counts.shape, counts.dtype.name) == ((len(items),), "int64")
-        and min(counts.min(), history.row_counts().min()) > 0
+        and counts.min() >= 0 < counts.max()  # an item's only users may have been removed
+        and (history.entries == 0 if summary else history.row_counts().min() > 0)
+        and all(np.isfinite(figure).all() for figure in (summary or {}).values())
         and not (history.local and len(history.local.repeats()))
         and scale.is_possible
         and (values is None or values.shape == (history.entries,))
@@ -79,7 +84,10 @@ def unpack_data(path: Path, stored_scale: Mapping[str, float], tensors: Tensors)
     of_users, of_items = (_unpack_features(tensors, f"{side}_features") for side in Side)
     titles = {item: str(title) for item, title in unpack(tensors["titles"]).items()}
     times = None if latest is None else Times(values, float(latest.item()))
-    return TrainingData(users, items, history, counts, scale, titles, (of_users, of_items), times)
+    features = of_users, of_items
+    return TrainingData(
+        users, items, history, counts, scale, titles, features, times, None, summary
+    )
 
 
 def _pack_features(name: str, features: Features) -> Tensors:
@@ -111,6 +119,22 @@ def _unpack_features(tensors: Tensors, name: str) -> Features | None:
     scales = None if columns else np.array(encoding["scales"], np.float32)
     width = sum(column.width for column in columns) if scales is None else len(scales)
     return Features(ids, unpack_matrix(tensors, name, (len(ids), width)), columns, scales)
+
+
+def _pack_vocabulary(name: str, ids: Vocabulary) -> Tensors:
+    """Much text is stored so that it can be searched where it lies."""
+    if len(ids) < sorted_ids.MANY or not (text := sorted_ids.text_of(ids)):
+        return {name: pack_ids(ids)}
+    return {f"{name}.ends": text.ends, f"{name}.text": text.pool}
+
+
+def _unpack_vocabulary(tensors: Tensors, name: str) -> Vocabulary:
+    if name not in tensors:
+        text = sorted_ids.Text.checked(tensors[f"{name}.ends"], tensors[f"{name}.text"])
+        return sorted_ids.SortedVocabulary(text)
+    ids = unpack_ids(tensors[name])
+    is_searched = len(ids) >= sorted_ids.MANY and ids.are_rising
+    return sorted_ids.SortedVocabulary(ids.labels) if is_searched else ids
 
 
 def pack_ids(ids: Vocabulary) -> Labels | NDArray[np.uint8]:

@@ -12,6 +12,7 @@ from fastrec.data.ids import Vocabulary
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.settings import Settings
+from fastrec.storage.tensors import Tensors
 
 # By name: arrays, `Csr` matrices or fitted models. The model's `_shapes` says which is which.
 Parts = Mapping[str, Any]
@@ -67,6 +68,18 @@ class Sparse:
 Shapes = Mapping[str, tuple[int | None, ...] | Dense | Sparse | type]  # a class declares a model
 
 
+def sizes_of(declared: tuple[int | None, ...] | Dense | Sparse | type) -> tuple[int | None, ...]:
+    """The declared shape; a model has none."""
+    return declared if isinstance(declared, tuple) else getattr(declared, "shape", ())
+
+
+def checked(arrays: Tensors, name: str, shape: tuple[int | None, ...]) -> FloatMatrix:
+    """One of a file's laid-out arrays, once it is clear that a kernel can walk it."""
+    if not Dense(shape).holds(arrays.get(name)):
+        raise ValueError("its scoring arrays do not fit the model")
+    return arrays[name]
+
+
 def misfits(learned: Mapping[str, object], shapes: Shapes) -> list[str]:
     """The names under which `learned` is not as declared."""
 
@@ -115,6 +128,7 @@ class Fitted:
     best_epoch: int = 0
     updates: Updates | None = None
     report: tuple[ReportRow, ...] = ()
+    laid_out: Tensors = field(default_factory=dict)  # of a large model, as its scorer holds them
 
     @property
     def fitted(self) -> "Fitted":

@@ -3,22 +3,26 @@
 Every key is written out here, so that no renaming in the code can change the format.
 """
 
+import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.ids import Side
+from fastrec.data.ids import Side, Vocabulary
 from fastrec.data.training_data import TrainingData
+from fastrec.kernels.layout import FloatMatrix
 from fastrec.storage import tensors as files
 from fastrec.storage.atomic import sole_writer
 from fastrec.storage.data_file import pack_data, pack_ids, unpack_data, unpack_ids
 from fastrec.storage.fitted import Fitted, ReportRow, Updates
 from fastrec.storage.matrices import pack_matrix, remove_other_shards, unpack_matrix
-from fastrec.storage.tensors import Tensors, pack, unpack
+from fastrec.storage.tensors import Tensors, pack, pop_prefixed, unpack
 
 Description = dict[str, Any]  # JSON
+_LEADING_COLUMNS = 2  # that a scorer may put before a learned array's, such as biases
 
 
 def write(path: Path, fitted: Fitted) -> None:
@@ -26,13 +30,8 @@ def write(path: Path, fitted: Fitted) -> None:
     with files.writing(path), sole_writer(path):
         scale, tensors = pack_data(path, fitted.data)
         tensors["description"] = pack(_describe(fitted) | {"scale": scale})
-        tensors |= _pack_updates(fitted.updates) if fitted.updates else {}
-        for name, part in fitted.arrays.items():
-            key = f"learned.{name}"
-            if isinstance(part, Csr):
-                tensors |= pack_matrix(key, part) | {f"{key}.shape": np.array(part.shape, np.int64)}
-            else:
-                tensors[key] = part
+        tensors |= _pack_updates(fitted.updates, fitted.data) if fitted.updates else {}
+        tensors |= _pack_fit(fitted, "")
         files.write(path, tensors)
         remove_other_shards(path, tensors)
 
@@ -41,8 +40,35 @@ def read(path: Path) -> Fitted:
     with files.opened(path, "model") as tensors:
         description = unpack(tensors["description"])
         data = unpack_data(path, description["scale"], tensors)
-        updates = _unpack_updates(tensors, data) if "updates.users" in tensors else None
-        return _unpack_fit(description, data, _pop_prefixed("learned.", tensors), updates)
+        updates = _unpack_updates(tensors, data) if "updates.user_codes" in tensors else None
+        return replace(_unpack_fit(description, data, tensors, ""), updates=updates)
+
+
+def _pack_fit(fitted: Fitted, prefix: str) -> Tensors:
+    """Its arrays and its members', whose names start with `prefix`."""
+    tensors = {f"laid_out.{prefix}{name}": array for name, array in fitted.laid_out.items()}
+    members = fitted.members
+    for name, part in fitted.learned.items():
+        key = f"learned.{prefix}{name}"
+        if name in members:
+            tensors |= _pack_fit(members[name], f"{prefix}{name}_")
+        elif isinstance(part, Csr):
+            tensors |= pack_matrix(key, part) | {f"{key}.shape": np.array(part.shape, np.int64)}
+        elif place := _place_within(part, fitted.laid_out):
+            tensors[f"{key}.within"] = pack(place)
+        else:
+            tensors[key] = part
+    return tensors
+
+
+def _place_within(array: FloatMatrix, laid_out: Tensors) -> tuple[str, int, int, int] | None:
+    """The name, the first column and the shape of a part of a laid-out array that equals it."""
+    for (name, whole), first in itertools.product(laid_out.items(), range(_LEADING_COLUMNS + 1)):
+        if (whole.ndim, array.ndim, whole.dtype) == (2, 2, array.dtype):
+            part = whole[: len(array), first : first + array.shape[1]]
+            if np.array_equal(part[:1], array[:1]) and np.array_equal(part, array):
+                return name, first, len(array), array.shape[1]
+    return None
 
 
 def _describe(fitted: Fitted) -> Description:
@@ -70,24 +96,24 @@ def _members(description: Description) -> dict[str, Description]:
     return members
 
 
-def _pop_prefixed(prefix: str, tensors: Tensors) -> Tensors:
-    """Remove the tensors with this prefix, and return them without it."""
-    names = [name for name in tensors if name.startswith(prefix)]
-    return {name.removeprefix(prefix): tensors.pop(name) for name in names}
-
-
 def _unpack_fit(
-    description: Description, data: TrainingData, tensors: Tensors, updates: Updates | None = None
+    description: Description, data: TrainingData, tensors: Tensors, prefix: str
 ) -> Fitted:
+    """Takes its own out of `tensors`."""
     learned: dict[str, object] = {
-        name: _unpack_fit(member, data, _pop_prefixed(f"{name}_", tensors))
+        name: _unpack_fit(member, data, tensors, f"{prefix}{name}_")
         for name, member in _members(description).items()
     }
-    for key, array in tensors.items():
-        if "." not in key:
-            learned[key] = array
-        elif (name := key.removesuffix(".shape")) != key:
-            learned[name] = unpack_matrix(tensors, name, (int(array[0]), int(array[1])))
+    own, laid_out = (pop_prefixed(f"{kind}.{prefix}", tensors) for kind in ("learned", "laid_out"))
+    for key, array in own.items():
+        name, _, part = key.partition(".")
+        if not part:
+            learned[name] = array
+        elif part == "shape":
+            learned[name] = unpack_matrix(own, name, (int(array[0]), int(array[1])))
+        elif part == "within":
+            whole, first, rows, columns = unpack(array)
+            learned[name] = laid_out[whole][:rows, first : first + columns]
     return Fitted(
         model=str(description["model"]),
         given=dict(description["given"]),
@@ -97,7 +123,7 @@ def _unpack_fit(
         losses=list(map(float, description["losses"])),
         validation_errors=list(map(float, description["validation_errors"])),
         best_epoch=int(description["best_epoch"]),
-        updates=updates,
+        laid_out=laid_out,
         report=tuple(map(_report_row, description.get("report", ()))),
     )
 
@@ -113,10 +139,14 @@ def _report_row(row: Description) -> ReportRow:
     }
 
 
-def _pack_updates(updates: Updates) -> Tensors:
+def _pack_updates(updates: Updates, data: TrainingData) -> Tensors:
+    users, items = (
+        Vocabulary(now.take(np.arange(len(fitted), len(now))))
+        for now, fitted in zip((updates.users, updates.items), data.vocabularies, strict=True)
+    )
     return {
-        "updates.users": pack_ids(updates.users),
-        "updates.items": pack_ids(updates.items),
+        "updates.new_users": pack_ids(users),
+        "updates.new_items": pack_ids(items),
         "updates.user_codes": updates.user_codes,
         "updates.user_vectors": updates.vectors[Side.USER],
         "updates.item_vectors": updates.vectors[Side.ITEM],
@@ -125,7 +155,12 @@ def _pack_updates(updates: Updates) -> Tensors:
 
 
 def _unpack_updates(tensors: Tensors, data: TrainingData) -> Updates:
-    users, items = unpack_ids(tensors["updates.users"]), unpack_ids(tensors["updates.items"])
+    users, items = (
+        unpack_ids(tensors[f"updates.{side}s"])  # formats 1 and 2 repeat the fitted ids
+        if f"updates.{side}s" in tensors
+        else data.vocabularies[side].appended(unpack_ids(tensors[f"updates.new_{side}s"]).labels)
+        for side in Side
+    )
     codes = tensors["updates.user_codes"]
     vectors = tensors["updates.user_vectors"], tensors["updates.item_vectors"]
     history = unpack_matrix(tensors, "updates.history", (len(codes), len(items)))

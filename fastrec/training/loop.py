@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastrec.errors import DivergenceError
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray
+from fastrec.storage.fitted import Fitted
 from fastrec.training.checkpoint import Checkpoint, Progress, StateArrays
 from fastrec.training.progress_bar import progress_bar
 
@@ -89,12 +90,13 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Monitor:
-    """Who follows a fit, and where it keeps its checkpoint."""
+    """Who follows a fit, where it keeps its checkpoint, and what it starts from."""
 
     callback: Callable[[Epoch], object] | None = None
     progress: bool = False
     checkpoint: Path | None = None  # a folder
     resume: bool = False
+    warm_start: Fitted | None = None
 
 
 @dataclass(frozen=True)

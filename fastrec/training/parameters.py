@@ -23,6 +23,7 @@ from fastrec.kernels.layout import (
     padded,
 )
 from fastrec.training.checkpoint import StateArrays
+from fastrec.training.warm_start import WarmStart
 
 Part = tuple[slice | int, ...]  # an index expression, such as np.s_[:, :4]
 PerColumn = float | FloatVector  # one number for all columns, or one for each
@@ -43,6 +44,7 @@ class Weights:
     dtype: type[np.floating] | np.dtype[np.floating]
     rule: Rule
     seed: int
+    start: WarmStart | None = None
     prefix: str = ""  # of the public names
     optimizer: Optimizer = field(init=False)
     parameters: list[Parameter] = field(default_factory=list)
@@ -91,7 +93,7 @@ class Weights:
         """Further parameters of this fit, with their own rule, schedule and random draws."""
         rule = Rule.RECORD if self.rule == Rule.RECORD else rule
         seed = (self.seed + (len(self._branches) + 1) * 0x9E3779B97F4A7C15) % 2**63
-        branch = Weights(self.device, self.dtype, rule, seed, prefix, _public=self._public)
+        branch = Weights(self.device, self.dtype, rule, seed, None, prefix, _public=self._public)
         self._branches.append(branch)
         return branch
 

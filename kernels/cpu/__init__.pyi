@@ -4,4 +4,6 @@ from . import device as device
 from . import grouping as grouping
 from . import numbering as numbering
 from . import products as products
+from . import ranking as ranking
+from . import simd as simd
 from . import sparse as sparse

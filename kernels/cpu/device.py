@@ -318,15 +318,17 @@ class Cpu:
         offsets: FloatMatrix,
         seen: Pattern,
         n: int,
+        floor: float = -np.inf,
     ) -> tuple[Indices, FloatMatrix]:
-        rows = len(left)
-        work = rows * (offsets.size if catalogue is None else catalogue.size)
-        worthwhile = work // sharing.LEAST_TASK_WORK
-        tasks = max(1, min(worthwhile, self.threads * 4, rows // ranking.GROUP))
+        rows, tasks = len(left), 1
+        if rows >= 2 * ranking.GROUP:
+            work = rows * (offsets.size if catalogue is None else catalogue.size)
+            worthwhile = work // sharing.LEAST_TASK_WORK
+            tasks = max(1, min(worthwhile, self.threads * 4, rows // ranking.GROUP))
         results = np.empty((rows, n), np.int32), np.empty((rows, n), np.float32)
         # Twice the rows that a task needs, so that neighbours share no cache line.
         scratch = np.empty((tasks, 2 * ranking.GROUP, PANEL), np.float32), np.empty(rows, np.int64)
-        operands = None if link == _NO_LINK else link, left, catalogue, offsets, seen
+        operands = None if link == _NO_LINK else link, left, catalogue, offsets, floor, seen
         run_tasks(self.threads, tasks, ranking.top_items, *operands, *scratch, *results)
         return results
 

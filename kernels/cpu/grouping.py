@@ -12,7 +12,7 @@ from fastrec.kernels.cpu.runtime.threads import (
     share_of,
     tasks_for,
 )
-from fastrec.kernels.layout import Counters, Integers, Offsets, Scalar
+from fastrec.kernels.layout import Counters, Indices, Integers, Offsets, Scalar
 
 _ENTRY_WORK = 16  # the cost of moving one entry, in multiply-adds
 _SHORT_ROW = 32  # longer rows get a radix sort
@@ -180,3 +180,19 @@ def sort_rows(
     scratch = *spare, np.empty((tasks, 1 << _MOST_DIGIT_BITS), np.int64)
     operands = indptr, keys, labels, size.bit_length(), *scratch
     run_tasks(threads, tasks, sort_each_row, *operands, work=work)
+
+
+@kernel
+def find_entries(
+    indptr: Offsets, indices: Indices, rows: Indices, columns: Indices, entries: Offsets
+) -> None:
+    """Where each pair is in a matrix with sorted rows, or -1."""
+    for pair in range(len(rows)):
+        low, high = indptr[rows[pair]], indptr[rows[pair] + 1]
+        entries[pair] = -1
+        while low < high:
+            middle = (low + high) // 2
+            if indices[middle] == columns[pair]:
+                entries[pair] = middle
+                break
+            low, high = (middle + 1, high) if indices[middle] < columns[pair] else (low, middle)

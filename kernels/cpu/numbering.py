@@ -111,3 +111,27 @@ def rehash(old: NDArray[np.int64], slots: NDArray[np.int64]) -> None:
             while slots[slot, 1]:
                 slot = (slot + 1) & (len(slots) - 1)
             slots[slot, 0], slots[slot, 1] = old[row, 0], old[row, 1]
+
+
+@kernel
+def find_texts(
+    ends: Offsets,
+    pool: NDArray[np.uint8],
+    asked_ends: Offsets,
+    asked: NDArray[np.uint8],
+    codes: Indices,
+) -> None:
+    """The position of each asked text, or -1, among texts that are sorted by length and bytes."""
+    for number in range(len(codes)):
+        start, low, high = asked_ends[number], 0, len(ends) - 1
+        length, codes[number] = asked_ends[number + 1] - start, -1
+        while low < high:
+            middle = (low + high) // 2
+            excess, at = ends[middle + 1] - ends[middle] - length, 0
+            while excess == 0 and at < length:
+                excess = np.int64(pool[ends[middle] + at]) - np.int64(asked[start + at])
+                at += 1
+            if excess == 0:
+                codes[number] = middle
+                break
+            low, high = (middle + 1, high) if excess < 0 else (low, middle)

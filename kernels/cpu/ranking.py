@@ -3,10 +3,25 @@
 import numpy as np
 
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
-from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
+from fastrec.kernels.cpu.runtime.threads import (
+    Queue,
+    claimed,
+    rows_of,
+    run_tasks,
+    share_of,
+    tasks_for,
+)
 from fastrec.kernels.cpu.scalar import linked
 from fastrec.kernels.cpu.simd import PANEL, Vector, above, load, lowest_bit, panel, store
-from fastrec.kernels.layout import Counters, FloatArray, FloatMatrix, Indices, Link, Pattern
+from fastrec.kernels.layout import (
+    Counters,
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Link,
+    Pattern,
+)
 
 GROUP = 4  # users whose sums stay in registers together
 RUN = 64  # users that share a panel while it is in the nearest cache
@@ -40,6 +55,17 @@ def sort_heap(items: Indices, scores: FloatArray) -> None:
 
 
 @inline
+def offer(items: Indices, scores: FloatVector, item: int, score: float) -> None:
+    if is_worse(scores[0], items[0], score, item):
+        replace_worst(items, scores, len(items), item, score)
+
+
+@inline
+def _with_offset(score: float, offset: float, floor: float) -> float:
+    return score + offset if score >= floor or offset < 0 else score
+
+
+@inline
 def _score_group(
     left: FloatMatrix, first: int, panels: FloatMatrix, depth: int, number: int
 ) -> tuple[Vector, Vector, Vector, Vector]:
@@ -57,6 +83,22 @@ def _score_group(
     return a, b, c, d
 
 
+@inline
+def _score_alone(
+    left: FloatMatrix, row: int, panels: FloatMatrix, depth: int, first: int, last: int
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """One user's scores for four panels. Places past the `last` panel repeat that one."""
+    second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    a = b = c = d = panel(left)
+    for column in range(depth):
+        value = left[np.uint64(row), column]
+        a += load(panels, first * depth + column, 0, a) * value
+        b += load(panels, second * depth + column, 0, a) * value
+        c += load(panels, third * depth + column, 0, a) * value
+        d += load(panels, fourth * depth + column, 0, a) * value
+    return a, b, c, d
+
+
 @kernel
 def score_items(queue: Queue, left: FloatMatrix, panels: FloatMatrix, out: FloatMatrix) -> None:
     count = out.shape[1] // PANEL
@@ -68,6 +110,16 @@ def score_items(queue: Queue, left: FloatMatrix, panels: FloatMatrix, out: Float
                     store(out, first + at, number * PANEL, scores[at])
 
 
+@inline
+def _is_unseen(seen: Pattern, user: int, item: int, cursors: Counters) -> bool:
+    """Whether the user lacks this item, which must be later than the last one asked about."""
+    cursor, end = cursors[user], seen.indptr[user + 1]
+    while cursor < end and seen.indices[np.uint64(cursor)] < item:
+        cursor += 1
+    cursors[user] = cursor
+    return bool(cursor == end or seen.indices[np.uint64(cursor)] != item)
+
+
 @kernel
 def top_items(
     queue: Queue,
@@ -75,6 +127,7 @@ def top_items(
     left: FloatMatrix,
     panels: FloatMatrix | None,
     offsets: FloatMatrix,
+    floor: float,
     seen: Pattern,
     tiles: FloatArray,
     cursors: Counters,
@@ -83,6 +136,7 @@ def top_items(
 ) -> None:
     """`panels` has each panel's items as columns. Without it, `left` holds the scores already."""
     count, n = offsets.shape[1] // PANEL, items.shape[1]
+    depth = 0 if panels is None else len(panels) // count
     for task in claimed(queue):
         users, tile = share_of(queue, task, len(left)), tiles[task]
         for run in range(users.start, users.stop, RUN):
@@ -91,15 +145,19 @@ def top_items(
                 cursors[user] = seen.indptr[user]
                 for place in range(n):
                     items[user, place], scores[user, place] = -1, -np.inf
-            for number in range(count):
-                start = number * PANEL
+            # A tile's rows are several users' scores for one panel, or a lone user's for several.
+            alone = int(stop - run == 1)
+            for number in range(0, count, GROUP if alone else 1):
                 for first in range(run, stop, GROUP):
                     if panels is not None:
-                        group = _score_group(left, first, panels, len(panels) // count, number)
+                        if alone:
+                            group = _score_alone(left, first, panels, depth, number, count - 1)
+                        else:
+                            group = _score_group(left, first, panels, depth, number)
                         for at in range(GROUP):
                             store(tile, at, 0, group[at])
-                    for user in range(first, min(first + GROUP, stop)):
-                        at = user - first
+                    for at in range(min(GROUP, count - number if alone else stop - first)):
+                        user, start = first + at * (1 - alone), (number + at * alone) * PANEL
                         if panels is None:
                             store(tile, at, 0, load(left, user, start, panel(tile)))
                         if link is not None:
@@ -111,13 +169,52 @@ def top_items(
                         while lanes:
                             lane = lowest_bit(lanes)
                             lanes &= lanes - 1
-                            item, cursor, end = start + lane, cursors[user], seen.indptr[user + 1]
-                            while cursor < end and seen.indices[np.uint64(cursor)] < item:
-                                cursor += 1
-                            cursors[user] = cursor
-                            score = tile[at, lane] + offsets[0, item]
-                            is_seen = cursor < end and seen.indices[np.uint64(cursor)] == item
-                            if score > scores[user, 0] and not is_seen:
+                            item = start + lane
+                            score = _with_offset(tile[at, lane], offsets[0, item], floor)
+                            if score > scores[user, 0] and _is_unseen(seen, user, item, cursors):
                                 replace_worst(items[user], scores[user], n, item, score)
             for user in range(run, stop):
                 sort_heap(items[user], scores[user])
+
+
+@kernel
+def _top_entries(
+    queue: Queue,
+    wanted: Pattern,
+    values: FloatVector,
+    offsets: FloatMatrix,
+    floor: float,
+    seen: Pattern,
+    items: Indices,
+    scores: FloatMatrix,
+) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, wanted.indptr):
+            for place in range(items.shape[1]):
+                items[row, place], scores[row, place] = -1, -np.inf
+            cursor, end = seen.indptr[row], seen.indptr[row + 1]
+            for entry in range(wanted.indptr[row], wanted.indptr[row + 1]):
+                item = wanted.indices[entry]
+                while cursor < end and seen.indices[cursor] < item:
+                    cursor += 1
+                if cursor == end or seen.indices[cursor] != item:
+                    score = _with_offset(values[entry], offsets[0, item], floor)
+                    offer(items[row], scores[row], item, score)
+            sort_heap(items[row], scores[row])
+
+
+def top_entries(
+    threads: int,
+    wanted: Pattern,
+    values: FloatVector,
+    offsets: FloatMatrix,
+    floor: float,
+    seen: Pattern,
+    n: int,
+) -> tuple[Indices, FloatMatrix]:
+    """`Device.top_items` among the rising items of `wanted` alone, whose scores are `values`."""
+    shape = len(wanted.indptr) - 1, n
+    results = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    operands = wanted, values, offsets, floor, seen, *results
+    run_tasks(threads, tasks_for(threads, 16 * len(values)), _top_entries, *operands)
+    return results

@@ -261,6 +261,7 @@ class Cuda(Runtime):
         offsets: FloatMatrix,
         seen: Pattern,
         n: int,
+        floor: float = -np.inf,
     ) -> tuple[Indices, FloatMatrix]:
         rows, width = len(left), offsets.shape[1]
         items, scores = self.zeros((rows, n), np.int32), self.zeros((rows, n), np.float32)
@@ -271,7 +272,7 @@ class Cuda(Runtime):
             if buffer is not None and catalogue is not None:
                 self.score_items(block, catalogue, block := buffer[: len(block)])
             own_seen = Pattern(seen.indptr[first:], seen.indices)
-            operands = link, block, width, offsets, own_seen, n, items[part], scores[part]
+            operands = link, block, width, offsets, floor, own_seen, n, items[part], scores[part]
             self._launch("ranking.select_top", block, (len(block),), (PICKERS,), *operands)
         return self.get(items), self.get(scores)
 

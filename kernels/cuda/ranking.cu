@@ -1,13 +1,15 @@
 // A block picks one user's best items from a row of scores, which it overwrites.
 
-KERNEL select_top(LINK, real *all_scores, whole width, const real *offsets, PATTERN, whole n,
-                  int *items, real *scores) {
+KERNEL select_top(LINK, real *all_scores, whole width, const real *offsets, double floor,
+                  PATTERN, whole n, int *items, real *scores) {
     __shared__ real best_scores[PICKERS];
     __shared__ int best_items[PICKERS];
     real *row = all_scores + blockIdx.x * width, least = offsets[width - 1];  // padding: -infinity
     int own = threadIdx.x;
-    for (whole item = own; item < width; item += PICKERS)
-        row[item] = linked(kind, origin, gain, centre, stretch, row[item]).prediction + offsets[item];
+    for (whole item = own; item < width; item += PICKERS) {
+        real score = linked(kind, origin, gain, centre, stretch, row[item]).prediction;
+        row[item] = score >= floor || offsets[item] < 0 ? score + offsets[item] : score;
+    }
     __syncthreads();
     for (whole entry = indptr[blockIdx.x] + own; entry < indptr[blockIdx.x + 1]; entry += PICKERS)
         row[indices[entry]] = least;

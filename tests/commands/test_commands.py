@@ -165,6 +165,51 @@ def test_new_users_neighbours_and_updates(run, tmp_path):
     )
 
 
+def test_filters_from_files_explanations_and_all_neighbours(run, tmp_path):
+    model = fastrec.load("model")
+    (tmp_path / "own.csv").write_text("user,item\n1,5\n1,6\n1,7\n2,6\n")
+    (tmp_path / "gone.txt").write_text("7\n")
+    line = "recommend model --all --candidates own.csv --exclude gone.txt --include-seen --explain"
+    table = pd.read_csv(io.StringIO(run(line).out))
+    assert sorted(zip(table["user"], table["item"], strict=True)) == [(1, 5), (1, 6), (2, 6)]
+    why = pd.read_csv(io.StringIO(run(f"explain model --user 1 --item {table['item'][0]}").out))
+    assert why["item"][0] == table["because"][0] == model.explain(1, table["item"][0])["item"][0]
+    table = pd.read_csv(io.StringIO(run("similar model --all -n 2 --exclude gone.txt").out))
+    assert table["item"].tolist() == model.similar_items(n=2, exclude=[7])["item"].tolist()
+    assert "cannot read stock.csv" in run("recommend model --all --exclude stock.csv", 1).err
+    assert "also an input" in run("recommend model --all --exclude gone.txt --out gone.txt", 2).err
+
+
+def test_vectors_are_written_with_their_ids(run):
+    model = fastrec.load("model").update((["zoe"], [3], [5]))
+    model.save("model")
+    run("vectors model --out v.npz"), run("vectors model --out v.parquet")
+    table, (users, items) = pd.read_parquet("v.parquet"), model.vectors()
+    np.testing.assert_array_equal(np.stack(table["vector"]), np.vstack([users, items]))
+    assert table.query("side == 'user'")["id"].tolist() == [*map(str, model.user_ids_)]
+    with np.load("v.npz") as stored:
+        np.testing.assert_array_equal(stored["items"], items)
+        assert (stored["user_ids"][-1], stored["item_ids"].tolist()) == (
+            "zoe",
+            model.item_ids_.tolist(),
+        )
+
+
+def test_a_nightly_fit_new_items_and_forgetting(run, tmp_path):
+    pd.DataFrame({"item": range(1, 201), "kind": ["a", "b"] * 100}).to_csv("items.csv", index=False)
+    (tmp_path / "new.csv").write_text("item,kind\nlate,b\n")
+    fit = "fit --model dcf --data train.csv --item-features items.csv --out m --json"
+    cold, warm = (json.loads(run(fit + more).out)["settings"] for more in ("", " --warm-start m"))
+    assert warm["epochs"] < cold["epochs"] / 3
+    run("update m --item-features new.csv --out m")
+    assert "late" in run("recommend m --user 1 --candidates late").out
+    run("forget m --user 1 --user 2 --no-history --out shared")
+    assert (
+        json.loads(run("info shared --json").out).items()
+        >= {"users": 298, "history": False}.items()
+    )
+
+
 def test_compare_on_a_click_log_takes_the_models_that_rank(run):
     rows = json.loads(
         run("compare --data train.csv --rating-column none --folds 2 --epochs 1 --json").out

@@ -95,7 +95,7 @@ def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     np.testing.assert_allclose(on_gpu.loss_history_[-1:], on_cpu.loss_history_[-1:], tolerance)
     assert np.std(on_gpu.predict(*pairs) - on_cpu.predict(*pairs)) < tolerance
 
-    lists = [each.recommend_array(n=4, exclude=[1])[1] for each in (on_cpu, on_gpu)]
+    lists = [each.recommend_array(n=4, exclude=[1], popularity=1)[1] for each in (on_cpu, on_gpu)]
     np.testing.assert_allclose(*lists, atol=10 * tolerance)
 
     on_cpu.save(tmp_path / "cpu")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.data.csr import Csr
+from fastrec.kernels import cpu
 from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
 from fastrec.kernels.cpu import device as cpu
 from fastrec.kernels.cpu.runtime import threads as sharing
@@ -264,23 +265,48 @@ def test_a_gram_matrix_is_summed_in_parts_with_the_same_bits_on_any_threads(draw
 
 @pytest.mark.parametrize("n", [1, 7, 200])
 @pytest.mark.parametrize("form", ["vectors", "linked", "scores"])
-def test_top_items(device, pattern, form, n):
+@pytest.mark.parametrize(("users", "floor"), [(30, -np.inf), (30, 3.0), (1, 3.0)])
+def test_top_items(device, pattern, form, n, users, floor):
     device, rng = getattr(device, "device", device), np.random.default_rng(0)
-    left, items = (rng.integers(-3, 4, (rows, 5)).astype(np.float32) for rows in (30, 256))
+    left, items = (rng.integers(-3, 4, (rows, 5)).astype(np.float32) for rows in (users, 256))
     offsets = np.where(np.arange(256) < 200, rng.choice([0, 1, -np.inf], 256), -np.inf).astype(
         np.float32
     )
     link = Link(Activation.RELU.value, 1.0, 2.0) if form == "linked" else Link()
-    seen = Pattern(pattern.indptr, pattern.indices * 4)
+    seen = Pattern(pattern.indptr[: users + 1], pattern.indices[: pattern.indptr[users]] * 4)
     operands = (
         (device.put(left @ items.T), None)
         if form == "scores"
         else (device.put(pad(left, np.float32)), device.catalogue(items))
     )
     got = device.top_items(
-        link, *operands, device.put(offsets[None]), Pattern(*map(device.put, seen)), n
+        link, *operands, device.put(offsets[None]), Pattern(*map(device.put, seen)), n, floor
     )
-    np.testing.assert_array_equal(got, naive.top_items(link, left @ items.T, offsets, seen, n))
+    wanted = naive.top_items(link, left @ items.T, offsets, seen, n, floor)
+    np.testing.assert_array_equal(got, wanted)
+
+
+@given(st.integers(1, 9), st.integers(1, 30), st.integers(1, 6))
+def test_the_kernels_for_some_entries_are_numpys(rows, items, n):
+    rng = np.random.default_rng([rows, items])
+    left, right = (rng.integers(-2, 3, shape).astype("f4") for shape in ((rows, 7), (7, items)))
+    is_wanted, is_seen = rng.random((2, rows, items)) < 0.5
+    sparse, wanted, seen = map(Csr.from_scipy, (left, is_wanted, is_seen))
+    values = np.zeros(wanted.entries, np.float32)
+    cpu.products.add_dense_entries(2, sparse.pattern, sparse.values, right, wanted.pattern, values)
+    np.testing.assert_array_equal(values, (left @ right)[is_wanted])
+
+    offsets = rng.choice([0, 2, -np.inf], (1, items)).astype(np.float32)
+    got = cpu.ranking.top_entries(
+        2, wanted.pattern, values, offsets, 1.0, seen.pattern, min(n, items)
+    )
+    offsets = np.where(is_wanted, offsets, -np.inf)
+    np.testing.assert_array_equal(
+        got, naive.top_items(Link(), left @ right, offsets, seen.pattern, n, 1.0)
+    )
+
+    found = wanted.find(*np.indices((rows, items), np.int32).reshape(2, -1))
+    np.testing.assert_array_equal(found, np.where(is_wanted.ravel(), is_wanted.cumsum() - 1, -1))
 
 
 def test_add_and_subtract(device, draw):

@@ -34,15 +34,14 @@ def test_new_items_are_listed_by_their_features(model, clicks, members):
         np.testing.assert_allclose(listed["score"], model.predict(user, listed["item"]), atol=1e-5)
     assert model.recommend_for([1, 3, 5, 7], 3, candidates=NEW)["item"].tolist() == NEW[1::2]
     assert model.recommend(0, candidates=[100, 102], exclude=[100])["item"].tolist() == [102]
-    assert len(model.item_ids_) == 100
-    assert model.recommend(0, 200)["item"].max() < 100
+    assert model.item_ids_[100:].tolist() == NEW
+    assert set(NEW) < set(model.recommend(0, 200)["item"])
 
 
-def test_a_candidate_without_features_or_a_position_is_left_out(model):
+def test_a_candidate_without_features_is_left_out(model):
     with pytest.warns(fastrec.FastrecWarning, match="left out 1 candidate"):
         assert model.recommend(0, candidates=[100, 999])["item"].tolist() == [100]
-    with pytest.warns(fastrec.FastrecWarning, match="left out 1 candidate"):
-        assert model.recommend_array(0, 1, candidates=[100])[0].tolist() == [-1]
+    assert model.recommend_array(0, 1, candidates=[100])[0].tolist() == [100]
 
 
 def test_new_items_are_listed_after_an_update_and_from_a_file(model, tmp_path):

@@ -43,11 +43,10 @@ def test_bad_threads_are_refused_wherever_they_are_used(model, split, threads):
         Cpu(-1)
 
 
-@pytest.mark.parametrize("argument", ["users", "candidates", "exclude"])
-def test_a_mapping_is_not_read_as_its_keys(model, argument):
+def test_a_mapping_is_not_read_as_its_keys(model):
     for method in (model.recommend, model.recommend_array):
         with pytest.raises(fastrec.DataError, match="not a mapping"):
-            method(**{argument: {2: [124]}})
+            method({2: [124]})
 
 
 def test_an_exclusion_that_excludes_nothing_is_named(model, tmp_path, monkeypatch, capsys):
@@ -56,7 +55,7 @@ def test_an_exclusion_that_excludes_nothing_is_named(model, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     model.save("model")
     (tmp_path / "stock.txt").write_text("1\n2\n")
-    for flags in ("--all --exclude", "--all --candidates", "--items", "--user"):
+    for flags in ("--items", "--user"):
         with pytest.raises(SystemExit):
             main.run(["recommend", "model", *flags.split(), "stock.txt"])
         assert "stock.txt is a file" in capsys.readouterr().err

@@ -78,7 +78,10 @@ def test_semi_ae_mf_ranks_removed_items_and_is_no_worse_than_mf_on_the_rest(warm
     (train, test), cold = warm_and_cold[0].split(0.1, 0), warm_and_cold[1]
     hybrid = fastrec.SemiAEMF(objective="ranking").fit(train)
     plain = fastrec.MF(objective="ranking").fit(train)
-    assert fastrec.evaluate(hybrid, test)["ndcg"] >= fastrec.evaluate(plain, test)["ndcg"]
+    rest = hybrid.recommend(candidates=train.items.labels)
+    assert (
+        fastrec.evaluate(rest, test, train=train)["ndcg"] >= fastrec.evaluate(plain, test)["ndcg"]
+    )
 
     liked = np.zeros(cold.shape, bool)
     liked[cold.user_codes, cold.item_codes] = cold.values >= 4

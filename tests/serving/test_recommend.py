@@ -67,7 +67,8 @@ def test_lists_are_the_best_unseen_items_by_the_unclipped_score(model, split, po
     assert table["user"].tolist() == [7] * 12 + [3] * 12 + [7] * 12
     assert table["rank"].tolist() == [*range(1, 13)] * 3
     for user, own in ((7, table[:12]), (3, table[12:24])):
-        scores = model.predict(user, model.item_ids_, clip=False) + bonus
+        scores = model.predict(user, model.item_ids_, clip=False)
+        scores += bonus * (popularity is not None or scores >= min(3, model.mean_))
         scores = pd.Series(scores, model.item_ids_).drop(rated[rated_by == user])
         np.testing.assert_allclose(own["score"], scores.nlargest(12), atol=1e-4)
         np.testing.assert_allclose(own["score"], scores[own["item"]], atol=1e-4)

@@ -47,7 +47,10 @@ def test_a_file_of_format_3_still_opens_and_counts_events():
 def test_a_file_of_format_2_still_opens():
     folder = ROOT / "tests" / "format-2"
     wanted = json.loads((folder / "lists.json").read_text(encoding="utf-8"))
-    assert fastrec.load(folder / "biased-svd.fastrec").recommend()["item"].tolist() == wanted
+    lists = fastrec.load(folder / "biased-svd.fastrec").recommend(
+        popularity=1
+    )  # as by default then
+    assert lists["item"].tolist() == wanted
 
 
 @given(st.data())

@@ -51,7 +51,7 @@ def _cells(column: NDArray[np.generic]) -> pa.Array:
     try:
         return pa.array(column, pa.large_string())
     except pa.ArrowTypeError:  # some of the ids are numbers
-        return pa.array(map(str, column), pa.large_string())
+        return pa.array((None if each is None else str(each) for each in column), pa.large_string())
 
 
 def _table(columns: Columns) -> pa.Table:
@@ -63,7 +63,11 @@ def _write_csv(blocks: Iterable[Columns], stream: BinaryIO, on_terminal: bool) -
         table, quoting = _table(columns), "none"
         for index, text in enumerate(table.columns):
             if pa.types.is_large_string(text.type):
-                text = pa.array(map(escaped, text.to_pylist()), text.type) if on_terminal else text
+                text = (
+                    pa.array(map(escaped, text.fill_null("").to_pylist()), text.type)
+                    if on_terminal
+                    else text
+                )
                 text = pc.replace_substring_regex(text, _FORMULA, r"'\1", max_replacements=1)
                 table = table.set_column(index, table.column_names[index], text)
                 if pc.any(pc.match_substring_regex(text, '[,;"\t\r\n]')).as_py():
@@ -104,8 +108,11 @@ def write_table(blocks: Iterable[Columns], path: Path | None, fmt: str | None = 
 
 
 def titled(columns: Columns, titles: Mapping[str, str]) -> Columns:
-    """With a column of the items' titles, if the model has any."""
+    """With columns of the items' titles, if the model has any."""
     if not titles or "item" not in columns:
         return columns
-    found = [titles.get(str(item), "") for item in columns["item"].tolist()]
-    return {**columns, "title": np.array(found, object)}
+    return columns | {
+        name: np.array([titles.get(str(item), "") for item in columns[own].tolist()], object)
+        for own, name in (("item", "title"), ("because", "because_title"))
+        if own in columns
+    }

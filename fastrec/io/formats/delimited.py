@@ -14,7 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastrec.errors import DataError, counted
-from fastrec.io.formats.dialect import SAMPLE_ROWS, SPACES, STAND_IN, Layout, find_layout, records
+from fastrec.io.formats.dialect import (
+    SAMPLE_ROWS,
+    SPACES,
+    STAND_IN,
+    Layout,
+    find_layout,
+    lone_column,
+    records,
+)
 from fastrec.io.formats.text import LONGEST_ROW, Piece
 from fastrec.io.table import Table
 
@@ -27,8 +35,12 @@ def parse(
     separator: str | None,
     header: bool | None,
     is_header: Callable[[list[str]], bool],
+    is_lone_name: Callable[[str], bool] | None = None,
 ) -> Iterator[Table]:
-    """A table for each piece. The first decides the layout."""
+    """A table for each piece. The first decides the layout.
+
+    With `is_lone_name`, which knows its header, a table may have a single column.
+    """
     layout = None
     for piece in pieces:
         if layout is None and re.match(rb"\s*\d+:[ \t]*[\r\n]", piece.content):
@@ -37,6 +49,8 @@ def parse(
                 "put that id in a column, so that each row has its user and its item"
             )
         try:
+            if is_lone_name and not layout:
+                layout = lone_column(_head(piece.content), is_lone_name)
             layout = layout or find_layout(_head(piece.content), separator, header, is_header)
             if layout is None:
                 raise DataError(

@@ -80,6 +80,20 @@ def _names_its_columns(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
+def lone_column(text: str, is_name: Callable[[str], bool]) -> Layout | None:
+    """The layout of a list with one cell on each line, if this is one. Spaces separate nothing."""
+    rows = _sample(text, STAND_IN)
+    for separator in _SEPARATORS:
+        if 2 * sum(len(cells) > 1 for *_, cells in _sample(text, separator)) >= max(len(rows), 1):
+            return None
+    for _, last, cells in rows[:_MOST_TITLE_ROWS]:
+        if is_number(cells[0]):
+            break
+        if is_name(cells[0]):
+            return Layout(STAND_IN, 1, last, cells)
+    return Layout(STAND_IN, 1, 0, None)
+
+
 def find_layout(
     text: str, separator: str | None, header: bool | None, is_header: Callable[[list[str]], bool]
 ) -> Layout | None:

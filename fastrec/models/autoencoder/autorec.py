@@ -132,6 +132,7 @@ class AutoRec(EpochModel):
         In rating units.
     """
 
+    form: ClassVar[tuple[str, ...]] = "residual", "activation", "output_activation"
     search_space: ClassVar[dict[str, Search]] = {
         "hidden": Search.among(59, 123, 251, 500),
         "learning_rate": Search.around(3),
@@ -165,7 +166,8 @@ class AutoRec(EpochModel):
 
     initial_parameters = gradients.initial_parameters
     loss_and_gradient = gradients.loss_and_gradient
-    _learner = gradients.learner
+    with_parameters = gradients.with_parameters
+    _learner = _warm_learner = gradients.learner
     _remedy = gradients.remedy
 
     @property
@@ -213,6 +215,12 @@ class AutoRec(EpochModel):
             "learning_rate": float(f"{rate:.3g}"),
             "reg": float(f"{reg:.3g}"),
         } | (ranking if ranks else {})
+
+    def _warm_defaults(self) -> Settings:
+        rate = float(
+            f"{(0.4 if self.objective == 'ranking' else 0.2) * chosen(self.learning_rate):.3g}"
+        )
+        return {"epochs": math.ceil(chosen(self.epochs) / 4), "learning_rate": rate}
 
     def seconds(self, data: TrainingData) -> float:
         return self._size(data).seconds(chosen(self.epochs), self.ranks(data))

@@ -5,7 +5,7 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Link, Rule
+from fastrec.kernels.layout import FloatArray, Link, Rule
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.views import TrainingView
@@ -13,6 +13,11 @@ from fastrec.training.biases import fit_biases
 from fastrec.training.calibration import CalibrationSet
 from fastrec.training.loop import Arrays, State
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
+
+# Of the weights at a warm start, for ratings and for ranking. A cold fit stops early, which
+# regularises it, so without some forgetting fit after fit would overfit.
+_KEPT = 0.95, 0.8
 
 
 class AutoRecLearner:
@@ -51,12 +56,18 @@ class AutoRecLearner:
             return
         self._calibrates = calibrate and weights.rule != Rule.RECORD
         mean_count = matrix.entries / matrix.shape[0]
-        self._calibration = held_out = CalibrationSet.of(matrix, self._calibrates, weights.seed)
+        self._calibration = held_out = CalibrationSet.of(
+            matrix, self._calibrates, weights.seed, weights.start, side
+        )
         matrix, biases = matrix.without(held_out.entries), held_out.hidden_from(baseline)
         self._bias_scores = held_out.offsets(biases)
         self._training = TrainingView.residual(matrix, biases, mean_count)
         further = Csr.grouped(held_out.rows, held_out.columns, held_out.values, matrix.shape)
         self._all = TrainingView.residual(matrix, baseline, mean_count, further)
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        kept = _KEPT[bool(self._config.ranking)]
+        return start.onto(name, fresh, 1.0 if "bias" in name else kept)
 
     def state(self) -> State:
         return State(self._weights.device, self._weights.state())

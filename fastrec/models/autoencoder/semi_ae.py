@@ -47,7 +47,7 @@ class SemiAE(AutoRec):
     search_space: ClassVar[dict[str, Search]] = AutoRec.search_space | {
         "feature_reg": Search.around(30)
     }
-    takes_features = True
+    takes_features, form = True, (*AutoRec.form, "encodes")
 
     encodes: str | None = setting(None, _SIDES, "Whose ratings and features are a row.")
     feature_reg: float | None = feature_reg_setting()

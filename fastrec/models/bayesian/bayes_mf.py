@@ -1,5 +1,6 @@
 """Bayesian factorisation (Salakhutdinov and Mnih 2008; Rendle, Zhang and Koren 2019)."""
 
+import math
 from dataclasses import replace
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from fastrec.settings import COUNT, Search, Settings, chosen, setting, whole
 from fastrec.storage.fitted import Parts, Shapes
 from fastrec.training.loop import Learner
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 _FACTORS = whole(1, 511)
 _USUAL_SECONDS, _SWEEP_RANGE = 5.0, (60, 200)  # decide the default `epochs`
@@ -83,6 +85,9 @@ class BayesMF(EpochModel):
         sweeps = _USUAL_SECONDS / self.clone(factors=factors, epochs=1).seconds(data)
         return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEP_RANGE))}
 
+    def _warm_defaults(self) -> Settings:
+        return {"epochs": math.ceil(chosen(self.epochs) / 4)}
+
     def seconds(self, data: TrainingData) -> float:
         width = padded(chosen(self.factors) + 1)
         rows = 1.2e-11 * data.history.entries + 7e-10 * sum(data.history.shape)
@@ -92,9 +97,11 @@ class BayesMF(EpochModel):
         width = padded(chosen(self.factors) + 1)
         return 22 * data.local_ratings + 72 * width * sum(data.history.shape)
 
-    def _learner(self, data: TrainingData) -> Learner:
-        weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed)
+    def _learner(self, data: TrainingData, start: WarmStart | None = None) -> Learner:
+        weights = Weights(self.open_device(), np.float32, Rule.SGD, self.seed, start)
         return Sampler(data, weights, chosen(self.factors), self._rank, chosen(self.epochs))
+
+    _warm_learner = _learner
 
     def _shapes(self, data: TrainingData) -> Shapes:
         shapes: dict[str, tuple[int, ...]] = {}

@@ -22,6 +22,10 @@ class LowRankMean:
         roots = np.sqrt([1 - share, share], dtype=np.float32)
         users = np.hstack([self.users * roots[0], users * roots[1]])
         items = np.hstack([self.items * roots[0], items * roots[1]])
+        return self.nearest(users, items)
+
+    def nearest(self, users: FloatMatrix, items: FloatMatrix) -> MatrixPair:
+        """The factors of this rank that are nearest to users @ items.T."""
         # With a side = Q R for orthonormal Q, only the small product R₁ R₂ᵀ needs an SVD.
         left, left_inverse = _factorised(users, self.weights[0])
         right, right_inverse = _factorised(items, self.weights[1])

@@ -12,6 +12,7 @@ from fastrec.models.bayesian.priors import Draws, NoisePrior, VectorPrior, tail_
 from fastrec.training.biases import fit_biases
 from fastrec.training.loop import Arrays, State
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 # Adler's over-relaxation: a draw leans away from the last one, which keeps the posterior exact
 # and crosses it in fewer sweeps.
@@ -20,6 +21,7 @@ OVERRELAXATION = 0.6
 # products, less some noise. Over a whole chain it is not.
 _RUN_LENGTH = 8
 _FIXED_PRIOR_SWEEPS = 4  # at the start, while the factors grow
+_EARLIER_SHARE = 0.6  # of a warm start in the mean, for a pair whose ids have no new ratings
 _LEAST_VARIANCE = 1e-4  # of biases, so that their prior is proper where they are all 0
 
 
@@ -95,6 +97,18 @@ class Sampler:
         self._precision = np.array([1.5])  # α
         self._kept = np.zeros(2, np.int64)  # samples merged into the mean, and in the present run
 
+    def _with_earlier(self, factors: MatrixPair, start: WarmStart) -> MatrixPair:
+        """Moved towards the earlier fit's mean, as far as that had each id's ratings.
+
+        A chain finds its way in a few sweeps, so it starts anew. What takes many is the mean.
+        """
+        sides = []
+        for side, own in zip(Side, factors, strict=True):
+            earlier = start.onto(f"{side}_factors", np.zeros_like(own), self._scale.spread**-0.5)
+            weights = (_EARLIER_SHARE**0.5 * start.shares[side][:, None] ** 2).astype(np.float32)
+            sides.append(np.hstack([own, earlier * weights, own * (-weights if side else weights)]))
+        return self._mean.nearest(*sides)
+
     def state(self) -> State:
         own = self._mean.users, self._mean.items, self._precision, self._kept
         sides = (array for side in self.sides for array in side.state())
@@ -165,6 +179,8 @@ class Sampler:
     def learned(self) -> Arrays:
         with cpu.blas.one_blas_thread:
             factors, variances = self._merged()
+            if start := self._weights.start:
+                factors = self._with_earlier(factors, start)
         varies = np.float32(self._scale.low < self._scale.high)
         arrays = {}
         for side in Side:

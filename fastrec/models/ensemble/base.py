@@ -9,8 +9,10 @@ from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
 from fastrec.models.base import Model
+from fastrec.models.fitting import choices
 from fastrec.models.registry import create
 from fastrec.settings import Kind, Settings, setting, several
+from fastrec.storage.fitted import Fitted
 from fastrec.training.loop import Monitor
 from fastrec.training.validation import split_setting, usual_split
 
@@ -47,7 +49,12 @@ def as_model(member: Member) -> Model:
 
 
 def fitted_copy(
-    member: Model, ratings: RatingSet, monitor: Monitor, part: str, checks: Ratings | None = None
+    member: Model,
+    ratings: RatingSet,
+    monitor: Monitor,
+    part: str,
+    checks: Ratings | None = None,
+    warm_start: Model | None = None,
 ) -> Model:
     """A fitted copy, whose checkpoint is in the subfolder `part`."""
     folder = monitor.checkpoint and monitor.checkpoint / part
@@ -58,6 +65,7 @@ def fitted_copy(
         progress=monitor.progress,
         checkpoint=folder,
         resume=monitor.resume,
+        warm_start=warm_start,
     )
 
 
@@ -109,6 +117,19 @@ class Ensemble(Model):
         model.check_can_fit(cluster=not data.local_ratings)
         return model
 
+    def _refitted_members(
+        self, earlier: Fitted, ratings: RatingSet, monitor: Monitor
+    ) -> list[Model]:
+        """Those that an earlier fit kept, each started from itself."""
+        shared = {name: getattr(self, name) for name in _SHARED_SETTINGS}
+        if self.epochs or not self.members:  # those that it planned itself were for a cold fit
+            shared["epochs"] = self.epochs
+        members = [earlier.learned[name] for name in earlier.members]
+        return [
+            fitted_copy(member.clone(**shared), ratings, monitor, f"member-{at}", None, member)
+            for at, member in enumerate(members)
+        ]
+
     def _member_seconds(self, member: Member, data: TrainingData) -> float:
         model = self._adapted(member, data)
         view = model.view_of(data)
@@ -121,5 +142,4 @@ def feature_member(data: TrainingData) -> Settings:
 
 def keep_choices(member: Model, tried: Model) -> None:
     """Gives a member the settings that its fitted copy chose on validation rows."""
-    names = {*member.validated, "popularity_weight", "recency"} & tried.settings_.keys()
-    member.set_params(**{name: tried.settings_[name] for name in names})
+    member.set_params(**choices(member, tried.settings_))

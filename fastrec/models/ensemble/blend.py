@@ -18,12 +18,14 @@ from fastrec.models.ensemble.base import (
     keep_choices,
 )
 from fastrec.models.ensemble.weighing import Error, greedy_weights, ranking_error, rating_error
+from fastrec.models.fitting import require_alike
 from fastrec.models.item_item.ease import suits_ease
 from fastrec.models.state import Learned
 from fastrec.serving.scorer import Scorer
-from fastrec.serving.weighted_sum import weighted_sum
+from fastrec.serving.weighted_sum import joined, weighted_sum
 from fastrec.settings import POSITIVE, Settings, chosen, setting, several
 from fastrec.storage.fitted import Fitted, Parts, ReportRow, Shapes
+from fastrec.storage.tensors import Tensors
 from fastrec.training.loop import Monitor
 from fastrec.training.objectives import objective_setting
 from fastrec.training.validation import Trial, Validation
@@ -116,21 +118,30 @@ class Blend(Ensemble):
         ratings = ratings.compacted()  # so that the members share one copy of the times
         data = self.training_data(ratings).with_history_of(ratings)
         own = self.clone(split=split or self.split)
-        used = own.resolved(data).get_params()
-        members = [own._adapted(member, data) for member in used["members"]]
-        weights, errors = np.array(used["weights"]) / sum(used["weights"]), list[float]()
-        if not self.weights and len(members) > 1:
-            weighed = self._weigh(members, ratings, validation, used["split"], monitor)
-            weights, errors = weighed or (weights, [])
-        kept = [
-            fitted_copy(members[at], ratings, monitor, f"member-{at}")
-            for at in np.flatnonzero(weights)
-        ]
+        used = (plan := own.resolved(data)).get_params()
+        if earlier := monitor.warm_start:
+            require_alike(plan, earlier)
+            kept = self._refitted_members(earlier, ratings, monitor)
+            used["weights"], errors, report = (
+                earlier.settings["weights"],
+                list[float](),
+                earlier.report,
+            )
+        else:
+            members = [own._adapted(member, data) for member in used["members"]]
+            weights, errors = np.array(used["weights"]) / sum(used["weights"]), []
+            if not self.weights and len(members) > 1:
+                weighed = self._weigh(members, ratings, validation, used["split"], monitor)
+                weights, errors = weighed or (weights, [])
+            kept = [
+                fitted_copy(members[at], ratings, monitor, f"member-{at}")
+                for at in np.flatnonzero(weights)
+            ]
+            used["weights"] = tuple(weights[weights > 0].tolist())
+            report = (*_report(members, weights, errors), *own._left_out(data))
         used["members"] = tuple(described(member, member.settings_) for member in kept)
-        used["weights"] = tuple(weights[weights > 0].tolist())
         learned = {f"member{number}": member for number, member in enumerate(kept)}
         losses = [loss for member in kept for loss in member.loss_history_]
-        report = (*_report(members, weights, errors), *own._left_out(data))
         record = losses, errors[-1:], len(losses)
         return Fitted(self.name, self.stored_params(), used, data, learned, *record, report=report)
 
@@ -179,8 +190,24 @@ class Blend(Ensemble):
         return {f"member{number}": Model for number in range(len(chosen(self.weights)))}
 
     def _scorer(self, data: TrainingData, learned: Parts) -> Scorer:
-        scorers = [member.predictor_for(data).scorer for member in learned.values()]
-        return weighted_sum(scorers, chosen(self.weights), len(data.items))
+        scorers = _scorers(data, learned)
+        numbers, together = joined([*scorers.values()], chosen(self.weights))
+        others = {number: scorers[number] for number in scorers if number not in numbers}
+        return weighted_sum(together, others, chosen(self.weights), len(data.items))
+
+    def _laid_out(self, data: TrainingData, learned: Parts) -> Tensors:
+        numbers, together = joined([*_scorers(data, learned).values()], chosen(self.weights))
+        return together.laid_out() | {"members": np.array(numbers, np.int64)} if together else {}
+
+    def _mapped_scorer(self, data: TrainingData, learned: Parts, laid_out: Tensors) -> Scorer:
+        together = super()._mapped_scorer(data, learned, laid_out)
+        others = _scorers(data, learned, but=laid_out["members"].tolist())
+        return weighted_sum(together, others, chosen(self.weights), len(data.items))
+
+
+def _scorers(data: TrainingData, learned: Parts, but: Sequence[int] = ()) -> dict[int, Scorer]:
+    members = enumerate(learned.values())
+    return {at: member.predictor_for(data).scorer for at, member in members if at not in but}
 
 
 def _report(members: list[Model], weights: FloatVector, errors: list[float]) -> list[ReportRow]:

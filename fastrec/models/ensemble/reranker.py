@@ -82,6 +82,7 @@ class Reranker(Ensemble):
 
     name = "reranker"
     can_be_member = True
+    form = "hidden", "split"
     search_space: ClassVar[dict[str, Search]] = {
         "shortlist": Search.among(30, 60, 120),
         "hidden": Search.among(15, 47, 127),
@@ -154,28 +155,33 @@ class Reranker(Ensemble):
                 break
         return parts, scaling
 
-    def _train(
-        self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
-    ) -> tuple[Parts, Progress]:
+    def _network(
+        self, data: TrainingData, ratings: RatingSet, rates: FloatVector, monitor: Monitor
+    ) -> tuple[list[Model], Parts, list[float]]:
+        """The fitted members, the network's arrays, and its losses."""
         members = [self._adapted(member, data) for member in chosen(self.members)]
         parts, scaling = self._examples(members, ratings, monitor)
         kept = [
             fitted_copy(each, ratings, monitor, f"member-{at}") for at, each in enumerate(members)
         ]
-        self.members = tuple(described(each, each.settings_) for each in kept)
-        rates, progress = signals.repeat_rates(data, ratings), Progress()
         if scaling is None:
             scaling = usual_scaling(self._signals(data, kept, rates), self.open_device())
         start = signals.plain_sum(scaling.shape[1])
         rival = signals.POPULARITY if is_thin(data) else None
         arrays, losses = network.trained(parts, start, self.hidden, self.seed, self.threads, rival)
-        progress.losses.extend(losses)
-        learned: Parts = {
-            **{f"member{number}": member for number, member in enumerate(kept)},
-            **arrays,
-            "scaling": scaling,
-            "repeat_rates": rates,
-        }
+        return kept, {**arrays, "scaling": scaling}, losses
+
+    def _train(
+        self, data: TrainingData, ratings: RatingSet, checks: HeldOut | None, monitor: Monitor
+    ) -> tuple[Parts, Progress]:
+        rates, progress = signals.repeat_rates(data, ratings), Progress()
+        if earlier := monitor.warm_start:  # the network stays, and its signals are renewed
+            kept, arrays = self._refitted_members(earlier, ratings, monitor), earlier.learned
+        else:
+            kept, arrays, progress.losses = self._network(data, ratings, rates, monitor)
+        self.members = tuple(described(each, each.settings_) for each in kept)
+        members = {f"member{number}": member for number, member in enumerate(kept)}
+        learned: Parts = {**arrays, **members, "repeat_rates": rates}
         if checks:
             error = checks.error(self._predictor(data, learned), self.open_device())
             progress.validation_errors.append(error)

@@ -16,9 +16,9 @@ from fastrec.models.ensemble.signals import Signals
 from fastrec.serving.codes import UNKNOWN, Ids
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Change, Lists, Scorer
+from fastrec.serving.scorer import Change, Described, Lists, Scorer
 
-_PAIRS_AT_ONCE, _USERS_AT_ONCE = 1 << 15, 256
+_PAIRS_AT_ONCE = 1 << 15
 
 
 def as_inputs(
@@ -38,17 +38,22 @@ def as_inputs(
 class RerankerScorer(Scorer):
     """A pair's score does not depend on the other candidates, so filters change no score."""
 
+    pair_cost, users_at_once, is_log_scale = 200, 256, True
+
     signals: Signals
     scaling: FloatMatrix
     layers: Layers  # in float64: BLAS sums in another order for one user, and both then round alike
+    boost: float = 1.0  # of the odds of the items that have features alone
 
-    def _at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
+    def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
         host = cpu.device.Cpu(host_threads(device))
         scores = np.empty(len(rows), np.float32)
         for first in range(0, len(rows), _PAIRS_AT_ONCE):
             own = slice(first, first + _PAIRS_AT_ONCE)
             signals = self.signals.at(query, rows[own], items[own], device)
             scores[own] = self.layers.forward(host, as_inputs(signals, self.scaling, np.float64))[1]
+        if self.boost != 1:
+            scores[np.isin(items, self.signals.described)] += np.log(self.boost)
         return scores
 
     def width(self, items: int) -> int:
@@ -56,22 +61,22 @@ class RerankerScorer(Scorer):
 
     def scores(self, query: Query, device: Device) -> FloatMatrix:
         rows, items = np.indices((len(query), self.signals.members.items), np.int32).reshape(2, -1)
-        return self._at(query, rows, items, device).reshape(len(query), -1)
+        return self.score_at(query, rows, items, device).reshape(len(query), -1)
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        if items.features:  # those known by features alone get codes past the others
-            is_cold, codes = items.codes < UNKNOWN, items.codes.copy()
-            cold, places = np.unique(codes[is_cold], return_inverse=True)
-            codes[is_cold] = self.signals.members.items + places
-            return self.with_items(Ids(cold, items.features)).score_pairs(query, Ids(codes), device)
-        scores = np.zeros(len(query), np.float32)
-        for some, rows, pairs in query.by_user(_USERS_AT_ONCE, items.codes >= 0):
-            scores[pairs] = self._at(some, rows, items.codes[pairs], device)
-        return scores
+        if not items.features:
+            return super().score_pairs(query, items, device)
+        # Those known by features alone get codes past the others.
+        is_cold, codes = items.codes < UNKNOWN, items.codes.copy()
+        cold, places = np.unique(codes[is_cold], return_inverse=True)
+        added = (count := self.signals.members.items) + np.arange(len(cold), dtype=np.int32)
+        codes[is_cold] = added[places]
+        described = Described(added, Ids(cold, items.features), count + len(cold), self.boost)
+        return self.with_items(described).score_pairs(query, Ids(codes), device)
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         rows, items = self.signals.candidates(query, offsets, n, device)
-        scores = self._at(query, rows, items, device) + device.get(offsets)[0, items]
+        scores = self.score_at(query, rows, items, device) + device.get(offsets)[0, items]
         order = np.lexsort((-scores, rows))
         places = np.arange(len(rows)) - rows.searchsorted(rows)
         kept = (places < n) & (scores[order] > -np.inf)
@@ -80,17 +85,18 @@ class RerankerScorer(Scorer):
         lists[0][at], lists[1][at] = items[order[kept]], scores[order[kept]]
         return lists
 
-    def similarities(
-        self, side: Side, code: int, data: TrainingData, history: History
-    ) -> FloatVector:
-        return self.signals.members.similarities(side, code, data, history)
+    def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
+        """To the mean score of its members."""
+        return self.signals.members.contributions(query, items, device)
+
+    def neighbours(self, side: Side, data: TrainingData, history: History) -> Scorer:
+        return self.signals.members.neighbours(side, data, history)
 
     def vectors(self, side: Side, ids: Ids) -> FloatMatrix:
         return self.signals.members.vectors(side, ids)
 
-    def with_items(self, items: Ids) -> Self:
-        members = self.signals.members.with_items(items)
-        return replace(self, signals=replace(self.signals, members=members))
+    def with_items(self, described: Described) -> Self:
+        return replace(self, signals=self.signals.with_items(described), boost=described.boost)
 
     def apply_updates(self, change: Change) -> Self:
         return replace(self, signals=self.signals.after(change))

@@ -1,20 +1,20 @@
 """A re-ranker's candidates, and what it is told about each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 import numpy as np
 
-from fastrec.data.csr import find_keys, pair_keys
+from fastrec.data.csr import find_keys, keys_of, pair_keys
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.lazy import cached_property
-from fastrec.serving.codes import UNKNOWN, Ids
+from fastrec.serving.history import EMPTY
 from fastrec.serving.popularity import PopularityScorer, RecentLikes, faded
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Change, HasSignals, Scorer
+from fastrec.serving.scorer import Change, Described, HasSignals, ListsByFeatures, Scorer
 from fastrec.serving.weighted_sum import WeightedSumScorer
 from fastrec.settings import chosen
 
@@ -60,6 +60,7 @@ class Signals:
     repeat_rates: FloatVector
     shortlist: int  # how many items each member proposes
     is_ordered: bool  # whether the order of a history counts
+    described: Indices = field(default_factory=lambda: EMPTY[0])  # items with features alone
 
     @classmethod
     def of(
@@ -70,7 +71,7 @@ class Signals:
         shortlist: int,
         is_ordered: bool,
     ) -> Self:
-        span = _span(data)
+        span = float(data.summarised("span", lambda: np.array(_span(data))))
         half_lives = [0.0, *(span * share for share in HALF_LIVES)]
         together = WeightedSumScorer(
             members, [1 / len(members)] * len(members), len(data.items), None
@@ -85,15 +86,24 @@ class Signals:
 
     def after(self, change: Change) -> Self:
         return replace(
-            self, members=self.members.apply_updates(change), likes=self.likes.after(change)
+            self,
+            members=self.members.apply_updates(change),
+            likes=self.likes.after(change),
+            described=self.described[change.data.item_counts[self.described] == 0],
         )
+
+    def with_items(self, described: Described) -> Self:
+        """The network was fitted to the members' own scores, so theirs are not boosted."""
+        members = self.members.with_items(replace(described, boost=1.0))
+        return replace(self, members=members, described=np.union1d(self.described, described.codes))
 
     @cached_property
     def _of_items(self) -> FloatMatrix:
         """Counts are relative to their mean, so that a network serves a longer log than its own."""
         counts = self.likes.counts
         table = np.zeros((_OF_ITEMS, self.members.items), np.float32)
-        table[:-1, : counts.shape[1]] = counts / (counts.mean(axis=1, keepdims=True) + 1e-9)
+        means = counts.sum(axis=1, keepdims=True) / len(self.repeat_rates)  # for a fitted item
+        table[:-1, : counts.shape[1]] = counts / (means + 1e-9)
         table[-1, : len(self.repeat_rates)] = self.repeat_rates
         return table
 
@@ -111,11 +121,16 @@ class Signals:
         proposers = (getattr(each, "proposals", each.top_items) for each in self.members.scorers)
         lists = [propose(query, offsets, size, device)[0] for propose in proposers]
         lists.append(self._popular.top_items(query, offsets, min(_MORE * size, items), device)[0])
+        if len(self.described):  # which would never be among the best of all items
+            own = np.full(offsets.shape, -np.inf, np.float32)
+            own[0, self.described] = device.get(offsets)[0, self.described]
+            readers = (each for each in self.members.scorers if isinstance(each, ListsByFeatures))
+            lists += [each.top_items(query, device.put(own), size, device)[0] for each in readers]
         rows, found = np.arange(len(query)), np.concatenate(lists, axis=1)
         keys = pair_keys(rows[:, None], found)[found >= 0]
         if query.include_seen:
-            own = pair_keys(rows.repeat(query.seen.row_counts()), query.seen.indices)
-            keys = np.concatenate([keys, own[query.ages < _MORE * size]])
+            had = keys_of(query.seen.pattern)[query.ages < _MORE * size]
+            keys = np.concatenate([keys, had[~find_keys(keys_of(query.masked), had)[1]]])
         keys.sort()
         keys = keys[np.diff(keys, prepend=-1) > 0]
         return (keys >> 32).astype(np.int32), keys.astype(np.int32)
@@ -144,12 +159,7 @@ class Signals:
         if hasattr(member, "signals"):  # `isinstance` with a protocol takes longer than the signals
             recencies = _RECENCIES if self.is_ordered else _RECENCIES[:1]
             return cast(HasSignals, member).signals(query, recencies, rows, items, device)
-        if len(query) == 1 and query.users.codes[0] == UNKNOWN:  # only `scores` folds someone in
-            scores = member.scores(query, device)
-            lacking = max(items.max() + 1 - scores.shape[1], 0)  # items that updates have added
-            return np.pad(scores, ((0, 0), (0, lacking)))[:, items]
-        for_each_pair = Query(query.users.take(rows), query.history)
-        return member.score_pairs(for_each_pair, Ids(items), device)[None]
+        return member.score_at(query, rows, items, device)[None]
 
     def at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatMatrix:
         """A row for each signal: the items', the history's, and last the members'."""

@@ -6,7 +6,7 @@ from fastrec.data.ids import Side
 from fastrec.data.shards import Matrix
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import LANES, FloatMatrix, FloatVector, Link, Rule, padded
+from fastrec.kernels.layout import LANES, FloatArray, FloatMatrix, FloatVector, Link, Rule, padded
 from fastrec.models.factorisation.base import FACTORS, Factorisation, vector_reg_setting
 from fastrec.models.factorisation.unbiased import unbiased_scorer
 from fastrec.serving.scorer import Scorer
@@ -22,6 +22,7 @@ from fastrec.training.objectives import (
 )
 from fastrec.training.operands import sparse_operand
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 _MOST_FACTORS, _MOST_CELLS = 256, 1 << 27  # by default; the second is for all ids together
 _CG_STEPS = 2  # for each side in an epoch, starting from the last epoch's vectors
@@ -58,6 +59,9 @@ class ImplicitALS(Factorisation):
             "reg": float(f"{reg:.2g}"),
             "vector_reg": float(f"{2.1 * weight * usual_count**0.5:.3g}"),
         }
+
+    def _warm_defaults(self) -> Settings:
+        return {"epochs": 1}
 
     def seconds(self, data: TrainingData) -> float:
         factors = chosen(self.factors)
@@ -156,6 +160,12 @@ class AlsLearner:
             for side, own in zip(Side, (matrix, matrix.transposed()), strict=True)
         )
         weights.plan(np.zeros(1))
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        earlier = start.onto(name, fresh, 1 / start.trust if name == "item_factors" else 1.0)
+        if self._shares is not None and name.endswith("factors"):
+            earlier[:, -1] = 0  # the popularity's
+        return earlier
 
     def state(self) -> State:
         return State(self._weights.device, self._weights.state())

@@ -79,7 +79,8 @@ class Factorisation(EpochModel):
 
     initial_parameters = gradients.initial_parameters
     loss_and_gradient = gradients.loss_and_gradient
-    _learner = gradients.learner
+    with_parameters = gradients.with_parameters
+    _learner = _warm_learner = gradients.learner
     _remedy = gradients.remedy
 
     @abstractmethod
@@ -117,6 +118,10 @@ class Factorisation(EpochModel):
         else:
             rate = min(rate, self.clone(**usual | given)._safe_rate(data))
         return usual | {"epochs": epochs, "learning_rate": float(f"{rate:.3g}")}
+
+    def _warm_defaults(self) -> Settings:
+        rate = float(f"{0.35 * chosen(self.learning_rate):.3g}")
+        return {"epochs": math.ceil(chosen(self.epochs) / 6), "learning_rate": rate}
 
     def seconds(self, data: TrainingData) -> float:
         return (3e-8 + 1.3e-10 * chosen(self.epochs) * self._width) * data.history.entries

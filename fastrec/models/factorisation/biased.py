@@ -6,8 +6,14 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import FloatMatrix, FloatVector, Link
-from fastrec.models.factorisation.learner import BiasColumns, FactorConfig, FactorLearner, bias_rate
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Link
+from fastrec.models.factorisation.learner import (
+    KEPT,
+    BiasColumns,
+    FactorConfig,
+    FactorLearner,
+    bias_rate,
+)
 from fastrec.serving.embedding.factor_matrices import FactorMatrices
 from fastrec.serving.embedding.scorer import EmbeddingScorer
 from fastrec.serving.scorer import Scorer
@@ -15,6 +21,7 @@ from fastrec.storage.fitted import Parts
 from fastrec.training.biases import Biases
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 BIAS_COLUMNS = 2
 
@@ -45,6 +52,15 @@ class BiasedLearner(FactorLearner):
 
     def _bias_scores(self) -> FloatVector:
         return self._calibration.offsets(self._biases)
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        spread = start.fitted.data.scale.spread
+        if not name.endswith("biases"):
+            return start.onto(name, fresh, KEPT / math.sqrt(start.trust * spread))
+        # The baseline's bias stands for the ratings that are new.
+        return (
+            fresh + (start.onto(name, fresh, 1 / spread) - fresh) * start.shares[start.sides[name]]
+        )
 
     def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
         for side in Side:

@@ -14,6 +14,10 @@ from fastrec.training.loop import Arrays, State
 from fastrec.training.operands import Priors, rating_grid
 from fastrec.training.parameters import Weights, decay
 
+# Of the factors at a warm start. A cold fit stops early, which regularises it, so without some
+# forgetting fit after fit would overfit.
+KEPT = 0.87
+
 
 @dataclass(frozen=True)
 class FactorConfig:
@@ -66,7 +70,7 @@ class FactorLearner(ABC):
         matrix = data.standardised()
         self._baseline = fit_biases(matrix, data.item_counts)
         self._calibrates = config.calibrate and weights.rule != Rule.RECORD
-        self._calibration = CalibrationSet.of(matrix, self._calibrates, weights.seed)
+        self._calibration = CalibrationSet.of(matrix, self._calibrates, weights.seed, weights.start)
         self._biases = self._calibration.hidden_from(self._baseline)
         self._training = matrix.without(self._calibration.entries)
         del matrix

@@ -159,14 +159,19 @@ class SemiAEMF(Factorisation):
         networks = sum(self._size(data, side).memory(KEPT_RATINGS) for side in Side)
         return vectors + networks + 12 * self._width * sum(data.history.shape)
 
-    def _network(self, data: TrainingData, side: Side) -> AutoencoderConfig:
+    def _network(self, data: TrainingData, side: Side, is_warm: bool) -> AutoencoderConfig:
         size, epochs, ranks = self._size(data, side), chosen(self.epochs), self.ranks(data)
         per_column = data.history.entries / size.columns
         if ranks:
             reg, rate = self.network_reg * 0.1 * per_column**0.5, chosen(self.learning_rate)
         else:
             reg = self.network_reg * 2.2 * per_column**0.75
-            rate = 0.0043 * (127 / size.layers[0]) ** 0.4 * math.sqrt(20 / epochs)
+            rate = (
+                0.0043
+                * (127 / size.layers[0]) ** 0.4
+                * math.sqrt(20 / epochs)
+                * (0.2 if is_warm else 1)
+            )
         return AutoencoderConfig(
             sizes=size.layers,
             activation=Activation.SIGMOID,
@@ -185,7 +190,7 @@ class SemiAEMF(Factorisation):
         )
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:
-        networks = [self._network(data, side) for side in Side]
+        networks = [self._network(data, side, bool(weights.start)) for side in Side]
         strength = self.beta * chosen(self.gamma)
         mapping = MappingConfig(strength, self.beta * self.network_reg * MAPPING_REG)
         if self.ranks(data):

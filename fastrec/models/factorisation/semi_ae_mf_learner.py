@@ -6,16 +6,17 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import FloatMatrix, FloatVector, Parameter, Rule, padded
+from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Parameter, Rule, padded
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.network import Batch
 from fastrec.models.autoencoder.views import TrainingView
 from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner
-from fastrec.models.factorisation.learner import FactorConfig
+from fastrec.models.factorisation.learner import KEPT, FactorConfig
 from fastrec.training.objectives import RankingLoss
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
 _MAPPING_RATE = 0.3  # as a multiple of the network's learning rate
@@ -100,6 +101,13 @@ class SemiAEMFLearner(BiasedLearner):
         whole = get(own.parameter.penalty) + own.each / get(own.shares)[:, None]
         nearness = 2 * strength / np.maximum(whole, 1e-30)
         return _Coupled(weights, network, matrix, own.parameter.value, strength, nearness)
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        if name.endswith(("factors", "biases")):
+            return super().earlier(start, name, fresh)
+        # `_public_arrays` scales the networks' arrays as it does the factors.
+        keep = 1 if "bias" in name else KEPT
+        return start.onto(name, fresh, keep / (start.trust * start.fitted.data.scale.spread) ** 0.5)
 
     def _coupling_strength(self, side: Side) -> FloatVector:
         strength = np.zeros(padded(self._width))

@@ -8,6 +8,7 @@ from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Link, pad
 from fastrec.models.factorisation.learner import (
+    KEPT,
     BiasColumns,
     FactorConfig,
     FactorLearner,
@@ -21,6 +22,7 @@ from fastrec.storage.fitted import Parts
 from fastrec.training.biases import Biases, BiasPair
 from fastrec.training.loop import Arrays
 from fastrec.training.parameters import Weights
+from fastrec.training.warm_start import WarmStart
 
 
 def mean_link(data: TrainingData) -> Link:
@@ -91,6 +93,16 @@ class UnbiasedLearner(FactorLearner):
         items = self._leading(Side.ITEM, self._biases)[self._calibration.columns]
         scores: FloatVector = (users * items).sum(axis=1)
         return scores
+
+    def earlier(self, start: WarmStart, name: str, fresh: FloatArray) -> FloatArray:
+        if not name.endswith("factors"):
+            return fresh
+        earlier, columns = start.onto(name, fresh, self._unit**-0.5), self._centres.shape[1]
+        earlier[:, columns:] *= KEPT / math.sqrt(start.trust)
+        # The baseline's bias stands for the ratings that are new.
+        new = 1 - start.shares[start.sides[name]][:, None]
+        earlier[:, :columns] += new * (fresh - earlier)[:, :columns]
+        return earlier
 
     def _public_arrays(self, values: Arrays, trust: float) -> Arrays:
         for side in Side:

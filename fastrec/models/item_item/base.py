@@ -9,9 +9,13 @@ from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatMatrix
 from fastrec.models import shrinking
 from fastrec.models.base import Model
+from fastrec.models.item_item.filter_scorer import FilterScorer
 from fastrec.models.item_item.scorer import ItemItemScorer, Weighting
 from fastrec.serving.predictor import Predictor
+from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, Settings, setting
+from fastrec.storage.fitted import Parts
+from fastrec.storage.tensors import Tensors
 from fastrec.training.objectives import popularity_weight_setting, ranking_only
 from fastrec.training.shortlists import LISTED, Shortlists
 from fastrec.training.validation import HeldOut, Trial, split_setting
@@ -55,6 +59,9 @@ class ItemItem(Model):
     @property
     def _weighting(self) -> Weighting:
         return Weighting(self.recency or 0.0, self.popularity_weight or 0.0)
+
+    def _mapped_scorer(self, data: TrainingData, learned: Parts, laid_out: Tensors) -> Scorer:
+        return FilterScorer.of(data, self._weighting, **learned, mapped=laid_out)
 
     def _validated(self, ratings: RatingSet, data: TrainingData, split: str) -> Settings:
         if self.recency is not None or split not in splits.ORDERED:

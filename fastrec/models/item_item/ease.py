@@ -1,6 +1,7 @@
 """EASE (Steck 2019)."""
 
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,27 +13,28 @@ from fastrec.errors import SettingError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import (
     FloatMatrix,
+    Indices,
     aligned_zeros,
     catalogue_width,
+    padded,
 )
 from fastrec.models.item_item.base import ItemItem
 from fastrec.models.item_item.ease_scorers import DenseScorer, UserSystemScorer, user_weights
-from fastrec.models.state import Learned
+from fastrec.models.state import Current, FittedState
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import POSITIVE, Search, Settings, chosen, one_of, setting
-from fastrec.storage.fitted import Parts, Shapes, Sparse
+from fastrec.storage.fitted import Fitted, Parts, Shapes, Sparse, checked
+from fastrec.storage.tensors import Tensors
 from fastrec.training.objectives import sum_of_squares
 
 _LEAST_DIAGONAL = 1e-4  # of reg P; float32 leaves few digits of a smaller one
 
 
-class _Weights(Learned[FloatMatrix]):
+def _weights(state: FittedState) -> FloatMatrix:
     """`weights_` of a model that has not stored them."""
-
-    def __get__(self, model: Any, owner: type) -> Any:
-        if model is None or "_state" not in vars(model):
-            return super().__get__(model, owner)
-        return model.predictor.scorer.weights
+    scorer = state.predictor.scorer
+    assert isinstance(scorer, UserSystemScorer)
+    return scorer.weights
 
 
 class EASE(ItemItem):
@@ -67,7 +69,7 @@ class EASE(ItemItem):
     reg: float | None = setting(None, POSITIVE, "The weight of the L2 penalty.")
     system: str | None = setting(None, one_of("items", "users"), "Solve among items, or users.")
 
-    weights_ = _Weights()
+    weights_ = Current(_weights)
 
     def _defaults(self, data: TrainingData) -> Settings:
         reg = 0.55 * sum_of_squares(data.preferences()) ** 0.5
@@ -105,7 +107,9 @@ class EASE(ItemItem):
         if self._side == Side.USER:
             links = user_weights(by_item, inverse, cpu.device.Cpu(threads))
             own = np.bincount(
-                rows := by_item.entry_rows(), by_item.values * links[rows, by_item.indices]
+                rows := by_item.entry_rows(),
+                by_item.values * links[rows, by_item.indices],
+                len(data.items),
             )
             if own.max() > 1 - _LEAST_DIAGONAL:
                 raise too_small
@@ -146,6 +150,29 @@ class EASE(ItemItem):
         weights[:-1, :count] = learned["weights"]
         weights[-1, :count] = weighting.shares(data)
         return DenseScorer(data, weighting, weights)
+
+    def _mapped_scorer(self, data: TrainingData, learned: Parts, laid_out: Tensors) -> Scorer:
+        users, items = data.history.shape
+        if self._side == Side.ITEM:
+            weights = checked(laid_out, "weights", (items + 1, catalogue_width(items)))
+            return DenseScorer(data, self._weighting, weights)
+        scorer = UserSystemScorer(data, self._weighting, **learned)
+        scorer.to_users[cpu.device.Cpu] = checked(laid_out, "to_users", (items, padded(users)))
+        return scorer
+
+    def _without_users(
+        self, learned: Parts, data: TrainingData, rest: TrainingData, gone: Indices
+    ) -> Parts:
+        """The users' system holds their ratings, so it is solved again."""
+        if self._side == Side.ITEM:
+            return learned
+        return {name: part for name, part in self._learn(rest).items() if name != "loss"}
+
+    def _without_ratings(self) -> Fitted:
+        if (fitted := self.fitted).settings["system"] == "items":
+            return fitted
+        settings, learned = fitted.settings | {"system": "items"}, {"weights": self.weights_}
+        return replace(fitted, settings=settings, learned=learned, laid_out={})
 
 
 def suits_ease(users: int, items: int) -> bool:

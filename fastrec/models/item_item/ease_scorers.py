@@ -1,12 +1,12 @@
 """EASE's scores, from its weights or from the users' system."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.ids import distinct_integers
-from fastrec.devices import usable_cores
+from fastrec.devices import host_threads, usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
@@ -20,14 +20,11 @@ from fastrec.kernels.layout import (
     padded,
 )
 from fastrec.lazy import cached_property, remembered
-from fastrec.models.item_item.scorer import ItemItemScorer
-from fastrec.serving.codes import Ids
+from fastrec.models.item_item.scorer import ItemItemScorer, pattern_of
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import BLOCK_CELLS, Lists
+from fastrec.storage.tensors import Tensors
 from fastrec.training.memory import require
-
-_PAIRS_PER_BATCH = 4096
-_RANDOM_READ_COST = 100  # relative to a sequential read
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +34,19 @@ class DenseScorer(ItemItemScorer):
     weights: FloatMatrix
     _on_device: dict[object, FloatMatrix] = field(default_factory=dict)
 
-    def _row(self, item: int) -> FloatVector:
-        return self.weights[item, :]
-
-    def _preferences(self, query: Query) -> Csr:
-        """With a last entry for each user, which weighs the shares."""
-        rated = super()._preferences(query)
-        last = np.full(len(query), rated.columns, np.int32)
-        return rated.beside(
-            Csr(np.arange(len(query) + 1), last, self._popularity_weights(rated), 0)
-        )
+    def laid_out(self) -> Tensors:
+        return {"weights": self.weights}
 
     def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device
     ) -> list[FloatVector]:
-        return [device.get(self._product(rated, device))[rows, items]]
+        """With few pairs for each user, it reads only the weights that they need."""
+        if len(items) * self.pair_cost >= rated.shape[0] * rated.columns:
+            return [device.get(self._product(rated, device))[rows, items]]
+        wanted, found = pattern_of(rated, rows, items), np.zeros(len(items), np.float32)
+        operands = rated.pattern, rated.values, self.weights, wanted, found
+        cpu.products.add_dense_entries(host_threads(device), *operands)
+        return [found]
 
     def _product(self, rated: Csr, device: Device) -> FloatMatrix:
         weights = remembered(self._on_device, type(device), lambda: device.put(self.weights))
@@ -59,31 +54,21 @@ class DenseScorer(ItemItemScorer):
         device.spmm(rated.pattern.moved(device.put), device.put(rated.values), weights, out)
         return out
 
+    def _scores_on(self, query: Query, device: Device) -> FloatMatrix:
+        """Each user gets a last entry, which weighs the shares."""
+        rated = self._preferences(query)
+        last = np.full(len(query), rated.columns, np.int32)
+        shares = Csr(np.arange(len(query) + 1), last, self._popularity_weights(rated), 0)
+        return self._product(rated.beside(shares), device)
+
     def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return device.get(self._product(self._preferences(query), device))
+        return device.get(self._scores_on(query, device))
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
         if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
             return super().top_items(query, offsets, n, device)
-        scores, seen = (
-            self._product(self._preferences(query), device),
-            query.masked.moved(device.put),
-        )
-        return device.top_items(Link(), scores, None, offsets, seen, n)
-
-    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        """With few pairs for each user, it reads only the weights that they need."""
-        users, width = query.users, self.weights.shape[1]
-        if len(query) * _RANDOM_READ_COST >= len(distinct_integers(users.codes)[0]) * width:
-            return super().score_pairs(query, items, device)
-        columns = items.codes.clip(-1, width - 1)  # the last column is padding
-        scores, order = np.empty(len(query), np.float32), np.argsort(columns, kind="stable")
-        for first in range(0, len(order), _PAIRS_PER_BATCH):
-            pairs = order[first : first + _PAIRS_PER_BATCH]
-            rated = self._preferences(Query(users.take(pairs), query.history))
-            weights = self.weights[rated.indices, np.repeat(columns[pairs], rated.row_counts())]
-            scores[pairs] = np.add.reduceat(weights * rated.values, rated.indptr[:-1])
-        return scores
+        scores, masked = self._scores_on(query, device), query.masked.moved(device.put)
+        return device.top_items(Link(), scores, None, offsets, masked, n)
 
 
 def user_weights(by_item: Csr, inverse: FloatMatrix, device: Device) -> FloatMatrix:
@@ -101,17 +86,25 @@ class UserSystemScorer(ItemItemScorer):
     inverse: FloatMatrix  # K
     by_item: Csr  # Tᵀ
     own_weights: FloatVector  # diag M
-    _on_device: dict[object, tuple[FloatMatrix, Pattern, FloatVector]] = field(default_factory=dict)
+    to_users: dict[object, FloatMatrix] = field(default_factory=dict)  # Tᵀ K, by kind of device
+    _on_device: dict[object, tuple[Pattern, FloatVector]] = field(default_factory=dict)
+
+    def _to_users(self, device: Device) -> FloatMatrix:
+        make = partial(user_weights, self.by_item, self.inverse, device)
+        return remembered(self.to_users, type(device), make)
+
+    def laid_out(self) -> Tensors:
+        return {"to_users": self._to_users(cpu.device.Cpu(usable_cores()))}
 
     def _product(self, rated: Csr, device: Device) -> FloatMatrix:
         """rated @ B"""
 
-        def operands() -> tuple[FloatMatrix, Pattern, FloatVector]:
-            by_item = self.by_item.pattern.moved(device.put), device.put(self.by_item.values)
-            return user_weights(self.by_item, self.inverse, device), *by_item
+        def by_item() -> tuple[Pattern, FloatVector]:
+            return self.by_item.pattern.moved(device.put), device.put(self.by_item.values)
 
         (count, items), own = rated.shape, self.own_weights
-        to_users, pattern, values = remembered(self._on_device, type(device), operands)
+        to_users = self._to_users(device)
+        pattern, values = remembered(self._on_device, type(device), by_item)
         alike = device.zeros((count, to_users.shape[1]), np.float32)
         device.spmm(rated.pattern.moved(device.put), device.put(rated.values), to_users, alike)
         columns = device.zeros((items, padded(count)), np.float32)
@@ -134,9 +127,6 @@ class UserSystemScorer(ItemItemScorer):
         rows = self._product(ones, cpu.device.Cpu(usable_cores()))[:, : ones.columns]
         rows[np.arange(len(items)), items] = 0  # and not a rounding error
         return rows
-
-    def _row(self, item: int) -> FloatVector:
-        return self._rows(np.array([item], np.int32))[0, :]
 
     @cached_property
     def weights(self) -> FloatMatrix:

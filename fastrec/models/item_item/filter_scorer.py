@@ -7,6 +7,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.training_data import TrainingData
+from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     FloatMatrix,
@@ -20,7 +21,9 @@ from fastrec.kernels.layout import (
 from fastrec.lazy import remembered
 from fastrec.models.item_item.scorer import SparseScorer, Weighting
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Lists, Scorer
+from fastrec.serving.scorer import Lists, Scorer, mapped_catalogue
+from fastrec.storage.fitted import checked
+from fastrec.storage.tensors import Tensors
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,27 +45,38 @@ class FilterScorer(SparseScorer):
         item_factors: FloatMatrix,
         history_weights: FloatVector | None = None,
         source_factors: FloatMatrix | None = None,
+        mapped: Tensors | None = None,
     ) -> Self:
-        """By default h is ones, and P is Q."""
+        """By default h is ones, and P is Q. `mapped` is what `laid_out` gave."""
         count, rank = item_factors.shape
 
-        def laid_out(factors: FloatMatrix) -> FloatMatrix:
-            matrix = aligned_zeros((catalogue_width(count), padded(1 + rank)), np.float32)
+        shape = catalogue_width(count), padded(1 + rank)
+
+        def with_shares(name: str, factors: FloatMatrix) -> FloatMatrix:
+            if mapped:
+                return checked(mapped, name, shape)
+            matrix = aligned_zeros(shape, np.float32)
             matrix[:count, 0], matrix[:count, 1 : 1 + rank] = weighting.shares(data), factors
             return matrix
 
-        items = laid_out(item_factors)
+        items = with_shares("items", item_factors)
+        catalogue = mapped_catalogue(mapped, count, shape[1]) if mapped else None
         return cls(
             data,
             weighting,
             weights,
             items=items,
-            sources=items if source_factors is None else laid_out(source_factors),
+            sources=items if source_factors is None else with_shares("sources", source_factors),
             rank=rank,
             history_weights=np.ones(count, np.float32)
             if history_weights is None
             else history_weights,
+            _on_device={} if catalogue is None else {(cpu.device.Cpu, rank): catalogue},
         )
+
+    def laid_out(self) -> Tensors:
+        arrays = {"items": self.items, "catalogue": self._items_catalogue(cpu.device.Cpu(1))}
+        return arrays if self.sources is self.items else arrays | {"sources": self.sources}
 
     def truncated(self, rank: int, weights: Csr) -> Self:
         """With the leading columns of Q alone, and other sparse weights."""
@@ -85,23 +99,17 @@ class FilterScorer(SparseScorer):
         users[:, :1] = users[:, 1 + self.rank :] = 0
         return users
 
-    def _row(self, item: int) -> FloatVector:
-        count, columns = len(self.history_weights), slice(1, 1 + self.rank)
-        own = self.sources[item, columns] * self.history_weights[item]
-        row: FloatVector = super()._row(item) + np.einsum(
-            "ij,j->i", self.items[:count, columns], own
-        )
-        return row
-
-    def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
+    def _items_catalogue(self, device: Device) -> FloatMatrix:
         def catalogue() -> FloatMatrix:
             return device.catalogue(self.items[:, : 1 + self.rank])
 
-        items = remembered(self._on_device, (type(device), self.rank), catalogue)
+        return remembered(self._on_device, (type(device), self.rank), catalogue)
+
+    def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
         scores = device.zeros((rated.shape[0], len(self.items)), np.float32)
         users = self._users(rated, device)
         users[:, :1] = device.put(self._popularity_weights(rated)[:, None])
-        device.score_items(users, items, scores)
+        device.score_items(users, self._items_catalogue(device), scores)
         return device.get(scores)
 
     def _parts(

@@ -21,8 +21,10 @@ from fastrec.kernels.layout import (
     FloatVector,
     Link,
     aligned_zeros,
+    pad,
     padded,
 )
+from fastrec.models.fitting import warm_start_for
 from fastrec.models.item_item import graph, spectrum
 from fastrec.models.item_item.base import ItemItem, with_recency
 from fastrec.models.item_item.filter_scorer import FilterScorer
@@ -32,7 +34,7 @@ from fastrec.models.state import Learned
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.scorer import Scorer
 from fastrec.settings import NON_NEGATIVE, SIZE, Search, Settings, chosen, setting
-from fastrec.storage.fitted import Parts, Shapes, Sparse
+from fastrec.storage.fitted import Fitted, Parts, Shapes, Sparse
 from fastrec.training.checkpoint import Progress
 from fastrec.training.loop import Monitor
 from fastrec.training.shortlists import LISTED, Shortlists
@@ -138,6 +140,16 @@ class GraphFilter(ItemItem):
         nearest = items.nearest(self.neighbours, threads := thread_count(self.threads))
         return _Decomposition(values, device.get(vectors), nearest, items.scales, threads)
 
+    def _earlier_vectors(self, data: TrainingData, earlier: Fitted) -> FloatMatrix:
+        """V of an earlier fit, but for the lengths of its columns."""
+        start, host = (
+            warm_start_for(self, data, earlier),
+            cpu.device.Cpu(thread_count(self.threads)),
+        )
+        fresh = spectrum.random_vectors(host, len(data.items), self._rank, self.seed) * 1e-4
+        scales = start.onto("history_weights", np.ones(len(data.items), np.float32)) ** 0.5
+        return pad(start.onto("item_factors", fresh) * scales[:, None], np.float32)
+
     def _choose(self, data: TrainingData, parts: "_Decomposition", rows: HeldOut) -> float:
         """Gives the open settings the values with the best lists, and returns their error."""
         most, device = self._rank, self.open_device()
@@ -192,12 +204,14 @@ class GraphFilter(ItemItem):
             start[data.items.lookup(trial.data.items.labels)] = parts.vectors[:, :width]
             del parts, trial
             parts = self._decomposed(data, _LAST_ROUNDS, start)
+        elif earlier := monitor.warm_start:
+            parts = self._decomposed(data, _LAST_ROUNDS, self._earlier_vectors(data, earlier))
         else:
             parts = self._decomposed(data, _FIRST_ROUNDS + _LAST_ROUNDS)
         if checks:
             progress.validation_errors.append(self._choose(data, parts, checks))
         self.factors, self.mix = self._rank, _USUAL_MIX if self.mix is None else self.mix
-        self.recency, self.popularity_weight = self._weighting
+        self.recency, self.popularity_weight, _ = self._weighting
         self.popularity_damping = self._damping
         (weights,) = parts.sparse([self.factors], self.mix, self._damping)
         return parts.low_rank(self.factors, self._damping) | {"weights": weights}, progress

@@ -1,7 +1,7 @@
 """Scores a user from their history alone, as preferences @ weights. It keeps no user vectors."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -21,20 +21,18 @@ from fastrec.kernels.layout import (
     catalogue_width,
 )
 from fastrec.lazy import cached_property
-from fastrec.serving.codes import Ids
 from fastrec.serving.history import History
-from fastrec.serving.neighbours import cosines
+from fastrec.serving.neighbours import Cosines
 from fastrec.serving.query import Query
-from fastrec.serving.scorer import Lists, Scorer
-
-_USERS_AT_ONCE = 8192
+from fastrec.serving.scorer import BLOCK_CELLS, Lists, Scorer, adding_up, every_pair
 
 
 class Weighting(NamedTuple):
-    """A model's settings of these names."""
+    """How a history counts. The first two are a model's settings."""
 
     recency: float = 0.0
     popularity_weight: float = 0.0
+    blank_weight: float = 1.0  # the popularity's, for a user without fitted items
 
     def shares(self, data: TrainingData) -> FloatVector:
         return data.liked_shares() if self.popularity_weight else data.reach()
@@ -49,17 +47,13 @@ class ItemItemScorer(Scorer):
     least_weight: ClassVar[float] = 0.0  # of the shares
 
     @abstractmethod
-    def _row(self, item: int) -> FloatVector:
-        """Of the weights."""
-
-    @abstractmethod
     def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device
     ) -> list[FloatVector]:
         """Terms that add up to rated @ weights at these places, whose `rows` are rising."""
 
     def _preferences(self, query: Query) -> Csr:
-        seen, (recency, popularity_weight) = query.seen, self.weighting
+        seen, (recency, popularity_weight, _) = query.seen, self.weighting
         values = self.fitted.scale.preferences(seen.values)
         if recency:
             values *= (1 + query.ages) ** -recency
@@ -80,7 +74,7 @@ class ItemItemScorer(Scorer):
     def _popularity_weights(self, rated: Csr) -> FloatVector:
         is_blank = rated.indptr[1:] == rated.indptr[:-1]
         usual = np.float32(self.weighting.popularity_weight or self.least_weight)
-        weights: FloatVector = np.maximum(is_blank, usual)
+        weights: FloatVector = np.maximum(is_blank * np.float32(self.weighting.blank_weight), usual)
         return weights
 
     def proposals(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
@@ -102,21 +96,47 @@ class ItemItemScorer(Scorer):
         signals: FloatMatrix = np.concatenate(parts).reshape(-1, len(items)) * is_fitted
         return signals
 
-    def similarities(
-        self, side: Side, code: int, data: TrainingData, history: History
-    ) -> FloatVector:
+    def _own_scores(self, rated: Csr, rows: Indices, items: Indices, device: Device) -> FloatVector:
+        """rated @ weights at these places. An item that `fit` did not see has 0."""
+        is_fitted = items < len(self.fitted.items)
+        parts = self._parts(rated, rows, items * is_fitted, device)
+        scores: FloatVector = sum(parts[1:], parts[0]) * is_fitted
+        return scores
+
+    def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
+        rated = self._preferences(query)
+        shares = self._shares.take(items, mode="clip") * (items < len(self._shares))
+        popular = self._popularity_weights(rated)[rows] * shares
+        return self._own_scores(rated, rows, items, device) + popular
+
+    def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
+        """The terms of the sum, each with an equal part of the popularity's."""
+        rated, found = self._preferences(query), np.zeros((query.seen.entries, len(items)))
+        singly = replace(rated, indptr=np.arange(rated.entries + 1))
+        size = self.users_at_once or BLOCK_CELLS // rated.columns + 1
+        for first in range(0, rated.entries, size):
+            some = singly.row_range(first, min(first + size, rated.entries))
+            terms = self._own_scores(some, *every_pair(some.entries, items), device)
+            found[first : first + some.entries] = terms.reshape(some.entries, len(items))
+        return adding_up(found, self.score_at(query, *every_pair(1, items), device))
+
+    def neighbours(self, side: Side, data: TrainingData, history: History) -> Scorer:
         """An item's weights, and for users the cosine of their sets of items."""
         if side == Side.USER:
-            return cosines(side, code, data, history)
-        alike, count = np.zeros(len(data.items), np.float32), len(self.fitted.items)
-        alike[:count] = self._row(code)[:count] if code < count else 0
-        return alike
+            return Cosines(side, data, history)
+        return replace(self, weighting=Weighting(blank_weight=0.0))
+
+
+def pattern_of(rated: Csr, rows: Indices, items: Indices) -> Pattern:
+    """Pairs with rising `rows`, with a row for each of `rated`."""
+    return Pattern(rows.searchsorted(np.arange(len(rated.indptr), dtype=np.int32)), items)
 
 
 @dataclass(frozen=True, eq=False)
 class SparseScorer(ItemItemScorer):
     """A list reads only the weights of the user's items. It always computes on the host."""
 
+    users_at_once = 8192
     least_weight = 1e-6  # so that popularity orders the items that have no other score
 
     weights: Csr
@@ -134,11 +154,6 @@ class SparseScorer(ItemItemScorer):
             self._by_width[width] = found
         return found
 
-    def _row(self, item: int) -> FloatVector:
-        row, (items, weights) = np.zeros(self.weights.columns, np.float32), self.weights.row(item)
-        row[items] = weights
-        return row
-
     def _product(self, rated: Csr) -> "cpu.products.Product":
         weights = self.weights
         return cpu.products.Product(rated.pattern, rated.values, weights.pattern, weights.values)
@@ -152,8 +167,7 @@ class SparseScorer(ItemItemScorer):
         self, rated: Csr, rows: Indices, items: Indices, device: Device
     ) -> list[FloatVector]:
         scratch = self._catalogue(max([catalogue_width(rated.columns), *self._by_width]))[2]
-        wanted = Pattern(rows.searchsorted(np.arange(len(rated.indptr), dtype=np.int32)), items)
-        found = np.zeros(len(items), np.float32)
+        wanted, found = pattern_of(rated, rows, items), np.zeros(len(items), np.float32)
         cpu.products.add_entries(host_threads(device), self._product(rated), scratch, wanted, found)
         return [found]
 
@@ -163,14 +177,6 @@ class SparseScorer(ItemItemScorer):
     def scores(self, query: Query, device: Device) -> FloatMatrix:
         scores = self._dense_scores(rated := self._preferences(query), device)
         cpu.products.add_product(host_threads(device), self._product(rated), scores)
-        return scores
-
-    def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
-        scores, count = np.zeros(len(query), np.float32), self.weights.columns
-        for some, rows, pairs in query.by_user(_USERS_AT_ONCE, items.codes.view(np.uint32) < count):
-            rated, columns = self._preferences(some), items.codes[pairs]
-            popular = self._popularity_weights(rated)[rows] * self._shares[columns]
-            scores[pairs] = sum(self._parts(rated, rows, columns, device), popular)
         return scores
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:

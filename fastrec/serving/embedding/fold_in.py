@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import FloatMatrix, FloatVector
+from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.lazy import remembered
 from fastrec.serving.embedding.factor_matrices import FactorMatrices
 from fastrec.serving.embedding.prior import Prior
@@ -62,17 +62,26 @@ class FoldIn:
 
         return remembered(self._priors, (side, "before ratings"), make)
 
+    def _targets(self, ratings: FloatVector) -> FloatVector:
+        scale = self.fitted.scale
+        return scale.preferences(ratings) if self.ranks else scale.standardise(ratings)
+
     def _positions(
         self, side: Side, others: Vectors, rows: Sequence[Row], weight: float = 1.0
     ) -> FloatMatrix:
-        target = self.fitted.scale.preferences if self.ranks else self.fitted.scale.standardise
-        rows = [(codes, target(values)) for codes, values in rows]
+        rows = [(codes, self._targets(values)) for codes, values in rows]
         others_at = partial(self.matrices.rows, side.other, others)
         return self._before_ratings(side).positions(others_at, rows, weight)
 
     def new_user(self, row: Row, moved: Moved) -> FloatMatrix:
         positions = self._positions(Side.USER, moved.vectors[Side.ITEM], [row])
         return self._before_ratings(Side.USER).vectors(positions)
+
+    def pulls(self, row: Row, items: Indices, moved: Moved) -> FloatMatrix:
+        """How far each rating of `row` moves a new user's score of each of `items`."""
+        vectors = partial(self.matrices.rows, Side.ITEM, moved.vectors[Side.ITEM])
+        prior = self._before_ratings(Side.USER)
+        return prior.pulls(vectors(row[0]), self._targets(row[1]), vectors(items))
 
     def after(self, moved: Moved, change: Change) -> Moved:
         """Folds in the users who gave ratings, and the items that `fit` did not see.

@@ -118,6 +118,22 @@ class Prior:
                 )
         return found
 
+    def pulls(self, rated: FloatMatrix, targets: FloatVector, asked: FloatMatrix) -> FloatMatrix:
+        """The regression is linear in its targets: a row of what each adds to the asked scores."""
+        (expected, slopes), (_, asked_slopes) = (
+            self._linearised(each @ self.mean) for each in (rated, asked)
+        )
+        features, directions = rated @ self.root * slopes, asked @ self.root * asked_slopes
+        weights = _ridge(features.T, directions.T, self.noise / self.weight)
+        pulls: FloatMatrix = weights * (targets / self.weight - expected)[:, None]
+        return pulls
+
+    def _linearised(self, scores: FloatVector) -> tuple[FloatVector, FloatMatrix]:
+        """The link's values at these scores, and a column of its slopes."""
+        nearby = apply_link(cpu.device.Cpu(1), self.link, np.append(scores - 0.05, scores + 0.05))
+        below, above = nearby.reshape(2, -1)
+        return (above + below) / 2, ((above - below) / 0.1)[:, None]
+
     def _position(
         self, features: FloatMatrix, base: FloatVector, targets: FloatVector, noise: float
     ) -> FloatVector:
@@ -126,13 +142,9 @@ class Prior:
             return _ridge(features, gaps, noise / self.weight)
         position: FloatVector = np.zeros(features.shape[1])
         for _ in range(_NEWTON_STEPS):
-            scores = base + features @ position
-            nearby = apply_link(
-                cpu.device.Cpu(1), self.link, np.append(scores - 0.05, scores + 0.05)
-            )
-            below, above = nearby.reshape(2, -1)
-            slopes = features * ((above - below) / 0.1)[:, None]
-            position = _ridge(slopes, targets - (above + below) / 2 + slopes @ position, noise)
+            expected, slopes = self._linearised(base + features @ position)
+            sloped = features * slopes
+            position = _ridge(sloped, targets - expected + sloped @ position, noise)
         return position
 
 
@@ -142,6 +154,6 @@ def _ridge(features: FloatMatrix, targets: FloatVector, penalty: float) -> Float
     system = features @ features.T if is_dual else features.T @ features
     system.ravel()[:: len(system) + 1] += penalty
     if is_dual:
-        solution: FloatVector = np.linalg.solve(system, targets) @ features
+        solution: FloatVector = features.T @ np.linalg.solve(system, targets)
         return solution
-    return np.linalg.solve(system, targets @ features)
+    return np.linalg.solve(system, features.T @ targets)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastrec.kernels.cpu.ranking import is_worse, replace_worst, sort_heap
+from fastrec.kernels.cpu.ranking import is_worse, offer, sort_heap
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.runtime.threads import (
     Queue,
@@ -127,18 +127,44 @@ def add_entries(
     _run(threads, product, scratch.run, _add_entries, product, wanted, out)
 
 
+@kernel
+def _add_dense_entries(
+    queue: Queue,
+    left: Pattern,
+    values: FloatVector,
+    right: FloatMatrix,
+    wanted: Pattern,
+    out: FloatVector,
+) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, wanted.indptr):
+            for entry in range(left.indptr[row], left.indptr[row + 1]):
+                middle, value = np.uint32(left.indices[entry]), values[entry]
+                for other in range(wanted.indptr[row], wanted.indptr[row + 1]):
+                    at = np.uint64(other)
+                    out[at] += value * right[middle, np.uint32(wanted.indices[at])]
+
+
+def add_dense_entries(
+    threads: int,
+    left: Pattern,
+    values: FloatVector,
+    right: FloatMatrix,
+    wanted: Pattern,
+    out: FloatVector,
+) -> None:
+    """`add_entries` for a dense R"""
+    work = SCATTER_COST * len(values) * len(out) // (len(left.indptr) - 1)
+    operands = left, values, right, wanted, out
+    run_tasks(threads, tasks_for(threads, work), _add_dense_entries, *operands, work=work)
+
+
 class Prior(NamedTuple):
     """Adds weights[row] × shares[column] to a product."""
 
     weights: FloatVector  # above 0
     shares: FloatVector
     order: Indices  # the columns from the highest share to the lowest, and rising among equals
-
-
-@inline
-def _offer(items: Indices, scores: FloatVector, item: int, score: float) -> None:
-    if is_worse(scores[0], items[0], score, item):
-        replace_worst(items, scores, len(items), item, score)
 
 
 @kernel
@@ -165,13 +191,13 @@ def _top_items(
             for item in own.touched[:count]:
                 score = own.sums[item] + weight * prior.shares[item]
                 if score + highest >= scores[row, 0]:  # which spares most reads of the offsets
-                    _offer(items[row], scores[row], item, score + offsets[0, item])
+                    offer(items[row], scores[row], item, score + offsets[0, item])
             for item in prior.order:
                 score = weight * prior.shares[item]
                 if not is_worse(scores[row, 0], items[row, 0], score + highest, item):
                     break
                 if not own.is_touched[item]:
-                    _offer(items[row], scores[row], item, score + offsets[0, item])
+                    offer(items[row], scores[row], item, score + offsets[0, item])
             sort_heap(items[row], scores[row])
             _clear(own, count)
 

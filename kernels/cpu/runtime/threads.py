@@ -31,6 +31,7 @@ _INT64 = ir.IntType(64)
 LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
 MOST_CALL_WORK = 1 << 29  # for each thread, before Python gets a chance to see Ctrl-C
 _TASKS_PER_THREAD = 16
+_ONE_TASK = np.array([0, 1, 1], np.int64)
 _MOST_HELPERS = 1024  # a ceiling only: the pool starts threads as they are needed
 
 
@@ -78,6 +79,9 @@ def run_tasks(
     threads: int, tasks: int, job: Callable[..., object], *args: object, work: int = 0
 ) -> None:
     """Call `job(queue, *args)` on several threads, in rounds short enough for Ctrl-C to work."""
+    if tasks == 1:  # one user's list takes only microseconds in all
+        job(_ONE_TASK.copy(), *args)
+        return
     size = max(threads, tasks * threads * MOST_CALL_WORK // (work + 1))
     for first in range(0, tasks, size):
         stop = min(first + size, tasks)
