@@ -1,5 +1,6 @@
 """One request at a time, neighbours, warm starts, and a model that processes share."""
 
+import collections
 import functools
 import subprocess
 import sys
@@ -31,7 +32,8 @@ def theirs(data):
 
 
 def each_request(measure, benchmark, task, who, request, users=range(REQUESTS)):
-    measure("serving", task, who, lambda: [request(user) for user in users], rounds=9)
+    # As in a server, no answer is kept.
+    measure("serving", task, who, lambda: collections.deque(map(request, users), 0), rounds=9)
     measure.notes["seconds"] = benchmark.stats["median"] / REQUESTS
 
 

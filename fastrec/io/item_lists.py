@@ -29,9 +29,13 @@ def is_table(source: object) -> bool:
 def items_in(source: object, encoding: str | None = None) -> tuple[Collection[Id], Owners | None]:
     """The item of each row, and whose it is if the table says so."""
     if isinstance(source, os.PathLike):
-        table = read_list(source, lambda cell: plain_name(cell) in _ITEM_NAMES, encoding)
+        table = read_list(
+            source, lambda cell: plain_name(cell) in _ITEM_NAMES + _OWNER_NAMES, encoding
+        )
     else:
         table = table_of(source)
+    if table.is_text and not (len(table) or table.names):  # as a failed export leaves it
+        raise DataError(f"{table.source} is empty; for no items, give it just the header `item`")
     if not len(table):
         return [], None
     user, item = _columns(table := _without_blank_columns(table))
@@ -43,14 +47,18 @@ def _without_blank_columns(table: Table) -> Table:
     """Those that a spreadsheet has saved beside the others."""
     if not table.is_text:
         return table
-    kept = [at for at, cells in enumerate(table.columns) if pc.max(pc.binary_length(cells)).as_py()]
+    kept = [
+        at
+        for at, cells in enumerate(table.columns)
+        if (table.names and table.names[at]) or pc.max(pc.binary_length(cells)).as_py()
+    ]
     names = table.names and [table.names[at] for at in kept]
     return replace(table, columns=[table.columns[at] for at in kept], names=names)
 
 
 def _columns(table: Table) -> tuple[int | None, int]:
     columns = range(len(table.columns))
-    if len(columns) == 1:
+    if len(columns) == 1 and first_named(table, USUAL_NAMES["user"], columns) is None:
         return None, 0
     if not table.names and len(columns) == 2:
         return 0, 1

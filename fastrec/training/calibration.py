@@ -73,8 +73,9 @@ def revised_trust(earlier: float, residuals: FloatVector, corrections: FloatVect
     residuals, corrections = residuals.astype(np.float64), corrections.astype(np.float64)
     # Few ratings say little about the noise, so the prior adds one of the standard size.
     noise = (1 + np.sum((residuals - earlier * corrections) ** 2)) / (1 + len(residuals))
-    prior = noise / _NIGHTLY_CHANGE**2
-    trust = (prior * earlier + np.sum(residuals * corrections)) / (prior + np.sum(corrections**2))
+    # New ratings may come from few users, so however many there are, they count for a third.
+    prior = max(noise / _NIGHTLY_CHANGE**2, 2 * (evidence := np.sum(corrections**2)))
+    trust = (prior * earlier + np.sum(residuals * corrections)) / (prior + evidence)
     return float(np.clip(trust, min(earlier, _LEAST_TRUST), _CANDIDATES[-1]))
 
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import fastrec
 from fastrec.data.csr import Csr
-from fastrec.kernels import cpu
-from fastrec.kernels.cpu import biases, blas, rows, scalar, sparse
+from fastrec.kernels.cpu import biases, blas, products, ranking, rows, scalar, sparse
 from fastrec.kernels.cpu import device as cpu
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.cuda import device as cuda
@@ -293,13 +292,11 @@ def test_the_kernels_for_some_entries_are_numpys(rows, items, n):
     is_wanted, is_seen = rng.random((2, rows, items)) < 0.5
     sparse, wanted, seen = map(Csr.from_scipy, (left, is_wanted, is_seen))
     values = np.zeros(wanted.entries, np.float32)
-    cpu.products.add_dense_entries(2, sparse.pattern, sparse.values, right, wanted.pattern, values)
+    products.add_dense_entries(2, sparse.pattern, sparse.values, right, wanted.pattern, values)
     np.testing.assert_array_equal(values, (left @ right)[is_wanted])
 
     offsets = rng.choice([0, 2, -np.inf], (1, items)).astype(np.float32)
-    got = cpu.ranking.top_entries(
-        2, wanted.pattern, values, offsets, 1.0, seen.pattern, min(n, items)
-    )
+    got = ranking.top_entries(2, wanted.pattern, values, offsets, 1.0, seen.pattern, min(n, items))
     offsets = np.where(is_wanted, offsets, -np.inf)
     np.testing.assert_array_equal(
         got, naive.top_items(Link(), left @ right, offsets, seen.pattern, n, 1.0)

@@ -76,13 +76,28 @@ def test_a_mapping_a_frame_a_file_and_a_prepared_set_are_alike(model, tmp_path):
         "item\r\n30\r\n\r\n44",
         "In stock, May\nItem ID\n30\n44",
         "sku,,\n30,,\n44,,",
-        '"30"\n 44 ',
+        '"30"\n  \n 44 ',
+        "30;\n44;\n",
     ],
 )
 def test_a_file_of_one_column_holds_for_everyone(model, text, tmp_path):
     (tmp_path / "stock").write_text(text, "utf-8-sig", newline="")
     lists = model.recommend(["u1", "u2"], candidates=tmp_path / "stock", include_seen=True)
     assert sorted(lists["item"]) == [30, 30, 44, 44]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("user\nu1\n", "columns 'user'"),
+        ("user,item\nu1,\n", "item id is missing"),
+    ],
+)
+def test_a_file_without_items_is_refused(text, cause, tmp_path):
+    (tmp_path / "stock").write_text(text)
+    with pytest.raises(fastrec.DataError, match=cause):
+        fastrec.ItemSet(tmp_path / "stock")
 
 
 def test_what_is_unclear_is_named(model):

@@ -148,6 +148,6 @@ def _read_columns(content: bytes, layout: Layout) -> list[pa.ChunkedArray]:
         columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if len(table) and pc.min(pc.binary_length(columns[0])).as_py() == 0:
         lengths = (np.asarray(pc.binary_length(column)) for column in columns)
-        filled = pa.array(functools.reduce(np.logical_or, lengths))
+        filled = pa.array(np.any([*lengths], axis=0))
         columns = [column.filter(filled) for column in columns]
     return columns

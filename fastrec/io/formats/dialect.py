@@ -82,16 +82,18 @@ def _names_its_columns(first: list[str], rest: list[list[str]]) -> bool:
 
 def lone_column(text: str, is_name: Callable[[str], bool]) -> Layout | None:
     """The layout of a list with one cell on each line, if this is one. Spaces separate nothing."""
-    rows = _sample(text, STAND_IN)
-    for separator in _SEPARATORS:
-        if 2 * sum(len(cells) > 1 for *_, cells in _sample(text, separator)) >= max(len(rows), 1):
-            return None
+    separator, width, rows = STAND_IN, 1, _sample(text, STAND_IN)
+    for each in _SEPARATORS:
+        if 2 * len(cut := [row for row in _sample(text, each) if row[2][1:]]) >= max(len(rows), 1):
+            if any(any(cells[1:]) for *_, cells in cut):
+                return None
+            separator, width, rows = each, len(cut[-1][2]), _sample(text, each)  # of empty columns
     for _, last, cells in rows[:_MOST_TITLE_ROWS]:
         if is_number(cells[0]):
             break
         if is_name(cells[0]):
-            return Layout(STAND_IN, 1, last, cells)
-    return Layout(STAND_IN, 1, 0, None)
+            return Layout(separator, width, last, cells[:1] + [""] * (width - 1))
+    return Layout(separator, width, 0, None)
 
 
 def find_layout(

@@ -218,7 +218,7 @@ class AutoRec(EpochModel):
 
     def _warm_defaults(self) -> Settings:
         rate = float(
-            f"{(0.4 if self.objective == 'ranking' else 0.2) * chosen(self.learning_rate):.3g}"
+            f"{(0.4 if self.objective == 'ranking' else 0.3) * chosen(self.learning_rate):.3g}"
         )
         return {"epochs": math.ceil(chosen(self.epochs) / 4), "learning_rate": rate}
 

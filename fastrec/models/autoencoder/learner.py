@@ -17,7 +17,7 @@ from fastrec.training.warm_start import WarmStart
 
 # Of the weights at a warm start, for ratings and for ranking. A cold fit stops early, which
 # regularises it, so without some forgetting fit after fit would overfit.
-_KEPT = 0.95, 0.8
+_KEPT = 0.91, 0.8
 
 
 class AutoRecLearner:

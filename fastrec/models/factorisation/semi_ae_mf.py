@@ -159,7 +159,7 @@ class SemiAEMF(Factorisation):
         networks = sum(self._size(data, side).memory(KEPT_RATINGS) for side in Side)
         return vectors + networks + 12 * self._width * sum(data.history.shape)
 
-    def _network(self, data: TrainingData, side: Side, is_warm: bool) -> AutoencoderConfig:
+    def _network(self, data: TrainingData, side: Side, is_warm: bool = False) -> AutoencoderConfig:
         size, epochs, ranks = self._size(data, side), chosen(self.epochs), self.ranks(data)
         per_column = data.history.entries / size.columns
         if ranks:
