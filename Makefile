@@ -26,15 +26,11 @@ bench: .venv/installed-dev .venv/installed-peers .venv/installed-libmf
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.report
 	FASTREC_TEST_DATA=$(DATA) $(BIN)/python -m bench.papers
 
-# Needs an NVIDIA GPU, and a Python with the dev and cuda extras and a CUDA build of PyTorch.
-GPU_TESTS := $(addprefix tests/kernels/test_,kernels.py cuda.py) \
-	$(addprefix tests/models/test_,gradients.py contract.py side_models.py)
-gpu: export FASTREC_TEST_DATA = $(DATA)
+# Needs an NVIDIA GPU. A part that fails does not stop the next; docs/gpu.md has the commands alone.
+OUT ?= gpu-results
 gpu:
-	$(PYTHON) -m pytest -q --gpu $(GPU_TESTS)
-	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
-		$(PYTHON) -m pytest -q --gpu tests/kernels/test_kernels.py -k cuda || exit 1; done
-	$(PYTHON) -m bench.report bench/test_gpu.py
+	status=0; for part in tests sanitizer benchmarks; do \
+		$(PYTHON) -m bench.gpu $$part --data $(DATA) --out $(OUT) || status=1; done; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -30,15 +30,14 @@ def ratings(name):
 @functools.cache
 def reference_split(name):
     """Training and test triples. The ids count from 0, as the peers need."""
-    whole = ratings(name)
-    return [
-        (
-            whole.users.lookup(part.users.labels)[part.user_codes].astype(np.int64),
-            whole.items.lookup(part.items.labels)[part.item_codes].astype(np.int64),
-            part.values,
-        )
-        for part in whole.split(0.1, 0)
-    ]
+    return [triples_of(part, ratings(name)) for part in ratings(name).split(0.1, 0)]
+
+
+def triples_of(part, whole):
+    """With the ids numbered as in `whole`."""
+    users = whole.users.lookup(part.users.labels)[part.user_codes]
+    items = whole.items.lookup(part.items.labels)[part.item_codes]
+    return users.astype(np.int64), items.astype(np.int64), part.values
 
 
 def rmse(predictions, test):

@@ -16,6 +16,7 @@ from fastrec.settings import THREADS, one_of
 
 DEVICES = one_of("cpu", "cuda")
 _limit = contextvars.ContextVar[int | None]("threads", default=None)
+LEAST_GPU_WORK = 4_000_000
 _WORTH_A_THREAD = 200_000  # rows in a job
 
 
@@ -55,6 +56,11 @@ def open_device(name: str, threads: int | None) -> Device:
 def host_threads(device: Device) -> int:
     """For the part of a model's work that stays on the host, whichever its device."""
     return getattr(device, "threads", None) or usable_cores()
+
+
+def for_request(device: Device, work: int) -> Device:
+    """The host for few multiply-adds, which it does before a GPU would have its operands."""
+    return device if work >= LEAST_GPU_WORK or not isinstance(device, Cuda) else cpu.device.Cpu(1)
 
 
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:

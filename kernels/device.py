@@ -353,7 +353,8 @@ class GibbsDevice(CoreDevice, Protocol):
         Parameters
         ----------
         pattern, values : Pattern, array of shape (entries,)
-            The sparse matrix S, with a row for each feature.
+            The sparse matrix S, with a row for each feature. A GPU prepares it on first sight, so
+            it must not change afterwards.
         penalties : array of shape (1, width)
             The prior precision of each column's slopes.
         noise : array of shape (features, width)
@@ -391,6 +392,19 @@ class ListDevice(CoreDevice, Protocol):
             The items' vectors, from `catalogue`.
         out : float32 array of shape (users, catalogue_width(count))
         """
+
+    def add_scores(self, link: Link, scores: FloatMatrix, weight: float, out: FloatMatrix) -> None:
+        """out[:, : scores.shape[1]] += weight * link(scores), in float32"""
+
+    def add_product(
+        self,
+        left: Pattern,
+        values: FloatVector,
+        right: Pattern,
+        right_values: FloatVector,
+        out: FloatMatrix,
+    ) -> None:
+        """out += L @ R, for two sparse matrices of which R has no repeated entry"""
 
     def top_items(
         self,

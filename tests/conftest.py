@@ -1,4 +1,5 @@
 import contextlib
+import importlib
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 import fastrec
 import tests.own_model  # noqa: F401
+from fastrec import devices
 from fastrec.devices import open_device, thread_limit
 from fastrec.models import base
 from tests.emulation import cupy as emulation
@@ -19,6 +21,16 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="Run every model and kernel on a real GPU.")
+    parser.addoption("--emulate", action="store_true", help="With --gpu: rehearse it on the host.")
+    parser.addoption("--no-pool", action="store_true", help="So that a sanitizer sees overruns.")
+
+
+def pytest_configure(config):
+    devices.LEAST_GPU_WORK = 0  # the tests' small requests are to reach the device
+    if config.getoption("emulate"):
+        sys.modules["cupy"] = emulation
+    if config.getoption("no_pool"):
+        importlib.import_module("cupy").cuda.set_allocator(None)
 
 
 @pytest.fixture(scope="module", autouse=True)

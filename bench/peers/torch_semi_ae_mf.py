@@ -122,10 +122,14 @@ def fit(users, items, ratings, features, model, bfloat16):
     return predict
 
 
-def prepare(train, test, bfloat16=False):
+def prepare(train, test, bfloat16=False, model=None):
     """The call to time, and a function from its result to the test RMSE."""
-    model = fastrec.SemiAEMF().fit(train)
-    features = [model.fitted.data.feature_rows(side).to_scipy().toarray() for side in Side]
+    model = model or fastrec.SemiAEMF().fit(train)
+    rows = map(model.fitted.data.feature_rows, Side)
+    features = [
+        own.to_scipy().toarray() if own else np.zeros((count, 0))
+        for own, count in zip(rows, train.shape, strict=True)
+    ]
     users = train.users.lookup(test.users.labels)[test.user_codes]
     items = train.items.lookup(test.items.labels)[test.item_codes]
     return (

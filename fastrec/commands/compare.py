@@ -30,6 +30,7 @@ def _models(names: tuple[str, ...], settings: Settings) -> dict[str, Model]:
         raise click.UsageError(f"none of these models has the setting {flags.flag_of(name)}")
     for model in models:
         model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
+        model.set_params(**{} if model.takes_gpu else {"device": "cpu"})
         model.check_can_fit()
     return {model.name: model for model in models}
 

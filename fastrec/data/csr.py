@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
-from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Offsets, Pattern
+from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Offsets, Pattern, Put
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -175,6 +175,10 @@ class Csr:
     def local(self) -> Self:
         """This matrix. `Shards`, whose entries are not in this process, gives None."""
         return self
+
+    def moved(self, put: Put) -> tuple[Pattern, FloatVector]:
+        """`pattern` and `values` on a device, given that device's `put`."""
+        return self.pattern.moved(put), put(self.values)
 
     def row(self, row: int) -> tuple[Indices, FloatVector]:
         """The entries of one row.

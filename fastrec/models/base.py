@@ -15,7 +15,7 @@ from fastrec.data.inputs import (
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.devices import DEVICES, open_device
-from fastrec.errors import DataError, NotFittedError, ReadOnlyError, SettingError
+from fastrec.errors import DataError, DeviceError, NotFittedError, ReadOnlyError, SettingError
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import Offsets
@@ -92,6 +92,7 @@ class Model(ABC):
     name: ClassVar[str]
     takes_features: ClassVar[bool] = False
     takes_cluster: ClassVar[bool] = False
+    takes_gpu: ClassVar[bool] = True
     needs_events: ClassVar[bool] = False  # whether `_learn` calls `TrainingData.events`
     search_space: ClassVar[dict[str, Search]] = {}
     validated: ClassVar[tuple[str, ...]] = ()  # settings that `_train` chooses on validation rows
@@ -256,6 +257,8 @@ class Model(ABC):
 
     def open_device(self) -> Device:
         """The device that the settings `device` and `threads` name."""
+        if self.device == "cuda" and not self.takes_gpu:
+            raise DeviceError(f"{self.name} runs on the CPU alone; leave out --device (device=)")
         return open_device(self.device, self.threads)
 
     def ranks(self, data: TrainingData) -> bool:

@@ -12,7 +12,7 @@ from fastrec.data.csr import Csr, offsets, rows_in
 from fastrec.data.ids import Id, Side, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import host_threads, side_by_side
+from fastrec.devices import for_request, host_threads, side_by_side
 from fastrec.errors import DataError, SettingError, UnknownIdError, counted, warn
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
@@ -79,7 +79,12 @@ class Predictor:
     def _lacks_histories(self) -> bool:
         return not self.data.has_history and self.scorer.reads_history
 
+    def device_for(self, device: Device, pairs: int) -> Device:
+        """Where to score so many pairs."""
+        return for_request(device, pairs * min(self.scorer.width(len(self.data.items)), 256))
+
     def predict(self, device: Device, users: Ids, items: Ids, clip: bool = True) -> FloatVector:
+        device = self.device_for(device, len(users.codes))
         if self._lacks_histories:
             _refuse_known(users)
         scores = self.scorer.score_pairs(query := Query(users, self.history), items, device)
@@ -141,6 +146,7 @@ class Predictor:
         """Of each item that one user has had, to the score of each of `items`."""
         if not query.seen.entries:
             return np.zeros((0, len(items)))
+        device = self.device_for(device, query.seen.entries * len(items))
         found = self.scorer.contributions(query, items, device).astype(np.float64)
         return found if self.ranks else found * self.data.scale.spread
 

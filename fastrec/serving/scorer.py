@@ -80,6 +80,10 @@ class Scorer(ABC):
         """How many numbers `top_items` holds for each user. It decides the size of a query."""
         return items
 
+    def scores_on(self, device: Device, query: Query, width: int) -> tuple[Link, FloatMatrix]:
+        """`scores` as a link and a new matrix on the device, with up to `width` padded columns."""
+        return Link(), device.put(widened(self.scores(query, device), len(query), width))
+
     def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
         """The scores of some items for each user.
 
@@ -138,9 +142,12 @@ class Scorer(ABC):
         items, scores : arrays of shape (len(query), n)
             On the host. Ties go to the lower code, and a list that runs out ends in -1 and -inf.
         """
-        scores = device.put(widened(self.scores(query, device), len(query), offsets.shape[1]))
-        masked = query.masked.moved(device.put)
-        return device.top_items(Link(), scores, None, offsets, masked, n, query.floor)
+        width, masked = offsets.shape[1], query.masked.moved(device.put)
+        link, scores = self.scores_on(device, query, width)
+        if scores.shape[1] < width:  # updates have added items
+            narrow, scores = scores, device.zeros((len(query), width), np.float32)
+            device.add_scores(Link(), narrow, 1.0, scores)
+        return device.top_items(link, scores, None, offsets, masked, n, query.floor)
 
     def contributions(self, query: Query, items: Indices, device: Device) -> FloatMatrix:
         """What each item of a history does for some items' scores: here, what they lose without it.

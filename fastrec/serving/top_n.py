@@ -122,13 +122,17 @@ class Ranker:
             query.excluded = barred.items  # which spares a copy of the offsets
         if wanted:
             allowed = None
+        if type(device) is not cpu.device.Cpu:
+            items = len(predictor.data.item_counts)
+            pairs = len(wanted.indices) if wanted else len(query) * items
+            device = predictor.device_for(device, pairs)
         holder = cpu.device.Cpu(1) if wanted else device
         offsets = self.offsets(holder, allowed, None if query.excluded else barred)
         query.include_seen, query.floor = options.include_seen, options.floor
         query.highest_offset = np.inf if options.popularity else 0.0
         n = min(options.n, len(predictor.data.item_counts))
-        items, scores = predictor.top_items(query, wanted, offsets, n, device)
-        return items, predictor.restore(scores, clip=False)
+        best, scores = predictor.top_items(query, wanted, offsets, n, device)
+        return best, predictor.restore(scores, clip=False)
 
     def _top_of(
         self,

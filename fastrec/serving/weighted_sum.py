@@ -9,7 +9,14 @@ import numpy as np
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
-from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Indices, catalogue_width
+from fastrec.kernels.layout import (
+    FloatArray,
+    FloatMatrix,
+    FloatVector,
+    Indices,
+    Link,
+    catalogue_width,
+)
 from fastrec.serving.codes import Ids
 from fastrec.serving.embedding.factor_matrices import FactorMatrices
 from fastrec.serving.embedding.scorer import EmbeddingScorer
@@ -24,7 +31,6 @@ from fastrec.serving.scorer import (
     Uncertainty,
     updated_scorer,
     vectors_of,
-    widened,
 )
 
 
@@ -89,9 +95,14 @@ class WeightedSumScorer(Scorer):
     def width(self, items: int) -> int:
         return items + sum(scorer.width(items) for scorer in self.scorers)
 
+    def scores_on(self, device: Device, query: Query, width: int) -> tuple[Link, FloatMatrix]:
+        total = device.zeros((len(query), width), np.float32)
+        for scorer, weight in zip(self.scorers, self.weights, strict=True):
+            device.add_scores(*scorer.scores_on(device, query, width), weight, total)
+        return Link(), total
+
     def scores(self, query: Query, device: Device) -> FloatMatrix:
-        shape = len(query), catalogue_width(self.items)
-        return self._sum(widened(each.scores(query, device), *shape) for each in self.scorers)
+        return device.get(self.scores_on(device, query, catalogue_width(self.items))[1])
 
     def score_pairs(self, query: Query, items: Ids, device: Device) -> FloatVector:
         return self._sum(scorer.score_pairs(query, items, device) for scorer in self.scorers)

@@ -17,6 +17,7 @@ from fastrec.kernels.cpu import (
     gibbs,
     grouping,
     least_squares,
+    products,
     ranking,
     sparse,
 )
@@ -309,6 +310,22 @@ class Cpu:
 
     def score_items(self, left: FloatMatrix, catalogue: FloatMatrix, out: FloatMatrix) -> None:
         self._run(len(left) * catalogue.size, ranking.score_items, left, catalogue, out)
+
+    def add_scores(self, link: Link, scores: FloatMatrix, weight: float, out: FloatMatrix) -> None:
+        curved = None if link == _NO_LINK else link
+        self._run(
+            scores.size * _ELEMENT_WORK, ranking.add_scores, curved, scores, np.float32(weight), out
+        )
+
+    def add_product(
+        self,
+        left: Pattern,
+        values: FloatVector,
+        right: Pattern,
+        right_values: FloatVector,
+        out: FloatMatrix,
+    ) -> None:
+        products.add_product(self.threads, products.Product(left, values, right, right_values), out)
 
     def top_items(
         self,

@@ -110,6 +110,17 @@ def score_items(queue: Queue, left: FloatMatrix, panels: FloatMatrix, out: Float
                     store(out, first + at, number * PANEL, scores[at])
 
 
+@kernel
+def add_scores(
+    queue: Queue, link: Link | None, scores: FloatMatrix, weight: np.float32, out: FloatMatrix
+) -> None:
+    for task in claimed(queue):
+        for row in share_of(queue, task, len(scores)):
+            for column in range(scores.shape[1]):
+                score = scores[row, column]
+                out[row, column] += weight * (score if link is None else linked(link, score)[0])
+
+
 @inline
 def _is_unseen(seen: Pattern, user: int, item: int, cursors: Counters) -> bool:
     """Whether the user lacks this item, which must be later than the last one asked about."""

@@ -22,6 +22,35 @@ __device__ inline real lane_sum(real x, int lanes) {
     return x;
 }
 
+// The sum over a block of whole warps, which all of its threads must call, and all of them get.
+__device__ inline real block_sum(real x) {
+    __shared__ real of_warps[32];
+    x = lane_sum(x, 32);
+    if (blockDim.x == 32) return x;
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = 0;
+    for (int warp = 0; warp < blockDim.x / 32; ++warp) x += of_warps[warp];
+    return x;
+}
+
+// The row of a CSR matrix that has this entry.
+__device__ inline whole row_of(const whole *indptr, whole rows, whole entry) {
+    whole row = 0;
+    for (whole above = rows; above - row > 1;) {
+        whole middle = (row + above) / 2;
+        if (indptr[middle] <= entry) row = middle;
+        else above = middle;
+    }
+    return row;
+}
+
+// Four neighbouring columns, which move in one instruction.
+struct alignas(4 * sizeof(real)) Quad {
+    real at[4];
+};
+
 __device__ inline real activation(whole kind, real x) {
     if (kind == SIGMOID) return 1 / (1 + exp(-x));
     if (kind == TANH) return tanh(x);

@@ -1,4 +1,4 @@
-// Element-wise kernels and small dense products. `count` is the number of elements.
+// Kernels over the elements or the rows of dense arrays. `count` is the number of elements.
 
 KERNEL add_scaled(whole count, const real *left, double scale, const real *right, real *out) {
     whole at = thread_number();
@@ -74,37 +74,13 @@ KERNEL coupling_loss(const int *rows, const real *vectors, const real *strength,
     if (threadIdx.x == 0) losses[row] = loss;
 }
 
-// A block of LANES by LANES threads for each LANES columns.
-KERNEL column_sums(const real *matrix, whole rows, whole width, real *out) {
-    __shared__ real parts[LANES][LANES];
-    whole column = thread_number();
-    real sum = 0;
-    for (whole row = threadIdx.y; row < rows; row += LANES) sum += matrix[row * width + column];
-    parts[threadIdx.y][threadIdx.x] = sum;
-    __syncthreads();
-    if (threadIdx.y != 0) return;
-    for (int y = 1; y < LANES; ++y) sum += parts[y][threadIdx.x];
-    out[column] = sum;
-}
-
-// A block of LANES by LANES threads for each tile of the result. The operands come with their
-// strides, so either may be transposed. Being a plain launch, it can be recorded in a graph.
-KERNEL matmul(const real *left, whole left_down, whole left_across, const real *right,
-              whole right_down, whole right_across, whole rows, whole depth, whole width,
-              real *out) {
-    __shared__ real a[LANES][LANES + 1], b[LANES][LANES + 1];
-    int x = threadIdx.x, y = threadIdx.y;
-    whole across = width / LANES;
-    whole row = blockIdx.x / across * LANES + y, column = blockIdx.x % across * LANES + x;
-    real sum = 0;
-    for (whole first = 0; first < depth; first += LANES) {
-        a[y][x] = row < rows && first + x < depth ? left[row * left_down + (first + x) * left_across] : 0;
-        b[y][x] = first + y < depth ? right[(first + y) * right_down + column * right_across] : 0;
-        __syncthreads();
-        for (int k = 0; k < LANES; ++k) sum += a[y][k] * b[k][x];
-        __syncthreads();
-    }
-    if (row < rows) out[row * width + column] = sum;
+// out[:, :width] += weight * link(scores)
+KERNEL add_scores(whole count, LINK, const real *scores, whole width, double weight, real *out,
+                  whole out_width) {
+    whole at = thread_number();
+    if (at < count)
+        out[at / width * out_width + at % width] +=
+            (real)weight * linked(kind, origin, gain, centre, stretch, scores[at]).prediction;
 }
 
 // A warp takes one row's step of conjugate gradients. `image` is the gradient at `vectors` for the

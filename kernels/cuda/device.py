@@ -1,12 +1,22 @@
 """`Device` on an NVIDIA GPU: each operation is one or more launches, and their shapes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.runtime import Runtime
-from fastrec.kernels.cuda.sources import MOST_THREADS, PICKERS, TEAM
+from fastrec.kernels.cuda.slopes import batches
+from fastrec.kernels.cuda.sources import (
+    BATCH,
+    MOST_THREADS,
+    PICKERS,
+    SHARED_SYSTEM_BYTES,
+    TEAM,
+    TILE,
+)
 from fastrec.kernels.layout import (
     LANES,
     Activation,
@@ -31,6 +41,8 @@ from fastrec.kernels.layout import (
 
 _WARP, _BLOCK = 32, 128
 _ENTRIES_PER_THREAD = 8  # in a sparse row of average length
+_BUSY_BLOCKS = 512  # that keep the largest cards busy
+_FEWEST_TERMS = 64  # in a part of a sum
 _MOST_SCORES = 1 << 26  # scores that top-N holds at once
 _MOST_SYSTEM_CELLS = 1 << 26  # cells of the linear systems that the Gibbs sampler holds at once
 _TURNS = 32  # rounds in a factorisation's epoch; a power of two
@@ -38,6 +50,11 @@ _TURNS = 32  # rounds in a factorisation's epoch; a power of two
 
 def _blocks(threads: int, size: int = _BLOCK) -> int:
     return -(-threads // size)
+
+
+def _piece(width: int) -> int:
+    """How many of a long row's ratings one block takes, for their sums to need 8 bytes each."""
+    return max(width**2 // 2, 512)
 
 
 def _with_strides(matrix: FloatMatrix) -> tuple[object, ...]:
@@ -65,9 +82,14 @@ class Cuda(Runtime):
         If CuPy is not installed, or no NVIDIA GPU can be used.
     """
 
-    def _each(self, name: str, like: FloatArray, count: int, *operands: object) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: dict[object, FloatVector] = {}  # scratch for sums that are cut up, by type
+        self._passes: dict[object, tuple[Callable[[], None], list[FloatMatrix]]] = {}
+
+    def _each(self, kernel: str, like: FloatArray, count: int, *operands: object) -> None:
         """A thread for each of `count` elements."""
-        self._launch(f"dense.{name}", like, (_blocks(count),), (_BLOCK,), count, *operands)
+        self._launch(kernel, like, (_blocks(count),), (_BLOCK,), count, *operands)
 
     def _warp_each(self, kernel: str, like: FloatArray, count: int, *operands: object) -> None:
         """A warp for each of `count` rows or columns."""
@@ -113,9 +135,12 @@ class Cuda(Runtime):
     ) -> None:
         rows, width = codes.shape
         teams = (_blocks(len(errors) * TEAM),), (_BLOCK,)
-        operands = pattern, rows, codes, weights, width, errors
-        self._launch("sparse.sample_scores", codes, *teams, *operands)
-        self._warp_each("sparse.squared_errors", codes, rows, pattern, targets, errors, losses)
+        self._launch(
+            "sparse.sample_scores", codes, *teams, pattern, rows, codes, weights, width, errors
+        )
+        threads = min(_WARP * (len(errors) // (max(rows, 1) * _WARP * 2) + 1), MOST_THREADS)
+        operands = pattern, targets, errors, losses
+        self._launch("sparse.squared_errors", codes, (rows,), (threads,), *operands)
         self.spmm(pattern, errors, weights, gradient)
 
     def score_pairs(
@@ -130,23 +155,46 @@ class Cuda(Runtime):
         operands = link, left, rows, right, columns, left.shape[1], len(out), out
         self._launch("sparse.score_pairs", left, (_blocks(len(out) * TEAM),), (_BLOCK,), *operands)
 
+    def _in_parts(
+        self,
+        kernel: str,
+        tiles: int,
+        threads: tuple[int, ...],
+        terms: int,
+        out: FloatMatrix,
+        *operands: object,
+    ) -> None:
+        """A kernel of `products.cu`, with sums of so many `terms` cut up to fill the card."""
+        count = min(_BUSY_BLOCKS // max(tiles, 1), terms // _FEWEST_TERMS)
+        if count <= 1:
+            self._launch(f"products.{kernel}", out, (tiles,), threads, *operands, out)
+            return
+        if out.dtype not in self._parts:  # in a step's first run, which is not yet recorded
+            self._parts[out.dtype] = self.zeros((_BUSY_BLOCKS * TILE**2,), out.dtype)
+        parts, teams = self._parts[out.dtype], ((_blocks(out.size * TEAM),), (_BLOCK,))
+        self._launch(f"products.{kernel}", out, (tiles, count), threads, *operands, parts)
+        self._launch("products.add_parts", out, *teams, parts, count, out.size, out)
+
     def matmul(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
-        strided = _with_strides(left), _with_strides(right)
-        shape = (_blocks(len(out), LANES) * (out.shape[1] // LANES),), (LANES, LANES)
-        self._launch("dense.matmul", out, *shape, *strided, left.shape, out.shape[1], out)
+        if not self._is_replayed:
+            self._cublas(left, right, out)
+            return
+        tiles = _blocks(len(out), TILE) * _blocks(out.shape[1], TILE)
+        operands = _with_strides(left), _with_strides(right), left.shape, out.shape[1]
+        self._in_parts("matmul", tiles, (TILE**2 // 16,), len(right), out, *operands)
 
     def column_sums(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
-        shape = (matrix.shape[1] // LANES,), (LANES, LANES)
-        self._launch("dense.column_sums", out, *shape, matrix, matrix.shape, out)
+        tiles, threads = matrix.shape[1] // LANES, (LANES, LANES)
+        self._in_parts("column_sums", tiles, threads, len(matrix), out, matrix, matrix.shape)
 
     def add(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
-        self._each("add_scaled", out, out.size, left, 1.0, right, out)
+        self._each("dense.add_scaled", out, out.size, left, 1.0, right, out)
 
     def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
-        self._each("add_scaled", out, out.size, left, -1.0, right, out)
+        self._each("dense.add_scaled", out, out.size, left, -1.0, right, out)
 
     def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
-        self._each("take", out, out.size, values, positions, out)
+        self._each("dense.take", out, out.size, values, positions, out)
 
     def mask(
         self,
@@ -157,22 +205,22 @@ class Cuda(Runtime):
         first: int,
         out: FloatVector,
     ) -> None:
-        self._each("mask", out, out.size, values, float(noise), seed, step, first, out)
+        self._each("dense.mask", out, out.size, values, float(noise), seed, step, first, out)
 
     def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
-        self._each("activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)
+        self._each("dense.activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)
 
     def activate_backward(
         self, kind: Activation, layer: FloatMatrix, gradient: FloatMatrix, units: int
     ) -> None:
         operands = kind, layer, gradient, layer.shape[1], units
-        self._each("activate_backward", layer, layer.size, *operands)
+        self._each("dense.activate_backward", layer, layer.size, *operands)
 
     def randomize(
         self, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
     ) -> None:
         operands = matrix, matrix.shape[1], units, float(bound), seed, stream
-        self._each("randomize", matrix, len(matrix) * units, *operands)
+        self._each("dense.randomize", matrix, len(matrix) * units, *operands)
 
     def coupling_loss(
         self,
@@ -191,7 +239,7 @@ class Cuda(Runtime):
         self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
     ) -> None:
         operands = gradient, gradient.shape[1], float(share), parameter, optimizer
-        self._each("update", gradient, gradient.size, *operands)
+        self._each("dense.update", gradient, gradient.size, *operands)
 
     def solve_rows(
         self, problems: RowProblems, steps: int, vectors: FloatMatrix, losses: FloatVector
@@ -215,7 +263,9 @@ class Cuda(Runtime):
             vectors[:] = gradient
 
     def gaussian(self, matrix: FloatMatrix, units: int, seed: int, stream: int) -> None:
-        self._each("gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream)
+        self._each(
+            "dense.gaussian", matrix, matrix.size, matrix, matrix.shape[1], units, seed, stream
+        )
 
     def draw_vectors(
         self,
@@ -229,11 +279,31 @@ class Cuda(Runtime):
         losses: FloatVector,
     ) -> None:
         rows, width = draws.shape
-        blocks = min(rows, _MOST_SYSTEM_CELLS // width**2 + 1)
-        systems = self.zeros((blocks, units + 2, units + 1), draws.dtype)
-        arrays = noise, centres, draws, losses, systems
-        operands = evidence, precision, draws.shape, units, float(overrelaxation), *arrays
-        self._warp_each("gibbs.draw_vectors", draws, blocks, *operands)
+        cells = width * (width + 1)
+        is_shared = cells * draws.itemsize <= SHARED_SYSTEM_BYTES
+        blocks = rows if is_shared else min(rows, _MOST_SYSTEM_CELLS // cells + 1)
+        systems = draws if is_shared else self.zeros((blocks, cells), draws.dtype)
+        piece = _piece(width)
+        pieces, threads = len(evidence.values) // piece, 64 if width <= 32 else 256
+        sums, of_pieces = (
+            self.zeros((pieces + 1, size), draws.dtype) for size in (cells + width, 1)
+        )
+
+        def launch(name: str, count: int, *operands: object) -> None:
+            first = evidence, rows, piece
+            self._launch(
+                f"gibbs.{name}", draws, (count,), (threads,), *first, *operands, held=width // LANES
+            )
+
+        launch("sum_pieces", pieces, sums)
+        results = centres, draws, losses, systems
+        launch(
+            "draw_vectors", blocks, sums, precision, units, float(overrelaxation), noise, *results
+        )
+        launch("piece_losses", pieces, draws, of_pieces)
+        operands = rows, evidence.pattern.indptr, piece, of_pieces, losses
+        shape = (_blocks(rows) if pieces else 0,), (_BLOCK,)
+        self._launch("gibbs.add_piece_losses", draws, *shape, *operands, held=width // LANES)
 
     def draw_slopes(
         self,
@@ -244,14 +314,63 @@ class Cuda(Runtime):
         slopes: FloatMatrix,
         residuals: FloatMatrix,
     ) -> None:
-        operands = pattern, values, penalties, noise, slopes, residuals, slopes.shape
-        self._warp_each("gibbs.draw_slopes", slopes, slopes.shape[1], *operands)
+        key = id(values), id(pattern.indices), residuals.shape
+        if key not in self._passes:
+            self._passes[key] = self._slope_pass(
+                pattern, values, penalties, noise, slopes, residuals
+            )
+        # A graph works on the arrays that it was recorded with.
+        run, own = self._passes[key]
+        for held, given in zip(own, (penalties, noise, slopes, residuals), strict=True):
+            held[:] = given
+        run()
+        slopes[:], residuals[:] = own[2:]
+
+    def _slope_pass(
+        self, pattern: Pattern, values: FloatVector, *like: FloatMatrix
+    ) -> tuple[Callable[[], None], list[FloatMatrix]]:
+        """What runs `draw_slopes` for one matrix, and the operands that it runs on."""
+        own = penalties, noise, slopes, residuals = [
+            self.zeros(each.shape, each.dtype) for each in like
+        ]
+        on_host = batches(pattern.moved(self.get), self.get(values), len(residuals))
+        parts, width = [each.moved(self.put) for each in on_host], slopes.shape[1]
+        sums = self.zeros((max(len(each.piece_ends) for each in parts), width), slopes.dtype)
+        changes = self.zeros((BATCH, width), slopes.dtype)
+
+        def step() -> None:
+            for features, entries, ends, first_pieces, gram, *by_row, rows in parts:
+                self.spmm(Pattern(ends, pattern.indices[entries]), values[entries], residuals, sums)
+                shape = (width,), (_WARP * _blocks(len(gram), _WARP),)
+                drawn = penalties, noise[features], slopes[features], changes, width
+                self._launch(
+                    "slopes.draw_batch", sums, *shape, first_pieces, sums, gram, len(gram), *drawn
+                )
+                operands = *by_row, rows, changes, width, residuals
+                self._each("slopes.apply_changes", sums, len(rows) * width, *operands)
+
+        return partial(self.replayer(), 0, step), own
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         return self.put(items.T)
 
     def score_items(self, left: FloatMatrix, catalogue: FloatMatrix, out: FloatMatrix) -> None:
         self.matmul(left[:, : len(catalogue)], catalogue, out)
+
+    def add_scores(self, link: Link, scores: FloatMatrix, weight: float, out: FloatMatrix) -> None:
+        operands = link, scores, scores.shape[1], float(weight), out, out.shape[1]
+        self._each("dense.add_scores", out, scores.size, *operands)
+
+    def add_product(
+        self,
+        left: Pattern,
+        values: FloatVector,
+        right: Pattern,
+        right_values: FloatVector,
+        out: FloatMatrix,
+    ) -> None:
+        operands = left, values, right, right_values, out.shape[1], out
+        self._launch("sparse.add_product", out, (len(out),), (2 * _WARP,), *operands)
 
     def top_items(
         self,
@@ -277,7 +396,7 @@ class Cuda(Runtime):
         return self.get(items), self.get(scores)
 
     def advance(self, optimizer: Optimizer) -> None:
-        self._each("advance", optimizer.rates, 1, optimizer.step)
+        self._each("dense.advance", optimizer.rates, 1, optimizer.step)
 
     def arrange(self, ratings: SparseRows, column_counts: Offsets) -> Turns:
         counts = np.diff(ratings.pattern.indptr), column_counts
@@ -319,6 +438,6 @@ class Cuda(Runtime):
             self._launch("factors.step_side", others, *shape, *operands, *schedule, held=held)
 
         for turn in range(_TURNS):
-            self._each("add_scaled", live, live.size, live, 0.0, live, earlier)
+            self._each("dense.add_scaled", live, live.size, live, 0.0, live, earlier)
             step(1, items, users.parameter.value, turn)
             step(0, users, earlier, turn)

@@ -1,18 +1,18 @@
-"""All that fastrec asks of CuPy: memory, launches and graphs."""
+"""All that fastrec asks of CuPy: memory, launches, cuBLAS and graphs."""
 
 import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.sources import source
-from fastrec.kernels.layout import FloatArray, Replay, Scalar
+from fastrec.kernels.layout import FloatArray, FloatMatrix, Replay, Scalar
 
 _OR_CPU = "or use --device cpu (device='cpu')"
 
@@ -36,8 +36,17 @@ def _open_cupy() -> ModuleType:
 
 @functools.cache
 def _kernel(cupy: ModuleType, text: str, name: str) -> Callable[..., None]:
-    kernel: Callable[..., None] = cupy.RawKernel(text, name, options=("--std=c++17",))
-    return kernel
+    kernel = cupy.RawKernel(text, name, options=("--std=c++17",))
+    try:
+        kernel.compile()
+    except Exception as error:  # CuPy's classes for these share no base
+        cause = " ".join(str(error).split())[:300]
+        raise DeviceError(
+            f"the kernel {name} cannot be compiled for this GPU ({cause}); on a card before "
+            'Turing, which CUDA 13 has dropped, install "cupy-cuda12x[ctk]" in place of '
+            f"cupy-cuda13x, {_OR_CPU}"
+        ) from error
+    return cast("Callable[..., None]", kernel)
 
 
 def _flattened(operands: tuple[object, ...]) -> Iterator[object]:
@@ -68,6 +77,7 @@ class Runtime:
 
     def __init__(self) -> None:
         self._cupy = _open_cupy()
+        self._is_replayed = False  # whether the present work is a step that becomes a graph
 
     def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         with _allocating():
@@ -86,6 +96,10 @@ class Runtime:
             zeros: NDArray[Scalar] = self._cupy.zeros(shape, dtype)
         return zeros
 
+    def _cublas(self, left: FloatMatrix, right: FloatMatrix, out: FloatMatrix) -> None:
+        with _allocating():  # an operand that is neither in rows nor in columns is first copied
+            self._cupy.dot(left, right, out)
+
     def _launch(
         self,
         kernel: str,
@@ -97,7 +111,7 @@ class Runtime:
     ) -> None:
         """Run `kernel`, a file and a name as in "dense.take", in the precision of `like`.
 
-        `held` is how many columns of a vector each lane keeps in registers.
+        `held` is the constant HELD, by which a file sizes what it keeps of a vector.
         """
         if all(blocks):
             file, name = kernel.split(".")
@@ -109,7 +123,14 @@ class Runtime:
         """A step runs as it is once, which compiles its kernels, and from then on as a graph."""
         graphs: dict[int, Any] = {}  # CuPy's graphs; CuPy is optional, so has no types here
 
-        def replay(number: int, step: Callable[[], None]) -> None:
+        def replay(number: int, work: Callable[[], None]) -> None:
+            def step() -> None:
+                self._is_replayed = True
+                try:
+                    work()
+                finally:
+                    self._is_replayed = False
+
             if number not in graphs:
                 graphs[number] = None
                 step()

@@ -14,6 +14,9 @@ from fastrec.kernels.layout import (
 )
 
 FOLDER = Path(__file__).parent
+BATCH = 256  # features whose slopes are drawn between two passes over the residuals
+SHARED_SYSTEM_BYTES = 20_000  # the most of a linear system in shared memory
+TILE = 64  # rows and columns of a product that one block sums
 MOST_THREADS = 512  # in a block that sums a sparse row
 PICKERS = 128  # threads that pick one user's best items; a power of two
 TEAM = 8  # lanes that share a dot product
@@ -22,12 +25,15 @@ _DEFINITIONS = {
     **{member.name: member.value for member in (*Activation, *Rule)},
     "ADAM_BETA1": ADAM_BETA1,
     "ADAM_BETA2": ADAM_BETA2,
+    "BATCH": BATCH,
     "LANES": LANES,
     "LEAST_PIVOT": LEAST_PIVOT,
     "MOST_THREADS": MOST_THREADS,
     "SETTLED": SETTLED,
     "PICKERS": PICKERS,
+    "SHARED_SYSTEM_BYTES": SHARED_SYSTEM_BYTES,
     "TEAM": TEAM,
+    "TILE": TILE,
 }
 
 

@@ -1,10 +1,5 @@
 // Products with a CSR matrix.
 
-// Four neighbouring columns, which move in one instruction.
-struct alignas(4 * sizeof(real)) Quad {
-    real at[4];
-};
-
 // A block sums one tile of one row: x runs across the tile's quads, and y shares out the entries,
 // so that a long row does not hold the others up. The sum reaches the threads with y = 0.
 __device__ inline Quad gather(PATTERN, const real *values, const Quad *dense, whole quads,
@@ -74,28 +69,36 @@ KERNEL score_pairs(LINK, const real *left, const int *rows, const real *right, c
 KERNEL sample_scores(PATTERN, whole rows, const real *codes, const real *weights, whole width,
                      real *scores) {
     whole count = indptr[rows], entry = thread_number() / TEAM;
-    whole safe = entry < count ? entry : count - 1, row = 0;
-    for (whole above = rows; above - row > 1;) {
-        whole middle = (row + above) / 2;
-        if (indptr[middle] <= safe) row = middle;
-        else above = middle;
-    }
+    whole safe = entry < count ? entry : count - 1, row = row_of(indptr, rows, safe);
     real score = dot(codes + row * width, weights + indices[safe] * width, width);
     if (entry < count && threadIdx.x % TEAM == 0) scores[entry] = score;
 }
 
-// A warp turns a row's scores into the derivatives of their squared errors.
+// A block turns a row's scores into the derivatives of their squared errors.
 KERNEL squared_errors(PATTERN, const real *targets, const real *row_offsets,
                       const real *column_offsets, LINK, real *scores, double *losses) {
     whole row = blockIdx.x;
     real loss = 0;
-    for (whole entry = indptr[row] + threadIdx.x; entry < indptr[row + 1]; entry += 32) {
+    for (whole entry = indptr[row] + threadIdx.x; entry < indptr[row + 1]; entry += blockDim.x) {
         real score = scores[entry] + row_offsets[row] + column_offsets[indices[entry]];
         Linked y = linked(kind, origin, gain, centre, stretch, score);
         real error = y.prediction - targets[entry];
         scores[entry] = 2 * error * y.slope;
         loss += error * error;
     }
-    loss = lane_sum(loss, 32);
+    loss = block_sum(loss);
     if (threadIdx.x == 0) losses[row] = loss;
+}
+
+// out += L R for two sparse matrices. A block has a row of L, and takes its entries in turn: a row
+// of R has no column twice, so its threads never add to the same place at once.
+KERNEL add_product(PATTERN, const real *values, const whole *right_indptr, const int *right_indices,
+                   const real *right_values, whole width, real *out) {
+    real *row = out + blockIdx.x * width;
+    for (whole entry = indptr[blockIdx.x]; entry < indptr[blockIdx.x + 1]; ++entry) {
+        whole stop = right_indptr[indices[entry] + 1];
+        for (whole at = right_indptr[indices[entry]] + threadIdx.x; at < stop; at += blockDim.x)
+            row[right_indices[at]] += values[entry] * right_values[at];
+        __syncthreads();
+    }
 }

@@ -137,16 +137,22 @@ bool launch(void (*kernel)(Types...), const Dim *shape, void **arguments, bool b
 
 static void __syncthreads() { emulation::wait(emulation::block); }
 
-template <class T> T __shfl_xor_sync(unsigned, T value, int distance) {
+template <class T> T __shfl_sync(unsigned, T value, int lane) {
     using namespace emulation;
     int slot = fibres[current].shuffles++ % 2;
     fibres[current].offered[slot] = value;
     wait(warps[current / 32]);
-    return fibres[current ^ distance].offered[slot];
+    return fibres[current / 32 * 32 + lane].offered[slot];
 }
 
-#define EXPORT(kernel)                                                                    \
-    extern "C" const char *signature_##kernel() { return emulation::signature(kernel); } \
-    extern "C" int launch_##kernel(const Dim *shape, void **arguments, int backwards) {  \
-        return emulation::launch(kernel, shape, arguments, backwards);                    \
+template <class T> T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+    return __shfl_sync(lanes, value, emulation::current % 32 ^ distance);
+}
+
+// All else is hidden, or libraries of other sizes would share an inline function's shared memory.
+#define VISIBLE extern "C" __attribute__((visibility("default")))
+#define EXPORT(kernel)                                                                 \
+    VISIBLE const char *signature_##kernel() { return emulation::signature(kernel); } \
+    VISIBLE int launch_##kernel(const Dim *shape, void **arguments, int backwards) {  \
+        return emulation::launch(kernel, shape, arguments, backwards);                 \
     }

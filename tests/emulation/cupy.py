@@ -90,10 +90,18 @@ def asnumpy(array):
     return array.host.copy()
 
 
+def dot(left, right, out):
+    _count("cuBLAS")
+    assert out.host.flags.c_contiguous
+    np.dot(left.host, right.host, out.host)
+
+
 @functools.cache
 def _library(text):
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"(?m)^KERNEL (\w+)", text))
-    flags = "-std=c++17 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -shared -fPIC -Wl,-Bsymbolic"
+    flags = (
+        "-std=c++17 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -shared -fPIC -fvisibility=hidden"
+    )
     header = Path(__file__).with_name("cuda.h")
     with tempfile.TemporaryDirectory() as folder:
         line = ["c++", *flags.split(), "-include", header, "-o", f"{folder}/k.so", "-x", "c++", "-"]
@@ -103,12 +111,17 @@ def _library(text):
 
 class RawKernel:
     def __init__(self, code, name, options):
-        describe = getattr(_library(code), f"signature_{name}")
+        self.code, self.name, self.run = code, name, None
+
+    def compile(self):
+        describe = getattr(_library(self.code), f"signature_{self.name}")
         describe.restype = ctypes.c_char_p
-        self.name, self.signature = name, describe().decode().split()
-        self.run = getattr(_library(code), f"launch_{name}")
+        self.signature = describe().decode().split()
+        self.run = getattr(_library(self.code), f"launch_{self.name}")
 
     def __call__(self, grid, block, arguments):
+        if not self.run:
+            self.compile()
         given = [f"{each.dtype}{'*' * isinstance(each, ndarray)}" for each in arguments]
         assert given == self.signature, self.name
         assert min(grid) > 0 < min(block)
@@ -157,4 +170,8 @@ class Stream:
         return SimpleNamespace(launch=launch)
 
 
-cuda = SimpleNamespace(Stream=Stream, runtime=SimpleNamespace(getDeviceCount=lambda: 1))
+cuda = SimpleNamespace(
+    Stream=Stream,
+    set_allocator=lambda _: None,
+    runtime=SimpleNamespace(getDeviceCount=lambda: 1, deviceSynchronize=lambda: None),
+)

@@ -1,15 +1,15 @@
 """The CUDA path: it compiles for a GPU, and gives the CPU's results, emulated or on a real one."""
 
-import ctypes
 import subprocess
 import sys
-from importlib import metadata
 
 import numpy as np
 import pytest
 
 import fastrec
-from fastrec.kernels.cuda import sources
+from bench.gpu.compiler import compile_for_hopper
+from fastrec import devices
+from fastrec.kernels.cuda import runtime, sources
 from fastrec.models.factorisation.base import Factorisation
 from fastrec.models.registry import MODELS
 from tests.emulation import cupy as emulation
@@ -40,32 +40,14 @@ def data():
 def nvrtc():
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux only")
-    files = [file for file in metadata.files("nvidia-cuda-nvrtc") if ".so" in file.name]
-    libraries = {
-        file.name.split(".")[0]: ctypes.CDLL(file.locate(), ctypes.RTLD_GLOBAL) for file in files
-    }
-    return libraries["libnvrtc"]
-
-
-def compile_for_hopper(nvrtc, text):
-    """The compiler's complaints, and the size of the machine code."""
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    assert not nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), text.encode(), b"k.cu", 0, None, None
-    )
-    nvrtc.nvrtcCompileProgram(program, 2, (ctypes.c_char_p * 2)(b"--std=c++17", b"-arch=sm_90"))
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    log = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size))
-    return log.value.decode(), size.value
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("file", sorted(path.stem for path in sources.FOLDER.glob("*.cu")))
 def test_every_file_compiles_for_a_real_architecture(nvrtc, file, precision):
-    log, size = compile_for_hopper(nvrtc, sources.source(file, precision, 5))
-    assert (log, size > 0) == ("", True)
+    for held in (1, 3, 4, 5, 32) if file == "gibbs" else (5,):
+        log, size = compile_for_hopper(sources.source(file, precision, held))
+        assert (log, size > 0) == ("", True)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +64,52 @@ def test_loss_and_gradient_are_the_cpus(name, data, gpu):
         np.testing.assert_allclose(gradients[key], gradient, 1e-8, 1e-9, err_msg=key)
 
 
-@pytest.mark.parametrize("name", MODELS)
+def test_a_model_for_the_cpu_alone_says_so(data, gpu):
+    assert [name for name in MODELS if not MODELS[name].takes_gpu] == ["item-knn"]
+    with pytest.raises(fastrec.DeviceError, match="item-knn runs on the CPU alone"):
+        fastrec.ItemKNN(device="cuda").fit(data)
+
+
+@pytest.mark.parametrize("name", ["mf", "u-autorec", "graph-filter"])
+def test_weighted_and_repeated_events_are_fitted_as_on_the_cpu(name, data, gpu):
+    users, items, _ = (np.append(each, each[:200]) for each in triples(data))
+    log = fastrec.as_ratings((users, items, np.arange(800) % 9 - 1.0), kind="events")
+    on_cpu, on_gpu = (small(name, device=each).fit(log).recommend() for each in ("cpu", "cuda"))
+    np.testing.assert_allclose(on_gpu["score"], on_cpu["score"], atol=1e-3)
+
+
+def test_a_blend_is_summed_on_the_device_and_a_small_request_on_the_host(
+    data, emulated, monkeypatch
+):
+    members = ["item-knn", "graph-filter", "ease", {"model": "mf", "factors": 5, "epochs": 2}]
+    model = fastrec.Blend(members=members, weights=[1] * 4, objective="ranking", device="cuda")
+    wanted = model.fit(data).set_params(device="cpu").recommend_array()[1]
+    fetched, get = [], emulation.asnumpy
+    monkeypatch.setattr(
+        emulation, "asnumpy", lambda array: fetched.append(array.size) or get(array)
+    )
+    model.set_params(device="cuda")
+    np.testing.assert_allclose(model.recommend_array()[1], wanted, atol=1e-5)
+    assert fetched == [wanted.size] * 2  # the lists and their scores
+
+    monkeypatch.setattr(devices, "LEAST_GPU_WORK", 10**6)
+    before = emulation.counts.copy()
+    np.testing.assert_array_equal(model.recommend_array(model.user_ids_[3])[1], wanted[3])
+    model.predict(1, [2, 3])
+    assert emulation.counts == before
+
+
+def test_a_card_that_the_compiler_refuses_is_named(data, emulated, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("nvrtc: error: invalid value for\n--gpu-architecture")
+
+    runtime._kernel.cache_clear()
+    monkeypatch.setattr(emulation.RawKernel, "compile", refuse)
+    with pytest.raises(fastrec.DeviceError, match=r"for --gpu-architecture.*cupy-cuda12x\[ctk\]"):
+        fastrec.MF(device="cuda").fit(data)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name].takes_gpu])
 def test_a_fit_is_like_the_cpus_and_its_file_scores_on_either(
     name, data, gpu, tmp_path, monkeypatch
 ):
@@ -175,4 +202,4 @@ def test_the_checks_catch_wrong_kernels(emulated, nvrtc, capfd):
         launch("if (threadIdx.x) out[0] = lane_sum(1, 32);")
     with pytest.raises(subprocess.CalledProcessError):
         launch("undefined();")
-    assert "error" in compile_for_hopper(nvrtc, "__global__ void wrong() { undefined(); }")[0]
+    assert "error" in compile_for_hopper("__global__ void wrong() { undefined(); }")[0]

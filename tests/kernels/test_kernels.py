@@ -15,6 +15,7 @@ from fastrec.kernels.cpu import biases, blas, products, ranking, rows, scalar, s
 from fastrec.kernels.cpu import device as cpu
 from fastrec.kernels.cpu.runtime import threads as sharing
 from fastrec.kernels.cuda import device as cuda
+from fastrec.kernels.cuda import slopes
 from fastrec.kernels.layout import (
     Activation,
     Evidence,
@@ -190,6 +191,37 @@ def test_matmul_and_column_sums(device, draw, close):
     device.column_sums(out, sums)
     close(out, left.T @ right.T)
     close(sums[0], out.sum(axis=0, dtype=float))
+
+
+@pytest.mark.parametrize("shape", [(300, 32, 48), (20, 700, 16), (70, 130, 80)])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_replayed_product_needs_no_cublas(gpu, draw, close, shape, flipped):
+    device, (rows, depth, width) = cuda.Cuda(), shape
+    left, right = draw(rows, depth), draw(depth, width)
+    operands = [device.put(each.T).T if flipped else device.put(each) for each in (left, right)]
+    out, replay, results = device.put(draw(rows, width)), device.replayer(), []
+    for _ in range(2):  # as it is, and as a graph
+        out[:] = 1
+        replay(0, lambda: device.matmul(*operands, out))
+        results.append(device.get(out))
+    close(results[0], left.astype(float) @ right)
+    np.testing.assert_array_equal(*results)
+
+
+def test_add_scores_and_add_product(device, pattern):
+    rng, link = np.random.default_rng(0), Link(Activation.RELU.value, 1.0, 2.0)
+    scores, out = (rng.integers(-3, 4, (30, width)).astype(np.float32) for width in (16, 128))
+    wanted = out + np.pad(0.5 * naive.linked(link, scores)[0] + 2 * scores, ((0, 0), (0, 112)))
+    device.add_scores(link, scores, 0.5, out)
+    device.add_scores(Link(), scores, 2.0, out)
+    np.testing.assert_array_equal(out, wanted)
+    values, right = (
+        rng.integers(1, 4, len(pattern.indices)).astype("f4"),
+        rng.integers(0, 4, (50, 128)),
+    )
+    sparse_right = Csr.from_scipy(right)
+    device.add_product(pattern, values, sparse_right.pattern, sparse_right.values, out)
+    np.testing.assert_array_equal(out, wanted + naive.dense(pattern, values, 50) @ right)
 
 
 def test_take(device, draw):
@@ -402,7 +434,7 @@ def test_gaussian(device, dtype):
     np.testing.assert_allclose(matrix, pad(naive.gaussian(uniforms), float), atol=1e-5)
 
 
-@pytest.mark.parametrize("units", [1, 5, 16, 37])
+@pytest.mark.parametrize("units", [1, 5, 16, 37, 70])
 def test_draw_vectors(device, draw, close, dtype, pattern, units, monkeypatch):
     def rows(count):
         return pad(draw(count, units), dtype)
@@ -414,7 +446,8 @@ def test_draw_vectors(device, draw, close, dtype, pattern, units, monkeypatch):
     operands = evidence, root.T @ root + np.eye(root.shape[1], dtype=dtype), units, 0.6, rows(30)
     results = rows(30), rows(30), np.ones(30)
     wanted = naive.draw_vectors(*operands, *results[:2])
-    monkeypatch.setattr(cuda, "_MOST_SYSTEM_CELLS", 7 * 48**2)
+    monkeypatch.setattr(cuda, "_MOST_SYSTEM_CELLS", 7 * 80**2)
+    monkeypatch.setattr(cuda, "_piece", lambda _: 70)
     device.draw_vectors(*operands, *results)
     for got, twin in zip(results, wanted, strict=True):
         close(got, twin)
@@ -428,6 +461,25 @@ def test_draw_slopes(device, draw, close, pattern, width):
     device.draw_slopes(pattern, values, *operands, *results)
     for got, twin in zip(results, wanted, strict=True):
         close(got, twin)
+
+
+def test_draw_slopes_in_several_batches_and_pieces_and_again_as_a_graph(gpu, monkeypatch):
+    monkeypatch.setattr(slopes, "PIECE", 7)
+    rng, device = np.random.default_rng(0), cuda.Cuda()
+    features = rng.normal(size=(300, 20)) * (rng.random((300, 20)) < rng.random((300, 1)))
+    matrix = scipy.sparse.csr_array(features)
+    held = (
+        Pattern(matrix.indptr.astype(np.int64), matrix.indices).moved(device.put),
+        device.put(matrix.data),
+    )
+    wanted = rng.normal(size=(300, 16)), rng.normal(size=(20, 16))
+    results = [*map(device.put, wanted)]
+    for _ in range(2):
+        operands = 1 + rng.random((1, 16)), rng.normal(size=(300, 16))
+        wanted = naive.draw_slopes(features, *operands, *wanted)
+        device.draw_slopes(*held, *map(device.put, operands), *results)
+        for got, twin in zip(results, wanted, strict=True):
+            np.testing.assert_allclose(device.get(got), twin, atol=1e-9)
 
 
 def test_lower_gram_and_its_inverse(draw, close, dtype, pattern, monkeypatch):

@@ -105,13 +105,17 @@ class Ensemble(Model):
             "split": self._split_for(data),
         }
 
+    def _shared_with(self, member: Model) -> Settings:
+        shared = {name: getattr(self, name) for name in _SHARED_SETTINGS}
+        return shared if member.takes_gpu else shared | {"device": "cpu"}
+
     def _adapted(self, member: Member, data: TrainingData) -> Model:
         """The member with this objective, seed and machine, and epochs and split if it has none."""
         model, objective = as_model(member), "ranking" if self.ranks(data) else "rating"
         if objective == "ranking" or "objective" in model.get_params():
             model.set_params(objective=objective)
         model.set_params(seed=(model.seed + self.seed) % 2**63, epochs=model.epochs or self.epochs)
-        model.set_params(threads=self.threads, device=self.device, include_seen=self.include_seen)
+        model.set_params(**self._shared_with(model))
         if model.get_params().get("split", "") is None:
             model.set_params(split=self._split_for(data))
         model.check_can_fit(cluster=not data.local_ratings)
@@ -121,12 +125,18 @@ class Ensemble(Model):
         self, earlier: Fitted, ratings: RatingSet, monitor: Monitor
     ) -> list[Model]:
         """Those that an earlier fit kept, each started from itself."""
-        shared = {name: getattr(self, name) for name in _SHARED_SETTINGS}
-        if self.epochs or not self.members:  # those that it planned itself were for a cold fit
-            shared["epochs"] = self.epochs
+        # The epochs that it planned itself were for a cold fit.
+        epochs = {"epochs": self.epochs} if self.epochs or not self.members else {}
         members = [earlier.learned[name] for name in earlier.members]
         return [
-            fitted_copy(member.clone(**shared), ratings, monitor, f"member-{at}", None, member)
+            fitted_copy(
+                member.clone(**self._shared_with(member), **epochs),
+                ratings,
+                monitor,
+                f"member-{at}",
+                None,
+                member,
+            )
             for at, member in enumerate(members)
         ]
 

@@ -13,7 +13,6 @@ from fastrec.kernels.layout import (
     FloatMatrix,
     FloatVector,
     Indices,
-    Link,
     Pattern,
     catalogue_width,
     pad,
@@ -21,8 +20,7 @@ from fastrec.kernels.layout import (
 )
 from fastrec.lazy import cached_property, remembered
 from fastrec.models.item_item.scorer import ItemItemScorer, pattern_of
-from fastrec.serving.query import Query
-from fastrec.serving.scorer import BLOCK_CELLS, Lists
+from fastrec.serving.scorer import BLOCK_CELLS
 from fastrec.storage.tensors import Tensors
 from fastrec.training.memory import require
 
@@ -51,24 +49,14 @@ class DenseScorer(ItemItemScorer):
     def _product(self, rated: Csr, device: Device) -> FloatMatrix:
         weights = remembered(self._on_device, type(device), lambda: device.put(self.weights))
         out = device.zeros((rated.shape[0], weights.shape[1]), np.float32)
-        device.spmm(rated.pattern.moved(device.put), device.put(rated.values), weights, out)
+        device.spmm(*rated.moved(device.put), weights, out)
         return out
 
-    def _scores_on(self, query: Query, device: Device) -> FloatMatrix:
+    def _scores_on(self, device: Device, rated: Csr) -> FloatMatrix:
         """Each user gets a last entry, which weighs the shares."""
-        rated = self._preferences(query)
-        last = np.full(len(query), rated.columns, np.int32)
-        shares = Csr(np.arange(len(query) + 1), last, self._popularity_weights(rated), 0)
+        last = np.full(count := rated.shape[0], rated.columns, np.int32)
+        shares = Csr(np.arange(count + 1), last, self._popularity_weights(rated), 0)
         return self._product(rated.beside(shares), device)
-
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return device.get(self._scores_on(query, device))
-
-    def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:
-        if offsets.shape[1] > self.weights.shape[1]:  # updates have added items
-            return super().top_items(query, offsets, n, device)
-        scores, masked = self._scores_on(query, device), query.masked.moved(device.put)
-        return device.top_items(Link(), scores, None, offsets, masked, n)
 
 
 def user_weights(by_item: Csr, inverse: FloatMatrix, device: Device) -> FloatMatrix:
@@ -99,14 +87,13 @@ class UserSystemScorer(ItemItemScorer):
     def _product(self, rated: Csr, device: Device) -> FloatMatrix:
         """rated @ B"""
 
-        def by_item() -> tuple[Pattern, FloatVector]:
-            return self.by_item.pattern.moved(device.put), device.put(self.by_item.values)
-
         (count, items), own = rated.shape, self.own_weights
         to_users = self._to_users(device)
-        pattern, values = remembered(self._on_device, type(device), by_item)
+        pattern, values = remembered(
+            self._on_device, type(device), lambda: self.by_item.moved(device.put)
+        )
         alike = device.zeros((count, to_users.shape[1]), np.float32)
-        device.spmm(rated.pattern.moved(device.put), device.put(rated.values), to_users, alike)
+        device.spmm(*rated.moved(device.put), to_users, alike)
         columns = device.zeros((items, padded(count)), np.float32)
         device.spmm(pattern, values, device.put(pad(device.get(alike).T, np.float32)), columns)
         scores = np.zeros((count, catalogue_width(items)), np.float32)
@@ -138,7 +125,8 @@ class UserSystemScorer(ItemItemScorer):
         weights.flags.writeable = False
         return weights
 
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        return self._with_popularity(
-            self._product(rated := self._preferences(query), device), rated
-        )
+    def _scores_on(self, device: Device, rated: Csr) -> FloatMatrix:
+        scores = device.put(self._product(rated, device))
+        if self._popularity_weights(rated).any():
+            device.add(scores, self._popularity_on(device, rated), scores)
+        return scores

@@ -105,12 +105,12 @@ class FilterScorer(SparseScorer):
 
         return remembered(self._on_device, (type(device), self.rank), catalogue)
 
-    def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
+    def _dense_scores(self, device: Device, rated: Csr) -> FloatMatrix:
         scores = device.zeros((rated.shape[0], len(self.items)), np.float32)
         users = self._users(rated, device)
         users[:, :1] = device.put(self._popularity_weights(rated)[:, None])
         device.score_items(users, self._items_catalogue(device), scores)
-        return device.get(scores)
+        return scores
 
     def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device

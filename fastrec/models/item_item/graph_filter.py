@@ -137,8 +137,8 @@ class GraphFilter(ItemItem):
             else device.put(start)
         )
         values = spectrum.refine(items.by_user, items.by_item, device, vectors, rounds)
-        nearest = items.nearest(self.neighbours, threads := thread_count(self.threads))
-        return _Decomposition(values, device.get(vectors), nearest, items.scales, threads)
+        nearest = items.nearest(self.neighbours, thread_count(self.threads))
+        return _Decomposition(values, device.get(vectors), nearest, items.scales, device)
 
     def _earlier_vectors(self, data: TrainingData, earlier: Fitted) -> FloatMatrix:
         """V of an earlier fit, but for the lengths of its columns."""
@@ -262,7 +262,7 @@ class _Decomposition:
     vectors: FloatMatrix  # V
     nearest: Csr  # topK(G)
     scales: Callable[[float], FloatVector]  # s, for an α
-    threads: int
+    device: Device
 
     def low_rank(self, rank: int, damping: float) -> dict[str, FloatArray | Csr]:
         gains = np.sqrt(self.values[:rank] / (1 + self.values[:rank]))
@@ -273,15 +273,17 @@ class _Decomposition:
 
     def sparse(self, ranks: Sequence[int], mix: float, damping: float) -> Iterator[Csr]:
         """At each of these rising ranks."""
-        nearest, device = self.nearest, cpu.device.Cpu(self.threads)
-        rows, left_over = nearest.entry_rows(), nearest.values.copy()
-        explained, scales = np.empty_like(left_over), self.scales(damping)
+        nearest, device = self.nearest, self.device
+        rows, columns = device.put(nearest.entry_rows()), device.put(nearest.indices)
+        left_over, scales = nearest.values.copy(), self.scales(damping)
+        explained = device.zeros(left_over.shape, np.float32)
         for first, rank in pairwise([0, *ranks]):
             for start in range(first, rank, _COLUMNS_AT_ONCE):
                 own = self.vectors[:, start : min(start + _COLUMNS_AT_ONCE, rank)]
                 part = aligned_zeros((len(own), padded(count := own.shape[1])), np.float32)
                 np.multiply(own, np.sqrt(self.values[start : start + count]), out=part[:, :count])
-                device.score_pairs(Link(), part, rows, part, nearest.indices, explained)
-                left_over -= explained
+                part = device.put(part)
+                device.score_pairs(Link(), part, rows, part, columns, explained)
+                left_over -= device.get(explained)
             weights = left_over * np.float32(mix / (1 + self.values[rank - 1]))
             yield graph.rescaled(nearest.with_values(weights), scales, 1 / scales)

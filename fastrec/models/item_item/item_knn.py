@@ -43,7 +43,7 @@ class ItemKNN(ItemItem):
         B, with rows and columns as in `item_ids_`. `to_scipy()` converts it.
     """
 
-    name = "item-knn"
+    name, takes_gpu = "item-knn", False
     search_space: ClassVar[dict[str, Search]] = {
         "neighbours": Search.among(20, 50, 100, 300),
         "activity_damping": Search.between(0, 1.5),

@@ -119,7 +119,7 @@ class NextItem(ItemItem):
         vectors = spectrum.random_vectors(device, len(roots), rank, self.seed)
         spectrum.refine(normal, normal.transposed(), device, vectors, (1, 2))
         sources = device.zeros(vectors.shape, np.float32)
-        device.spmm(normal.pattern.moved(device.put), device.put(normal.values), vectors, sources)
+        device.spmm(*normal.moved(device.put), vectors, sources)
         out = roots**-0.7
         return {
             "weights": graph.rescaled(normal, roots, out),

@@ -17,10 +17,12 @@ from fastrec.kernels.layout import (
     FloatMatrix,
     FloatVector,
     Indices,
+    Link,
     Pattern,
     catalogue_width,
+    pad,
 )
-from fastrec.lazy import cached_property
+from fastrec.lazy import cached_property, remembered
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import Cosines
 from fastrec.serving.query import Query
@@ -65,11 +67,34 @@ class ItemItemScorer(Scorer):
     def _shares(self) -> FloatVector:
         return self.weighting.shares(self.fitted)
 
-    def _with_popularity(self, scores: FloatMatrix, rated: Csr) -> FloatMatrix:
-        weights = self._popularity_weights(rated)
-        for row in np.flatnonzero(weights):
-            scores[row, : rated.columns] += weights[row] * self._shares
-        return scores
+    def _popularity_on(self, device: Device, rated: Csr) -> FloatMatrix:
+        """Each user's weight times the shares."""
+
+        def catalogue() -> FloatMatrix:
+            return device.catalogue(np.pad(self._shares, (0, width - rated.columns))[:, None])
+
+        width = catalogue_width(rated.columns)
+        weights, out = (
+            self._popularity_weights(rated)[:, None],
+            device.zeros((rated.shape[0], width), np.float32),
+        )
+        shares = remembered(self._placed_shares, type(device), catalogue)
+        device.score_items(device.put(pad(weights, np.float32)), shares, out)
+        return out
+
+    @cached_property
+    def _placed_shares(self) -> dict[object, FloatMatrix]:
+        return {}
+
+    @abstractmethod
+    def _scores_on(self, device: Device, rated: Csr) -> FloatMatrix:
+        """Of every fitted item, padded."""
+
+    def scores_on(self, device: Device, query: Query, width: int) -> tuple[Link, FloatMatrix]:
+        return Link(), self._scores_on(device, self._preferences(query))
+
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        return device.get(self._scores_on(device, self._preferences(query)))
 
     def _popularity_weights(self, rated: Csr) -> FloatVector:
         is_blank = rated.indptr[1:] == rated.indptr[:-1]
@@ -134,7 +159,7 @@ def pattern_of(rated: Csr, rows: Indices, items: Indices) -> Pattern:
 
 @dataclass(frozen=True, eq=False)
 class SparseScorer(ItemItemScorer):
-    """A list reads only the weights of the user's items. It always computes on the host."""
+    """A list reads only the weights of the user's items, and so is made on the host."""
 
     users_at_once = 8192
     least_weight = 1e-6  # so that popularity orders the items that have no other score
@@ -158,10 +183,9 @@ class SparseScorer(ItemItemScorer):
         weights = self.weights
         return cpu.products.Product(rated.pattern, rated.values, weights.pattern, weights.values)
 
-    def _dense_scores(self, rated: Csr, device: Device) -> FloatMatrix:
+    def _dense_scores(self, device: Device, rated: Csr) -> FloatMatrix:
         """What the sparse part is added to."""
-        scores = np.zeros((rated.shape[0], catalogue_width(rated.columns)), np.float32)
-        return self._with_popularity(scores, rated)
+        return self._popularity_on(device, rated)
 
     def _parts(
         self, rated: Csr, rows: Indices, items: Indices, device: Device
@@ -174,9 +198,16 @@ class SparseScorer(ItemItemScorer):
     def width(self, items: int) -> int:
         return LANES
 
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
-        scores = self._dense_scores(rated := self._preferences(query), device)
-        cpu.products.add_product(host_threads(device), self._product(rated), scores)
+    @cached_property
+    def _placed_weights(self) -> dict[object, tuple[Pattern, FloatVector]]:
+        return {}
+
+    def _scores_on(self, device: Device, rated: Csr) -> FloatMatrix:
+        weights = remembered(
+            self._placed_weights, type(device), lambda: self.weights.moved(device.put)
+        )
+        scores = self._dense_scores(device, rated)
+        device.add_product(*rated.moved(device.put), *weights, scores)
         return scores
 
     def top_items(self, query: Query, offsets: FloatMatrix, n: int, device: Device) -> Lists:

@@ -49,9 +49,7 @@ def refine(
     Each of `rounds` multiplies by G once or twice, and then orthogonalises: with more, the largest
     eigenvalues would drown out the others. Random vectors bear one product, and the last round two.
     """
-    by_user, by_item = (
-        (each.pattern.moved(device.put), device.put(each.values)) for each in (matrix, transposed)
-    )
+    by_user, by_item = matrix.moved(device.put), transposed.moved(device.put)
     (items, width), users = vectors.shape, matrix.shape[0]
     images = device.zeros((items, width), np.float32)
     for products in rounds:

@@ -143,10 +143,14 @@ class EmbeddingScorer(Scorer):
             catalogue = derived[type(device)] = device.catalogue(np.pad(items[:, :depth], padding))
         return catalogue
 
-    def scores(self, query: Query, device: Device) -> FloatMatrix:
+    def scores_on(self, device: Device, query: Query, width: int) -> tuple[Link, FloatMatrix]:
         out = device.zeros((len(query), catalogue_width(self.items)), np.float32)
         device.score_items(device.put(self._users(query)), self._catalogue(device), out)
-        return apply_link(device, self.matrices.link, device.get(out).ravel()).reshape(out.shape)
+        return self.matrices.link, out
+
+    def scores(self, query: Query, device: Device) -> FloatMatrix:
+        link, out = self.scores_on(device, query, catalogue_width(self.items))
+        return apply_link(device, link, device.get(out).ravel()).reshape(out.shape)
 
     def score_at(self, query: Query, rows: Indices, items: Indices, device: Device) -> FloatVector:
         def vectors() -> FloatMatrix:
