@@ -16,7 +16,9 @@ from fastrec.commands.common.terminal import announcing_compilation, note, repor
 from fastrec.data import splits
 from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
+from fastrec.devices import thread_count
 from fastrec.evaluation.evaluate import evaluate
+from fastrec.kernels.cpu.runtime.ahead import Helpers
 from fastrec.models.ensemble.auto import Auto
 from fastrec.models.registry import create, load
 
@@ -82,7 +84,13 @@ def command(
     check_output(out, data, test, validation, *loader.feature_files)
     earlier = None if warm_start is None else load(warm_start)
 
-    with announcing_compilation(), connected(scheduler, workers) as client:
+    with (
+        announcing_compilation(),
+        Helpers(thread_count(model.threads)) as helpers,
+        connected(scheduler, workers) as client,
+    ):
+        objective = model.get_params().get("objective", "rating")
+        helpers.expect("reading", *[f"{model.name} {objective}"] * (model.device == "cpu"))
         held_out = size_or_ratings(loader, "--test", test, split)
         checks = size_or_ratings(loader, "--validation", validation, split)
         if data is None and test is None:
@@ -95,6 +103,8 @@ def command(
         if split not in (None, "random") and not is_used:
             raise click.UsageError("--split needs --test or --validation with a size, not a file")
         train = loader.data_on_cluster(data, client) if client else loader.data(data)
+        if objective is None and model.device == "cpu":
+            helpers.expect(f"{model.name} {'ranking' if train.kind == 'events' else 'rating'}")
         if has_items and not model.takes_features:
             model.check_can_fit(features=not train.titles)
             note(f"{name} takes no features: only the titles of --item-features are used")

@@ -27,6 +27,7 @@ _COMMANDS = {
     "compare": "Measure several models on the same splits.",
     "tune": "Search for a model's best settings.",
     "reproduce": "Run the experiments of a paper.",
+    "compile": "Compile every kernel now, as in an image's build step.",
     "info": "Describe a saved model, or this installation.",
     "models": "List the models and their settings.",
 }

@@ -12,10 +12,10 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.datamodel import DataModelManager
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing import Signature
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastrec.kernels.cpu.runtime.intrinsics import Builder, Context, Lowering, Values, intrinsic_of
-from fastrec.kernels.cpu.runtime.jit import INLINED
 from fastrec.kernels.layout import LANES
 
 
@@ -240,24 +240,24 @@ def lowest_bit(_: object, bits: types.Integer) -> Lowering:
 
 
 def _define_operator(instruction: str, *operators: Callable[..., object]) -> None:
-    @intrinsic
-    def apply(_: object, left: types.Type, right: types.Type) -> Lowering:
-        vector = left if isinstance(left, VectorType) else right
+    def result_type(left, right):  # type: ignore[no-untyped-def]  # Numba reads the signature
+        return next((each for each in (left, right) if isinstance(each, VectorType)), None)
 
-        def generate(context: Context, builder: Builder, _: object, args: Values) -> ir.Value:
-            a = _broadcast(context, builder, args[0], left, vector)
-            b = _broadcast(context, builder, args[1], right, vector)
-            return getattr(builder, instruction)(a, b, flags=_FLAGS)
-
-        return vector(left, right), generate
-
-    def select(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations
-        if isinstance(left, VectorType) or isinstance(right, VectorType):
-            return lambda left, right: apply(left, right)
-        return None
+    def generate(
+        context: Context, builder: Builder, signature: Signature, args: Values
+    ) -> ir.Value:
+        pairs = zip(args, signature.args, strict=True)
+        a, b = (_broadcast(context, builder, *pair, signature.return_type) for pair in pairs)
+        return getattr(builder, instruction)(a, b, flags=_FLAGS)
 
     for python_operator in operators:
-        overload(python_operator, jit_options=INLINED)(select)
+        type_callable(python_operator)(lambda _: result_type)
+        for sides in (
+            (VectorType, VectorType),
+            (VectorType, types.Number),
+            (types.Number, VectorType),
+        ):
+            lower_builtin(python_operator, *sides)(generate)
 
 
 _define_operator("fadd", operator.add, operator.iadd)

@@ -1,5 +1,6 @@
 """The process around the library: the compile cache, other releases of Numba, and forks."""
 
+import json
 import os
 import platform
 import re
@@ -11,8 +12,8 @@ import pytest
 
 from fastrec.commands import main, models
 from fastrec.kernels.cpu import simd
-from fastrec.kernels.cpu.runtime import cache
-from fastrec.kernels.cpu.runtime.jit import kernel
+from fastrec.kernels.cpu.runtime import signatures
+from fastrec.kernels.cpu.runtime.jit import NEWEST_TRIED, kernel
 from tests.support import ROOT, python
 
 TAKE = (
@@ -50,6 +51,74 @@ print(bool(events.buffer))"""
 def change(package, file):
     with (package / "fastrec/kernels" / file).open("a") as source:
         source.write("# changed\n")
+
+
+def list_only(package, *kernels):
+    chosen = [each for each in signatures.listed() if each.kernel.endswith(kernels)]
+    (package / "fastrec/kernels/cpu/runtime/signatures.json").write_text(json.dumps(chosen))
+    return len(chosen)
+
+
+@pytest.mark.parametrize("options", [(), ("--cpu", "generic")])
+def test_kernels_that_were_compiled_ahead_load_from_a_read_only_folder(options, package):
+    list_only(package, "take_entries", "count_keys", "place_by_key")
+    answer = python("-m", "fastrec", "compile", *options, cwd=package)
+    assert answer.stderr.startswith("3 kernels in ")
+    for file in package.rglob("*.py"):  # as copying an image may do
+        os.utime(file, (1, 1))
+    script = """import tempfile
+from unittest.mock import Mock
+from numba.core import event
+tempfile.TemporaryFile = Mock(side_effect=PermissionError)  # permissions do not bind root
+from fastrec.kernels.cpu.runtime import signatures
+with event.install_recorder("numba:compile") as events:
+    [each.compile() for each in signatures.listed()]
+print(bool(events.buffer))"""
+    told = dict(line.split("=") for line in answer.stdout.splitlines())
+    assert bool(told) == bool(options)
+    assert python("-c", script, cwd=package, env=told).stdout == "False\n"
+    if options:
+        assert python("-c", script, cwd=package).stdout == "True\n"
+
+
+def test_compiling_ahead_fails_where_no_folder_is_writable(package):
+    list_only(package, "take_entries")
+    (package / "fastrec/kernels/cpu/__pycache__").touch()
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), os.devnull)
+    answer = python("-m", "fastrec", "compile", cwd=package, env=nowhere, check=False)
+    assert answer.returncode == 1
+    assert "name a writable one as NUMBA_CACHE_DIR" in answer.stderr
+
+
+@pytest.mark.parametrize("helper", ["sys.executable", "'/no/such/python'"])
+def test_a_helper_compiles_what_is_expected_or_else_the_caller_does(helper, package):
+    list_only(package, "take_entries", "count_keys")
+    script = f"""import sys, time
+from fastrec.kernels.cpu.runtime import ahead, signatures
+sys.executable, (own, other) = {helper}, signatures.listed()
+from pathlib import Path
+from numba.core import event
+with ahead.Helpers(cores=2) as helpers:
+    helpers.expect("reading")
+    own.compile()
+    while Path(sys.executable).exists() and other.kernel not in helpers._taken:
+        time.sleep(0.01)
+    with event.install_recorder("numba:run_pass") as events:
+        other.compile()
+print(bool(events.buffer))"""
+    assert python("-c", script, cwd=package).stdout == f"{helper != 'sys.executable'}\n"
+
+
+def test_every_kernel_is_listed_with_types_that_it_takes():
+    defined = {
+        ".".join([*file.relative_to(ROOT / "kernels").with_suffix("").parts, name])
+        for file in (ROOT / "kernels/cpu").rglob("*.py")
+        for name in re.findall(r"@kernel\ndef (\w+)", file.read_text("utf-8"))
+    }
+    advice = "run python -m bench.signatures"
+    assert {each.kernel for each in signatures.listed()} == defined, advice
+    for each in signatures.listed():
+        each.compile()
 
 
 def test_a_change_to_any_kernel_file_empties_the_cache(package):
@@ -148,7 +217,7 @@ print(dot(ones := np.ones((1, 32), np.float32), 0, ones, 0))"""
 def test_a_warm_start_does_not_load_the_compiler(package):
     script = TAKE + "; import sys; print('numba.np.linalg' in sys.modules)"
     loads = [python("-c", script, cwd=package).stdout.split()[-1] for _ in range(2)]
-    assert loads == ["True", str(numba.version_info.short > cache._NEWEST_TRIED)]
+    assert loads == ["True", str(numba.version_info.short > NEWEST_TRIED)]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,12 @@ from typing import TypeVar, cast
 import numba
 from numba.core.dispatcher import Dispatcher
 
+# The newest Numba that the short cuts through its private parts are known to work with.
+NEWEST_TRIED = (0, 68)
+_IS_TRIED = (0, 62) <= numba.version_info.short <= NEWEST_TRIED
+if _IS_TRIED:
+    from fastrec.kernels.cpu.runtime.lowering import Block, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 # Not `nnan` or `ninf`: they would let the compiler delete the checks for divergence.
@@ -28,7 +34,7 @@ _NO_RUNTIME = _supported(_nrt=False, no_cfunc_wrapper=True)
 INLINED = _supported(forceinline=True)
 
 
-def _compile(function: Callable[..., object], **options: bool) -> Dispatcher:
+def _compile(function: Callable[..., object], **options: object) -> Dispatcher:
     policy = numba.njit(
         nogil=True, fastmath=FASTMATH, error_model="numpy", **_NO_RUNTIME, **options
     )
@@ -37,7 +43,7 @@ def _compile(function: Callable[..., object], **options: bool) -> Dispatcher:
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and keep the result on disk."""
-    compiled = _compile(function)
+    compiled = _compile(function, **{"pipeline_class": KernelCompiler} if _IS_TRIED else {})
     # With no writable folder, or a Numba whose cache is built otherwise, each process compiles.
     with contextlib.suppress(Exception):
         from fastrec.kernels.cpu.runtime.cache import KernelCache
@@ -50,4 +56,5 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a building block into each kernel that calls it."""
-    return cast(Function, _compile(function, **INLINED))
+    compiled = _compile(function, **INLINED)
+    return cast(Function, Block(compiled) if _IS_TRIED else compiled)
