@@ -18,7 +18,6 @@ from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.devices import thread_count
 from fastrec.evaluation.evaluate import evaluate
-from fastrec.kernels.cpu.runtime.ahead import Helpers
 from fastrec.models.ensemble.auto import Auto
 from fastrec.models.registry import create, load
 
@@ -83,6 +82,7 @@ def command(
     model.check_can_fit(features=has_users, cluster=bool(scheduler or workers))
     check_output(out, data, test, validation, *loader.feature_files)
     earlier = None if warm_start is None else load(warm_start)
+    from fastrec.kernels.cpu.runtime.ahead import Helpers  # --help does without Numba
 
     with (
         announcing_compilation(),

@@ -13,7 +13,7 @@ from fastrec.commands.common.interrupts import INTERRUPTED, watch_for_ctrl_c
 from fastrec.commands.common.terminal import note
 from fastrec.errors import FastrecError, FastrecWarning
 
-# Each is a module of this package. Only the one that runs is imported.
+# Each is a module of this package or of `installation`. Only the one that runs is imported.
 _COMMANDS = {
     "fit": "Train a model, and save or test it.",
     "predict": "Predict ratings for pairs of a user and an item.",
@@ -27,10 +27,13 @@ _COMMANDS = {
     "compare": "Measure several models on the same splits.",
     "tune": "Search for a model's best settings.",
     "reproduce": "Run the experiments of a paper.",
+}
+_INSTALLATION = {
     "compile": "Compile every kernel now, as in an image's build step.",
     "info": "Describe a saved model, or this installation.",
     "models": "List the models and their settings.",
 }
+_COMMANDS |= _INSTALLATION
 
 
 class _NoPandas:
@@ -56,7 +59,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         _keep_pandas_out_of_arrow()
-        command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        package = f"{__package__}.installation" if cmd_name in _INSTALLATION else __package__
+        command: click.Command = importlib.import_module(f"{package}.{cmd_name}").command
         command.help = f"{_COMMANDS[cmd_name]}\n\n{command.callback.__doc__ or ''}"
         return command
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import thread_count
 from fastrec.kernels.layout import FloatVector, Link
 from fastrec.models.epoch_model import EpochModel
 from fastrec.models.state import Learned
@@ -68,7 +69,7 @@ class Baseline(EpochModel):
         return 4 * data.local_ratings + 50 * sum(data.history.shape)
 
     def _learner(self, data: TrainingData, start: WarmStart | None = None) -> Learner:
-        return _BaselineLearner(data, self.reg, start)
+        return _BaselineLearner(data, self.reg, thread_count(self.threads), start)
 
     _warm_learner = _learner
 
@@ -81,8 +82,10 @@ class Baseline(EpochModel):
 
 
 class _BaselineLearner:
-    def __init__(self, data: TrainingData, reg: float | None, start: WarmStart | None) -> None:
-        self._solver = BiasSolver(data.standardised(), data.item_counts, reg)
+    def __init__(
+        self, data: TrainingData, reg: float | None, threads: int, start: WarmStart | None
+    ) -> None:
+        self._solver = BiasSolver(data.standardised(), data.item_counts, threads, reg)
         self._users, self._items = self._solver.rows, self._solver.columns
         self._spread = data.scale.spread
         # Both sides' penalties again, as an array that a checkpoint can restore.

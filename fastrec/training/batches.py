@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
-from fastrec.devices import usable_cores
+from fastrec.devices import host_threads
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
@@ -123,9 +123,10 @@ class Block:
     @cached_property
     def transposed(self) -> Transposed:
         rows, put = self._rows, self._space.device.put
-        indptr, order = cpu.grouping.group(usable_cores(), rows.indices, rows.columns)
+        threads = host_threads(self._space.device)
+        indptr, order = cpu.grouping.group(threads, rows.indices, rows.columns)
         touched = np.flatnonzero(counts := np.diff(indptr))
-        entry_rows = cpu.grouping.take(usable_cores(), rows.entry_rows(), order)
+        entry_rows = cpu.grouping.take(threads, rows.entry_rows(), order)
         pattern = Pattern(np.append(indptr[touched], rows.entries), entry_rows)
         shares = self._space.put(counts[touched] * self._transform.penalties[touched])
         return Transposed(pattern.moved(put), put(order), put(touched.astype(np.int32)), shares)

@@ -8,7 +8,9 @@ import numpy as np
 
 from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
+from fastrec.devices import host_threads
 from fastrec.kernels import cpu
+from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatVector, Indices, Offsets
 
 _FIRST_PENALTY = 4.0
@@ -46,11 +48,10 @@ class Biases:
 BiasPair = tuple[Biases, Biases]  # of the rows and of the columns
 
 
-def _sweep(reg: float, columns: FloatVector, part: Csr) -> tuple[FloatVector, FloatVector, float]:
-    """Row biases given the column biases, and the residuals' column sums and sum of squares."""
-    biases, sums = np.empty(part.shape[0]), np.zeros(part.columns)
-    squares = cpu.biases.sweep(part.pattern, part.values, reg, biases, columns, sums)
-    return biases, sums, squares
+def _sweep(
+    threads: int, reg: float, columns: FloatVector, part: Csr
+) -> tuple[FloatVector, FloatVector, float]:
+    return cpu.biases.sweep(threads, part.pattern, part.values, reg, columns)
 
 
 class BiasSolver:
@@ -61,9 +62,10 @@ class BiasSolver:
     """
 
     def __init__(
-        self, matrix: Matrix, column_counts: Offsets, penalty: float | None = None
+        self, matrix: Matrix, column_counts: Offsets, threads: int, penalty: float | None = None
     ) -> None:
         self._matrix, self._adapts = matrix, penalty is None
+        self._threads = threads if matrix.local else 1  # shards run side by side already
         self.error = np.zeros(1)  # the sum of squares; an array, so that a checkpoint can hold it
         first = _FIRST_PENALTY if penalty is None else float(penalty)
         self.rows = Biases(matrix.row_counts(), np.zeros(matrix.shape[0]), first)
@@ -74,7 +76,9 @@ class BiasSolver:
         matrix, rows, columns = self._matrix, self.rows, self.columns
         if self._adapts and self.error[0]:
             self._estimate_penalties()
-        parts = matrix.collect(lambda _: partial(_sweep, rows.penalty, columns.biases))
+        parts = matrix.collect(
+            lambda _: partial(_sweep, self._threads, rows.penalty, columns.biases)
+        )
         rows.biases[:] = np.concatenate([part[0] for part in parts])
         sums, squares = sum(part[1] for part in parts), sum(part[2] for part in parts)
         columns.biases[:] = sums / (columns.counts + columns.penalty)
@@ -89,8 +93,8 @@ class BiasSolver:
             side.penalty = float(np.clip(noise / side.variance(), *_PENALTY_RANGE))
 
 
-def fit_biases(matrix: Matrix, column_counts: Offsets) -> BiasPair:
-    solver = BiasSolver(matrix, column_counts)
+def fit_biases(matrix: Matrix, column_counts: Offsets, device: Device) -> BiasPair:
+    solver = BiasSolver(matrix, column_counts, host_threads(device))
     for _ in range(usual_sweeps(matrix)):
         solver.sweep()
     return solver.rows, solver.columns

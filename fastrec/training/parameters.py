@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from fastrec.data.csr import Csr
+from fastrec.devices import host_threads
+from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
     ADAM_BETA1,
@@ -138,4 +140,7 @@ class Weights:
         return float(np.sum(row_weights * (value**2 * penalty).sum(axis=1, dtype=np.float64))) / 2
 
     def _copy(self, array: FloatArray) -> FloatArray:
-        return np.array(self.device.get(array), order="C")
+        source = self.device.get(array)
+        return cpu.blas.copy(
+            host_threads(self.device), source, np.empty(source.shape, source.dtype)
+        )

@@ -1,4 +1,4 @@
-"""Dense products by BLAS, cut into fixed blocks so that the thread count cannot change a bit."""
+"""Dense products by BLAS, and copies, in fixed blocks so that threads cannot change a bit."""
 
 from collections import deque
 
@@ -12,6 +12,20 @@ _PANEL = 256  # columns that `invert` eliminates at once
 _FEWEST_ROWS = 128  # in a block
 _LEAST_WORK = 1 << 22  # multiply-adds in a block
 _MOST_PARTS = 64  # of one sum
+_COPIED_CELLS = 1 << 19  # in a block
+
+
+def _copy_blocks(blocks: deque[slice], source: FloatArray, out: FloatArray) -> None:
+    for block in drained(blocks):
+        out[block] = source[block]
+
+
+def copy(threads: int, source: FloatArray, out: FloatArray) -> FloatArray:
+    """Most of the time goes on first touching the pages of `out`, which threads can share."""
+    rows = max(_COPIED_CELLS * len(out) // max(out.size, 1), 1)
+    blocks = deque(slice(start, start + rows) for start in range(0, len(out), rows))
+    run(max(min(threads, len(blocks)), 1), _copy_blocks, blocks, source, out)
+    return out
 
 
 def _multiply_blocks(

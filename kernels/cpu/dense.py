@@ -53,13 +53,20 @@ def randomize(
 
 @kernel
 def mask(
-    values: FloatVector, noise: float, seed: int, step: Counters, first: int, out: FloatVector
+    queue: Queue,
+    values: FloatVector,
+    noise: float,
+    seed: int,
+    step: Counters,
+    first: int,
+    out: FloatVector,
 ) -> None:
     stream = step[0]
-    for entry in range(len(out)):
-        value = values[entry]
-        kept = uniform(seed, stream, first + entry) >= np.float32(noise)
-        out[entry] = value * like(value, 1 / (1 - noise)) if kept else 0
+    for task in claimed(queue):
+        for entry in share_of(queue, task, len(out)):
+            value = values[np.uint64(entry)]
+            kept = uniform(seed, stream, first + entry) >= np.float32(noise)
+            out[np.uint64(entry)] = value * like(value, 1 / (1 - noise)) if kept else 0
 
 
 @kernel

@@ -147,7 +147,7 @@ class Cpu:
         np.subtract(left, right, out=out)
 
     def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
-        grouping.take(1, values, positions, out)
+        grouping.take(self.threads, values, positions, out)
 
     def mask(
         self,
@@ -158,7 +158,9 @@ class Cpu:
         first: int,
         out: FloatVector,
     ) -> None:
-        dense.mask(values, float(noise), seed, step, first, out)
+        self._run(
+            len(out) * _ELEMENT_WORK, dense.mask, values, float(noise), seed, step, first, out
+        )
 
     def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         self._run(layer.size * _ELEMENT_WORK, dense.activate, int(kind), layer, bias, units)

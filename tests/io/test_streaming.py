@@ -131,8 +131,7 @@ def test_entries_past_four_billion(tmp_path):
         sharing.queue_of(0, 1, 1), Pattern(*matrix.pattern), matrix.values, dense, out
     )
     np.testing.assert_array_equal(out, [dense[2], 2 * dense[0] + 3 * dense[1]])
-    biases = np.zeros(2)
-    cpu.biases.sweep(matrix.pattern, matrix.values, 0.0, biases, np.zeros(3), np.zeros(3))
+    biases, *_ = cpu.biases.sweep(1, matrix.pattern, matrix.values, 0.0, np.zeros(3))
     assert biases.tolist() == [1, 2.5]
     counts = np.full(4, 2**31)
     assert (offsets(counts)[-1], balanced_ranges(counts, 2).tolist()) == (2**33, [0, 0, 1, 1])

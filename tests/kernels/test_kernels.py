@@ -395,12 +395,19 @@ def test_the_grid_holds_every_rating_in_balanced_blocks_that_share_no_row():
 
 def test_bias_sweep(pattern):
     rng = np.random.default_rng(0)
-    values, column_biases = rng.random(len(pattern.indices), np.float32), rng.random(50)
-    row_biases, sums = np.ones(30), np.zeros(50)
-    squares = biases.sweep(pattern, values, 2.0, row_biases, column_biases, sums)
-    wanted = naive.bias_sweep(pattern, values, 2.0, column_biases)
-    for got, want in zip((row_biases, sums, squares), wanted, strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-12)
+    long = Pattern(np.arange(0, 200_001, 40), rng.integers(0, 50, 200_000, np.int32))  # 4 tasks
+    for each in pattern, long:
+        operands = each, rng.random(len(each.indices), np.float32), 2.0, rng.random(50)
+        results = biases.sweep(1, *operands), biases.sweep(3, *operands)
+        for one, three, wanted in zip(*results, naive.bias_sweep(*operands), strict=True):
+            np.testing.assert_allclose(one, wanted, atol=1e-12)
+            np.testing.assert_array_equal(one, three)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (5,), (3000, 401), (2, 600_000)])
+def test_copy(shape):
+    source = np.random.default_rng(0).random((*shape, 2), np.float32)[..., 0]
+    np.testing.assert_array_equal(blas.copy(3, source, np.full(shape, np.nan, "f")), source)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 7)), min_size=1))

@@ -10,7 +10,8 @@ from unittest.mock import Mock
 import numba
 import pytest
 
-from fastrec.commands import main, models
+from fastrec.commands import main
+from fastrec.commands.installation import models
 from fastrec.kernels.cpu import simd
 from fastrec.kernels.cpu.runtime import signatures
 from fastrec.kernels.cpu.runtime.jit import NEWEST_TRIED, kernel

@@ -5,6 +5,8 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import host_threads
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatArray, Link, Rule
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
@@ -49,7 +51,7 @@ class AutoRecLearner:
         """Set `_training`, and `_all`, which has the calibration set too and makes the codes."""
         weights, side = self._weights, self._side
         matrix = data.standardised().transposed() if side == Side.ITEM else data.standardised()
-        baseline = fit_biases(matrix, data.counts(side.other))
+        baseline = fit_biases(matrix, data.counts(side.other), weights.device)
         self._biases = [baseline[each].biases.astype(np.float32) for each in (side, side.other)]
         if not residual:
             self._all = self._training = TrainingView.papers(matrix, data.scale)
@@ -91,8 +93,10 @@ class AutoRecLearner:
 
     def learned(self) -> Arrays:
         codes = np.empty((self._all.matrix.shape[0], self._config.sizes[-1]), np.float32)
+        device = self._weights.device
         for first, part in self._network.codes(self._all):
-            codes[first : first + len(part)] = self._weights.device.get(part)[:, : codes.shape[1]]
+            own = codes[first : first + len(part)]
+            cpu.blas.copy(host_threads(device), device.get(part)[:, : codes.shape[1]], own)
         return self._weights.values() | {
             "codes": codes,
             "trust": np.array(

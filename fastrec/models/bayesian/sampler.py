@@ -76,7 +76,8 @@ class Sampler:
         self._burn_in = min(max(sweeps // 10, 2 * _FIXED_PRIOR_SWEEPS), sweeps // 2)
         by_user = data.ratings().converted(data.scale.standardise)
         matrices = by_user, by_user.transposed()
-        baseline, tails = fit_biases(by_user, data.item_counts), tail_weight(by_user.values)
+        baseline = fit_biases(by_user, data.item_counts, weights.device)
+        tails = tail_weight(by_user.values)
         # α is Gamma(c, c). Heavy tails hold it near 1: fitting a few far ratings would raise it,
         # which would fit more of them.
         self._noise_count = 1 + 0.05 * tails * by_user.entries

@@ -68,7 +68,7 @@ class FactorLearner(ABC):
         self._priors: Priors = None
 
         matrix = data.standardised()
-        self._baseline = fit_biases(matrix, data.item_counts)
+        self._baseline = fit_biases(matrix, data.item_counts, weights.device)
         self._calibrates = config.calibrate and weights.rule != Rule.RECORD
         self._calibration = CalibrationSet.of(matrix, self._calibrates, weights.seed, weights.start)
         self._biases = self._calibration.hidden_from(self._baseline)
