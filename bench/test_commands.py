@@ -13,13 +13,14 @@ from bench.data import FOLDER, THREADS, ratings, source
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+INSTALLED = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
 
 
 @pytest.fixture
 def time_command(measure):
     def time(row, *arguments, env=None, **rounds):
         line = [sys.executable, "cli.py", *map(str, arguments)]
-        options = {"check": True, "capture_output": True, "env": os.environ | (env or {})}
+        options = {"check": True, "capture_output": True, "env": INSTALLED | (env or {})}
         measure("commands", row, "fastrec", lambda: subprocess.run(line, **options), **rounds)
         if not env:
             peak = int(subprocess.run([sys.executable, "-c", PEAK, *line], **options).stdout)
