@@ -58,6 +58,10 @@ class ClusterError(FastrecError):
     """The cluster cannot be reached, or cannot finish the work."""
 
 
+class LostWorkerError(ClusterError):
+    """A worker is gone, and with it a part of a fit that Dask cannot make again."""
+
+
 class ModelFileError(FastrecError):
     """A model file cannot be read or written."""
 

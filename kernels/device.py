@@ -16,14 +16,12 @@ from numpy.typing import NDArray
 
 from fastrec.kernels.layout import (
     Activation,
-    Counters,
     Evidence,
     Factors,
     FloatArray,
     FloatMatrix,
     FloatVector,
     Indices,
-    Integers,
     Link,
     Offsets,
     Optimizer,
@@ -31,6 +29,7 @@ from fastrec.kernels.layout import (
     Pattern,
     Replay,
     RowProblems,
+    Sampling,
     Scalar,
     SparseRows,
     Targets,
@@ -57,7 +56,12 @@ class CoreDevice(Protocol):
         """
 
     def spmm(
-        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+        self,
+        pattern: Pattern,
+        values: FloatVector,
+        dense: FloatMatrix,
+        out: FloatMatrix,
+        sampling: Sampling | None = None,
     ) -> None:
         """out = S @ dense
 
@@ -67,6 +71,8 @@ class CoreDevice(Protocol):
             The sparse matrix S.
         dense : array of shape (columns, width)
         out : array of shape (rows, width)
+        sampling : Sampling, optional
+            Leaves some of the values out.
         """
 
     def score_pairs(
@@ -102,9 +108,6 @@ class CoreDevice(Protocol):
     def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         """out = left - right"""
 
-    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
-        """out = values[positions]"""
-
     def randomize(
         self, matrix: FloatMatrix, units: int, bound: float, seed: int, stream: int
     ) -> None:
@@ -134,8 +137,9 @@ class CoreDevice(Protocol):
         shares: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
+        sampling: Sampling | None = None,
     ) -> None:
-        """`update` on the distinct `rows` alone, by the gradient S @ dense, never stored.
+        """`update` on the distinct `rows` alone, by the gradient S @ dense.
 
         Parameters
         ----------
@@ -149,6 +153,8 @@ class CoreDevice(Protocol):
         parameter : Parameter
             Updated in place.
         optimizer : Optimizer
+        sampling : Sampling, optional
+            Leaves some of the values out.
         """
 
     def advance(self, optimizer: Optimizer) -> None:
@@ -157,20 +163,6 @@ class CoreDevice(Protocol):
 
 class AutoencoderDevice(CoreDevice, Protocol):
     """The forward and backward passes of an autoencoder."""
-
-    def mask(
-        self,
-        values: FloatVector,
-        noise: float,
-        seed: int,
-        step: Counters,
-        first: int,
-        out: FloatVector,
-    ) -> None:
-        """out = values / (1 - noise), with each entry zeroed with probability `noise`.
-
-        The entries are numbered from `first`, so that parts draw what the whole would.
-        """
 
     def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         """layer = g(layer + bias). Past `units` come a 1, to carry the next bias, and zeros."""

@@ -40,6 +40,10 @@ class Rule(IntEnum):
     SGD = 0
     ADAM = 1
     RECORD = 2  # add it to `Parameter.mean`, and move nothing
+    ROW_ADAM = 3  # a row's columns share the mean of their second moments
+    # That, with no first moment either. `mean` has the weight that one would have gathered, so a
+    # row's first steps are as small as Adam's.
+    ROW_RMSPROP = 4
 
 
 class Link(NamedTuple):
@@ -77,6 +81,23 @@ class Pattern(NamedTuple):
         return Pattern(put(self.indptr), put(self.indices))
 
 
+class Sampling(NamedTuple):
+    """Dropout in a sparse product: each value is left out, or divided by `1 - noise`.
+
+    The draw depends on the seed, the step, the row and `first` plus the column. So a matrix, its
+    transpose and a range of its columns all leave out the same values.
+    """
+
+    noise: float
+    seed: int
+    step: Counters  # (1,)
+    first: int
+    # These are empty, but for a transpose: there entry e has `values[order[e]]`, and row r was
+    # the column `columns[r]`.
+    order: Integers
+    columns: Indices
+
+
 class SparseRows(Protocol):
     """A CSR matrix on the host."""
 
@@ -106,10 +127,10 @@ class Parameter(NamedTuple):
     """A learned matrix, with all that an update needs."""
 
     value: FloatMatrix  # (rows, width)
-    mean: FloatMatrix  # Adam's first moment; no rows under SGD
-    variance: FloatMatrix  # Adam's second moment; no rows under SGD
+    mean: FloatMatrix  # Adam's first moment; no rows under SGD, and one column if `Rule` says so
+    variance: FloatMatrix  # Adam's second moment, likewise
     penalty: FloatMatrix  # (1, width): the gradient of the L2 term is penalty * value
-    rate_multiplier: FloatMatrix  # (1, width): multiplies the optimiser's rate
+    rate_multiplier: FloatMatrix  # (1, width): multiplies the optimiser's rate; 0 in the padding
 
 
 class Factors(NamedTuple):

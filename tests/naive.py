@@ -55,13 +55,16 @@ def top_items(link, products, offsets, seen, n, floor=-np.inf):
 
 
 def step(rule, value, mean, variance, gradient, rate, number):
-    """Textbook SGD and Adam at step `number`, from 1. Returns value, mean and variance."""
+    """Each rule at step `number`, from 1. Returns value, mean and variance."""
     if rule == Rule.SGD:
         return value - rate * gradient, mean, variance
     if rule == Rule.RECORD:
         return value, mean + gradient, variance
-    mean, variance = 0.9 * mean + 0.1 * gradient, 0.99 * variance + 0.01 * gradient**2
-    direction = mean / (1 - 0.9**number) / (np.sqrt(variance / (1 - 0.99**number)) + 1e-8)
+    squares = gradient**2 if rule == Rule.ADAM else np.mean(gradient**2, axis=1, keepdims=True)
+    variance = 0.99 * variance + 0.01 * squares
+    mean = 0.9 * mean + 0.1 * (1 if rule == Rule.ROW_RMSPROP else gradient)
+    first = mean * gradient if rule == Rule.ROW_RMSPROP else mean
+    direction = first / (1 - 0.9**number) / (np.sqrt(variance / (1 - 0.99**number)) + 1e-8)
     return value - rate * direction, mean, variance
 
 

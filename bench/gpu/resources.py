@@ -33,7 +33,7 @@ def pattern(rows, entries):
 
 class Recorder(cuda.Cuda):
     def __init__(self):
-        self.launches, self._parts, self._is_replayed = {}, {}, True
+        self.launches, self._scratch, self._is_replayed = {}, {}, True
 
     def zeros(self, shape, dtype):
         return blank(*shape)
@@ -51,7 +51,7 @@ def cases(users, items, ratings, of_user, of_item):
     batch, codes, weights = pattern(rows, entries), blank(rows, WIDTH), blank(users, WIDTH)
     targets = Targets(batch[1], blank(rows), blank(users), link)
     reconstruct = "reconstruct", batch[0], targets, codes, weights, batch[1], codes, blank(rows)
-    update = "spmm_update", *pattern(users, entries), codes, None, None, None, None
+    transposed, update = ("spmm", *pattern(users, entries), codes, weights), ("_update", weights)
     gram = "matmul", blank(users // BATCHES, 128).T, blank(users // BATCHES, 32), blank(128, 32)
     sides = [Factors(Parameter(*[blank(count, 144)] * 5), None, 0.0) for count in (users, items)]
     turns = cuda.Turns([pattern(1, 1)] * 2, users)
@@ -73,7 +73,8 @@ def cases(users, items, ratings, of_user, of_item):
         ),
         ("sparse.sample_scores", "", reconstruct, lambda *_: WIDTH / 4 / sources.TEAM),
         ("sparse.squared_errors", "", reconstruct, lambda _, t: of_item / t[0]),
-        ("sparse.spmm_update", "", update, lambda _, t: of_user / BATCHES / t[1]),
+        ("sparse.spmm", "", transposed, lambda _, t: of_user / BATCHES / t[1]),
+        ("dense.update", "", update, lambda _, t: 2 * WIDTH / t[0]),
         (
             "products.column_sums",
             "",

@@ -1,4 +1,4 @@
 """Work on a cluster of dask.distributed, which the extra `dask` installs."""
 
 # Each registers the sharded version of something that training asks for.
-from fastrec.cluster import batches, grid, operands  # noqa: F401
+from fastrec.cluster import grid, operands, outer_layers  # noqa: F401

@@ -30,12 +30,8 @@ if TYPE_CHECKING:
 
 def _arranged(threads: int, items: slice, shard: Csr) -> Grid | None:
     """The shard's ratings of these items as a grid, if it has any."""
-    kept = np.flatnonzero((shard.indices >= items.start) & (shard.indices < items.stop))
-    if not len(kept):
-        return None
-    own = shard.only(kept)
-    block = Csr(own.indptr, own.indices - items.start, own.values, items.stop - items.start)
-    return cpu.device.Cpu(threads).arrange(block, block.column_counts())
+    block = shard.column_range(items.stop, items.start).copy()  # the grid reorders it
+    return cpu.device.Cpu(threads).arrange(block, block.column_counts()) if block.entries else None
 
 
 def _converted(side: Factors, convert: Callable[[FloatMatrix], FloatMatrix]) -> Factors:

@@ -74,6 +74,11 @@ class ClusterShards(Shards):
         counts = np.concatenate(fewer.collect(lambda _: Csr.row_counts))
         return replace(fewer, indptr=offsets(counts))
 
+    def column_range(self, part: slice, near: int) -> Future[Csr]:
+        """These columns of all rows, on one worker."""
+        cut = partial(Csr.column_range, stop=part.stop, first=part.start)
+        return self.workers.submit(Csr.stacked, self.mapped(lambda _: cut).parts, near=near)
+
     def transposed(self) -> Self:
         counts, submit = self.column_counts(), self.workers.submit
         firsts = even_cuts(counts, len(self.workers.addresses))

@@ -1,4 +1,4 @@
-"""How work reaches Dask. A task never changes its arguments, so a lost result can be made again."""
+"""How work reaches Dask. A task leaves its arguments as they are, so it can be repeated."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ import contextlib
 import itertools
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fastrec import __version__
-from fastrec.errors import ClusterError, FastrecError, extra
+from fastrec.errors import ClusterError, FastrecError, LostWorkerError, extra
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 Result = TypeVar("Result")
 KEEP_INPUT = "the input must stay as it is until the model is saved"
+KEEP_DYING = "workers died again and again; give them more memory, or add workers"
 _WAIT_SECONDS, _POLL_SECONDS = 30, 1
 _TOPIC, _OWN_TASK = f"fastrec-{__version__}", "fastrec_"
 
@@ -88,11 +89,18 @@ class Workers:
                 )
 
     def submit(
-        self, function: Callable[..., Result], *arguments: object, near: int | None = None
+        self,
+        function: Callable[..., Result],
+        *arguments: object,
+        near: int | None = None,
+        at: str | None = None,
     ) -> Future[Result]:
-        """`near` is a shard's number: the same worker gets all of that shard's tasks."""
+        """`near` is a shard's number: one worker gets all of that shard's tasks, while it lives.
+
+        A task `at` a worker's address runs nowhere else.
+        """
         worker = None if near is None else self.addresses[near % len(self.addresses)]
-        place = {"workers": worker, "allow_other_workers": True} if worker else {}
+        place = {"workers": worker, "allow_other_workers": True} if worker else {"workers": at}
         # Scattered data would die with its worker, so large arguments do go in the graph.
         with self._reporting(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -104,19 +112,21 @@ class Workers:
         """Send `value` to the cluster once, for use in many tasks."""
         return self.submit(_same, value, near=near)
 
-    def gather(self, futures: object) -> Any:
-        """The result of a future, or of each one in a list."""
+    def gather(self, futures: object, at: Collection[str] = ()) -> Any:
+        """The result of a future, or of each one in a list. They may need the workers `at`."""
         with self._reporting():
-            self._wait(futures)
+            self._wait(futures, at)
             self._check_inputs(futures)
             return self.client.gather(futures)
 
-    def _wait(self, futures: object) -> None:
+    def _wait(self, futures: object, at: Collection[str]) -> None:
         """Dask would wait for ever on a worker without fastrec, and after losing all workers."""
         client, idle = self.client, 0
         while not self._are_done(futures):
             self._check_versions()
             tasks = client.processing()
+            if not tasks.keys() >= set(at):
+                raise LostWorkerError(KEEP_DYING)
             is_stuck = tasks.keys().isdisjoint(self.addresses) and not any(tasks.values())
             if (idle := idle + _POLL_SECONDS if is_stuck else 0) >= _WAIT_SECONDS:
                 raise ClusterError("all workers were lost; start again, or resume a checkpoint")
@@ -147,9 +157,7 @@ class Workers:
         except FastrecError:
             raise
         except _distributed().KilledWorker:
-            raise ClusterError(
-                "workers died again and again on one task; give them more memory, or add workers"
-            ) from None
+            raise ClusterError(KEEP_DYING) from None
         except Exception as error:
             if self.client.status == "running":
                 raise

@@ -203,11 +203,12 @@ class Csr:
         """The number of entries in each column."""
         return cpu.grouping.counts(usable_cores(), self.indices, self.columns)
 
-    def column_range(self, stop: int) -> Self:
-        """The first `stop` columns."""
-        (beyond,) = (self.indices >= stop).nonzero()
-        part = self.without(beyond) if len(beyond) else self
-        return type(self)(part.indptr, part.indices, part.values, stop)
+    def column_range(self, stop: int, first: int = 0) -> Self:
+        """Columns `first` to `stop - 1`."""
+        indices = self.indices - first if first else self.indices
+        is_inside = indices.view(np.uint32) < stop - first
+        whole = type(self)(self.indptr, indices, self.values, stop - first)
+        return whole if is_inside.all() else whole.only(np.flatnonzero(is_inside))
 
     def entry_rows(self) -> Indices:
         """The row of each entry."""

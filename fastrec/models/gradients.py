@@ -43,8 +43,10 @@ class TakesGradientSteps(Protocol):
     """What these functions need of a model."""
 
     seed: int
-    optimizer: str
     learning_rate: float | None
+
+    @property
+    def optimizer(self) -> str | None: ...
 
     def open_device(self) -> Device: ...
 
@@ -54,7 +56,7 @@ class TakesGradientSteps(Protocol):
 def learner(
     self: TakesGradientSteps, data: TrainingData, start: WarmStart | None = None
 ) -> Learner:
-    rule = Rule[self.optimizer.upper()]
+    rule = Rule.SGD if self.optimizer == "sgd" else Rule.ADAM
     fresh = self._gradient_learner(
         data, weights := Weights(self.open_device(), np.float32, rule, self.seed, start)
     )

@@ -1,30 +1,27 @@
 """A batch of sparse rows on a device, and the three things that a network does with them."""
 
 from dataclasses import dataclass, replace
-from functools import singledispatch
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastrec.data.csr import Csr
-from fastrec.data.shards import Matrix
 from fastrec.devices import host_threads
 from fastrec.kernels import cpu
-from fastrec.kernels.device import Device
 from fastrec.kernels.layout import (
-    Counters,
-    FloatArray,
     FloatMatrix,
     FloatVector,
     Indices,
     Integers,
     Link,
-    Optimizer,
     Parameter,
     Pattern,
+    Rule,
+    Sampling,
     Targets,
 )
 from fastrec.lazy import cached_property
+from fastrec.training.parameters import Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +47,11 @@ class InputTransform:
         offsets = self.offsets[0][rows], self.offsets[1]
         return replace(self, offsets=offsets, gains=self.gains[rows], further=further)
 
+    def of_columns(self, part: slice) -> Self:
+        further = self.further and self.further.column_range(part.stop, part.start)
+        offsets = self.offsets[0], self.offsets[1][part]
+        return replace(self, offsets=offsets, penalties=self.penalties[part], further=further)
+
     def inputs(self, rows: Csr) -> FloatVector:
         counts, inputs = rows.row_counts(), rows.values * np.float32(self.slope)
         inputs -= np.repeat(self.offsets[0], counts)
@@ -58,40 +60,6 @@ class InputTransform:
         inputs += self.shift
         inputs *= np.repeat(self.gains, counts)
         return inputs
-
-
-class Workspace(NamedTuple):
-    """What the batches of one fit share."""
-
-    device: Device
-    seed: int
-    step: Counters  # the optimiser's count of steps; with the seed, it decides the noise
-    scratch: FloatMatrix  # (3, entries)
-
-    def put(self, numbers: FloatArray) -> FloatArray:
-        return self.device.put(np.ascontiguousarray(numbers, self.scratch.dtype))
-
-
-class SparseBatch(Protocol):
-    """Some rows of a sparse matrix. X stands for their inputs, with this step's noise."""
-
-    def encode(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
-        """out = X @ matrix"""
-
-    def step_encoder(
-        self, gradient: FloatMatrix, parameter: Parameter, optimizer: Optimizer
-    ) -> None:
-        """Update `parameter` by the gradient X.T @ `gradient`."""
-
-    def decode(
-        self,
-        codes: FloatMatrix,
-        gradient: FloatMatrix,
-        losses: FloatVector,
-        parameter: Parameter,
-        optimizer: Optimizer,
-    ) -> None:
-        """`Device.reconstruct` through `parameter`, which then takes its step."""
 
 
 class Transposed(NamedTuple):
@@ -104,83 +72,80 @@ class Transposed(NamedTuple):
 
 
 class Block:
-    """A `SparseBatch` on one device, or a shard's part of one.
+    """Some rows of a sparse matrix. X stands for their inputs, with this step's noise.
 
-    `transform` is for these rows alone. `first` is their first entry's number in the whole batch.
+    `transform` is for these rows alone. `first` is their first column's number in a wider matrix.
     """
 
     def __init__(
-        self, rows: Csr, transform: InputTransform, space: Workspace, first: int = 0
+        self, rows: Csr, transform: InputTransform, weights: Weights, first: int = 0
     ) -> None:
         if transform.further:
             rows = rows.beside(transform.further)
-        self._rows, self._transform, self._space, self._first = rows, transform, space, first
-        self._pattern = rows.pattern.moved(space.device.put)
-        self._inputs = space.put(transform.inputs(rows))
-        scratch: list[FloatVector] = [space.scratch[at, : rows.entries] for at in range(3)]
-        self._masked, self._errors, self._spare = scratch
+        self._rows, self._transform, self._weights, self._first = rows, transform, weights, first
+        self._pattern = rows.pattern.moved(weights.device.put)
+        self._inputs = weights.put(transform.inputs(rows))
 
     @cached_property
     def transposed(self) -> Transposed:
-        rows, put = self._rows, self._space.device.put
-        threads = host_threads(self._space.device)
+        rows, put = self._rows, self._weights.device.put
+        threads = host_threads(self._weights.device)
         indptr, order = cpu.grouping.group(threads, rows.indices, rows.columns)
         touched = np.flatnonzero(counts := np.diff(indptr))
         entry_rows = cpu.grouping.take(threads, rows.entry_rows(), order)
         pattern = Pattern(np.append(indptr[touched], rows.entries), entry_rows)
-        shares = self._space.put(counts[touched] * self._transform.penalties[touched])
+        shares = self._weights.put(counts[touched] * self._transform.penalties[touched])
         return Transposed(pattern.moved(put), put(order), put(touched.astype(np.int32)), shares)
 
     @cached_property
     def _targets(self) -> Targets:
         # A squared error is weighted by scaling both the prediction and the target.
-        transform, put, root = self._transform, self._space.put, self._transform.weight**0.5
+        transform, put, root = self._transform, self._weights.put, self._transform.weight**0.5
         link = transform.link
         link = link._replace(origin=link.origin * root, gain=link.gain * root)
         values = self._rows.values if root == 1 else self._rows.values * np.float64(root)
         return Targets(put(values), put(transform.offsets[0]), put(transform.offsets[1]), link)
 
-    def _noisy_inputs(self) -> FloatVector:
-        if not self._transform.noise:
-            return self._inputs
-        device, seed, step, _ = self._space
-        device.mask(self._inputs, self._transform.noise, seed, step, self._first, self._masked)
-        return self._masked
+    def _sampling(self, noise: float, order: Integers, columns: Indices) -> Sampling:
+        seed, step = self._weights.seed, self._weights.optimizer.step
+        return Sampling(float(noise), seed, step, self._first, order, columns)
 
     def _step(
-        self, values: FloatVector, dense: FloatMatrix, parameter: Parameter, optimizer: Optimizer
+        self,
+        values: FloatVector,
+        noise: float,
+        dense: FloatMatrix,
+        parameter: Parameter,
+        rule: Rule,
     ) -> None:
-        device, (pattern, order, touched, shares) = self._space.device, self.transposed
-        device.take(values, order, self._spare)
-        device.spmm_update(pattern, self._spare, dense, touched, shares, parameter, optimizer)
+        pattern, order, touched, shares = self.transposed
+        update = touched, shares, parameter, self._weights.optimizer._replace(rule=int(rule))
+        sampling = self._sampling(noise, order, touched)
+        self._weights.device.spmm_update(pattern, values, dense, *update, sampling)
 
     def encode(self, matrix: FloatMatrix, out: FloatMatrix) -> None:
-        self._space.device.spmm(self._pattern, self._noisy_inputs(), matrix, out)
+        """out = X @ matrix"""
+        sampling = self._sampling(self._transform.noise, *[self._pattern.indices[:0]] * 2)
+        self._weights.device.spmm(self._pattern, self._inputs, matrix, out, sampling)
 
-    def step_encoder(
-        self, gradient: FloatMatrix, parameter: Parameter, optimizer: Optimizer
-    ) -> None:
-        self._step(self._noisy_inputs(), gradient, parameter, optimizer)
+    def step_encoder(self, gradient: FloatMatrix, parameter: Parameter, rule: Rule) -> None:
+        """Update `parameter` by the gradient X.T @ `gradient`."""
+        self._step(self._inputs, self._transform.noise, gradient, parameter, rule)
 
     def decode(
         self,
         codes: FloatMatrix,
         gradient: FloatMatrix,
         losses: FloatVector,
+        spare: FloatVector,
         parameter: Parameter,
-        optimizer: Optimizer,
+        rule: Rule,
     ) -> None:
-        operands = self._targets, codes, parameter.value, self._errors, gradient, losses
-        self._space.device.reconstruct(self._pattern, *operands)
-        self._step(self._errors, codes, parameter, optimizer)
-
-
-@singledispatch
-def sparse_batch(
-    matrix: Matrix, rows: Integers, transform: InputTransform, space: Workspace
-) -> SparseBatch:
-    """A batch of these sorted rows. `fastrec.cluster` registers a version for its shards."""
-    return Block(matrix.rows_or_empty(rows), transform.of_rows(rows), space)
+        """`Device.reconstruct` through `parameter`, which then takes its step."""
+        errors = spare[: self._rows.entries]
+        operands = self._targets, codes, parameter.value, errors, gradient, losses
+        self._weights.device.reconstruct(self._pattern, *operands)
+        self._step(errors, 0, codes, parameter, rule)
 
 
 def partition(count: int, batch_size: int, rng: np.random.Generator) -> list[Integers]:

@@ -41,7 +41,7 @@ class Checkpoint:
     """A fit's checkpoint file. `subject` is all that decides the result: settings and digests."""
 
     def __init__(self, path: Path, subject: Mapping[str, object]) -> None:
-        self._path, self._due = path, 0.0
+        self._path, self._due, self.is_written = path, 0.0, False
         self._subject = files.unpack(files.pack({"version": __version__, **subject}))
 
     def start(self, resume: bool) -> tuple[Progress, StateArrays]:
@@ -83,4 +83,4 @@ class Checkpoint:
         tensors = {f"state.{number}": array for number, array in enumerate(state)}
         tensors |= {f"best.{name}": array for name, array in (progress.best or {}).items()}
         files.write(self._path, tensors | {"record": files.pack(record)})
-        self._due = start + (time.monotonic() - start) * _WRITE_INTERVAL
+        self._due, self.is_written = start + (time.monotonic() - start) * _WRITE_INTERVAL, True

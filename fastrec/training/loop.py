@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.errors import DivergenceError
+from fastrec.errors import DivergenceError, LostWorkerError
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray
 from fastrec.storage.fitted import Fitted
@@ -20,6 +20,7 @@ from fastrec.training.progress_bar import progress_bar
 # Losses that count as divergence, in any epoch and in the one that is kept.
 # They are in units of the ratings' variance, so predicting their mean scores 1.
 _WORST_LOSS, _WORST_FINAL_LOSS = 100.0, 2.0
+_MOST_LOST_WORKERS = 5
 
 Arrays = dict[str, FloatArray]
 
@@ -111,8 +112,18 @@ class Trainer:
 
     def run(self, make_learner: Callable[[], Learner]) -> Progress:
         """Train to the end, or until the callback stops it. `best` is then what was learned."""
+        stops: dict[int, bool] = {}
+        for _ in range(_MOST_LOST_WORKERS):
+            with contextlib.suppress(LostWorkerError):
+                return self._attempt(make_learner, stops)
+        return self._attempt(make_learner, stops)
+
+    def _attempt(self, make_learner: Callable[[], Learner], stops: dict[int, bool]) -> Progress:
+        """`stops` has the callback's answer for each epoch, so that it sees none twice."""
         checkpoint, monitor = self.checkpoint, self.monitor
-        progress, saved = checkpoint.start(monitor.resume) if checkpoint else (Progress(), [])
+        progress, saved = Progress(), cast("StateArrays", [])
+        if checkpoint:
+            progress, saved = checkpoint.start(monitor.resume or checkpoint.is_written)
         if progress.is_finished:
             return progress
         learner = make_learner()
@@ -120,15 +131,15 @@ class Trainer:
             learner.state().restore(saved)
         del saved
         with progress_bar(self.epochs) if monitor.progress else contextlib.nullcontext() as show:
-            stopped = False
-            while not (stopped or self._is_over(progress)):
+            while not (stops.get(len(progress.losses)) or self._is_over(progress)):
                 epoch = self._run_epoch(learner, progress)
                 if show:
                     show(epoch.number, epoch.loss, epoch.validation_error)
                 if checkpoint and checkpoint.is_due and not self._is_over(progress):
                     checkpoint.write(progress, learner.state().fetch)
-                verdict = monitor.callback(epoch) if monitor.callback else None
-                stopped = isinstance(verdict, bool | np.bool_) and bool(verdict)
+                if monitor.callback and epoch.number not in stops:
+                    verdict = monitor.callback(epoch)
+                    stops[epoch.number] = isinstance(verdict, bool | np.bool_) and bool(verdict)
         result = replace(progress, best=self._checked(learner, progress), is_finished=True)
         if checkpoint and self._is_over(progress):
             checkpoint.write(result, list)  # a finished fit needs none of the learner's state

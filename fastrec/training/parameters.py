@@ -29,6 +29,7 @@ from fastrec.training.warm_start import WarmStart
 
 Part = tuple[slice | int, ...]  # an index expression, such as np.s_[:, :4]
 PerColumn = float | FloatVector  # one number for all columns, or one for each
+_NO_MOMENTS = Rule.SGD, Rule.RECORD
 
 
 def decay(rate: float, steps: int, warm_up: float = 0) -> FloatVector:
@@ -60,7 +61,7 @@ class Weights:
         Adam's bias corrections hold only if a step updates each row at most once.
         """
         epsilons = np.full(len(rates), ADAM_EPSILON)
-        if self.rule == Rule.ADAM and corrected:
+        if self.rule not in _NO_MOMENTS and corrected:
             step = np.arange(1, len(rates) + 1)
             correction = np.sqrt(1 - ADAM_BETA2**step)
             rates, epsilons = rates * correction / (1 - ADAM_BETA1**step), epsilons * correction
@@ -99,13 +100,23 @@ class Weights:
         self._branches.append(branch)
         return branch
 
+    def in_place_of_adam(self, rule: Rule) -> Rule:
+        """This fit's rule, with `rule` standing for Adam."""
+        return rule if self.rule == Rule.ADAM else self.rule
+
     def add(
-        self, rows: int, width: int, penalty: PerColumn = 0.0, rate_multiplier: PerColumn = 1.0
+        self,
+        rows: int,
+        width: int,
+        penalty: PerColumn = 0.0,
+        rate_multiplier: PerColumn = 1.0,
+        rule: Rule | None = None,
     ) -> Parameter:
-        """A new matrix of zeros."""
-        rule, value = self.rule, self.zeros(rows, padded(width))
-        mean = self.zeros(0 if rule == Rule.SGD else rows, padded(width))
-        variance = self.zeros(rows if rule == Rule.ADAM else 0, padded(width))
+        """A new matrix of zeros, with the moments that `rule` needs: by default this fit's."""
+        rule, value = self.rule if rule is None else rule, self.zeros(rows, padded(width))
+        heights = rows * (rule != Rule.SGD), rows * (rule not in _NO_MOMENTS)
+        mean = self.zeros(heights[0], 1 if rule == Rule.ROW_RMSPROP else padded(width))
+        variance = self.zeros(heights[1], 1 if rule >= Rule.ROW_ADAM else padded(width))
         lanes = (np.broadcast_to(each, (1, width)) for each in (penalty, rate_multiplier))
         self.parameters.append(Parameter(value, mean, variance, *map(self.put_padded, lanes)))
         return self.parameters[-1]

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from fastrec.kernels.cpu.rows import clear, update_tile
+from fastrec.kernels.cpu.rows import clear, units_of, update_row
 from fastrec.kernels.cpu.runtime.jit import kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, share_of
-from fastrec.kernels.cpu.scalar import activation, like, slope, uniform
+from fastrec.kernels.cpu.scalar import activation, slope, uniform
 from fastrec.kernels.cpu.simd import load, narrow, store, total
 from fastrec.kernels.layout import (
     LANES,
-    Counters,
     FloatMatrix,
     FloatVector,
     Indices,
@@ -52,32 +51,13 @@ def randomize(
 
 
 @kernel
-def mask(
-    queue: Queue,
-    values: FloatVector,
-    noise: float,
-    seed: int,
-    step: Counters,
-    first: int,
-    out: FloatVector,
-) -> None:
-    stream = step[0]
-    for task in claimed(queue):
-        for entry in share_of(queue, task, len(out)):
-            value = values[np.uint64(entry)]
-            kept = uniform(seed, stream, first + entry) >= np.float32(noise)
-            out[np.uint64(entry)] = value * like(value, 1 / (1 - noise)) if kept else 0
-
-
-@kernel
 def update(
     queue: Queue, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
 ) -> None:
+    units = units_of(parameter)
     for task in claimed(queue):
         for row in share_of(queue, task, len(gradient)):
-            for start in range(0, gradient.shape[1], LANES):
-                tile = load(gradient, row, start, narrow(gradient))
-                update_tile(parameter, row, start, tile, share, optimizer)
+            update_row(parameter, row, gradient, row, share, units, optimizer)
 
 
 @kernel

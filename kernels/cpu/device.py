@@ -15,7 +15,6 @@ from fastrec.kernels.cpu import (
     dense,
     factors,
     gibbs,
-    grouping,
     least_squares,
     products,
     ranking,
@@ -27,7 +26,6 @@ from fastrec.kernels.cpu.simd import PANEL
 from fastrec.kernels.layout import (
     LANES,
     Activation,
-    Counters,
     Evidence,
     Factors,
     FloatArray,
@@ -35,7 +33,6 @@ from fastrec.kernels.layout import (
     FloatVector,
     Grid,
     Indices,
-    Integers,
     Link,
     Offsets,
     Optimizer,
@@ -44,6 +41,7 @@ from fastrec.kernels.layout import (
     Replay,
     RowProblems,
     Rule,
+    Sampling,
     Scalar,
     SparseRows,
     Targets,
@@ -104,10 +102,29 @@ class Cpu:
     def replayer(self) -> Replay:
         return lambda _, step: step()
 
-    def spmm(
-        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
+    def _run_sparse(
+        self,
+        work: int,
+        kernel: Callable[..., None],
+        pattern: Pattern,
+        values: FloatVector,
+        sampling: Sampling | None,
+        *args: object,
     ) -> None:
-        self._run(len(values) * dense.shape[1], sparse.spmm, pattern, values, dense, out)
+        tasks = tasks_for(self.threads, work)
+        sample = sampling and sparse.sample_for(pattern, values, sampling, tasks)
+        run_tasks(self.threads, tasks, kernel, pattern, values, sample, *args, work=work)
+
+    def spmm(
+        self,
+        pattern: Pattern,
+        values: FloatVector,
+        dense: FloatMatrix,
+        out: FloatMatrix,
+        sampling: Sampling | None = None,
+    ) -> None:
+        work = len(values) * dense.shape[1]
+        self._run_sparse(work, sparse.spmm, pattern, values, sampling, dense, out)
 
     def reconstruct(
         self,
@@ -145,22 +162,6 @@ class Cpu:
 
     def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         np.subtract(left, right, out=out)
-
-    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
-        grouping.take(self.threads, values, positions, out)
-
-    def mask(
-        self,
-        values: FloatVector,
-        noise: float,
-        seed: int,
-        step: Counters,
-        first: int,
-        out: FloatVector,
-    ) -> None:
-        self._run(
-            len(out) * _ELEMENT_WORK, dense.mask, values, float(noise), seed, step, first, out
-        )
 
     def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         self._run(layer.size * _ELEMENT_WORK, dense.activate, int(kind), layer, bias, units)
@@ -204,10 +205,12 @@ class Cpu:
         shares: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
+        sampling: Sampling | None = None,
     ) -> None:
         work = (len(values) + len(rows) * _ELEMENT_WORK) * dense.shape[1]
-        operands = pattern, values, dense, rows, shares, parameter, optimizer
-        self._run(work, sparse.spmm_update, *operands)
+        sums = aligned_zeros((tasks_for(self.threads, work), dense.shape[1]), dense.dtype)
+        operands = dense, rows, shares, parameter, optimizer, sums
+        self._run_sparse(work, sparse.spmm_update, pattern, values, sampling, *operands)
 
     def arrange(self, ratings: SparseRows, column_counts: Offsets) -> Grid:
         pattern, values = ratings.pattern, ratings.values

@@ -8,6 +8,7 @@ column.
 import numpy as np
 
 from fastrec.kernels.cpu.runtime.jit import inline
+from fastrec.kernels.cpu.scalar import like
 from fastrec.kernels.cpu.simd import (
     TILE,
     Vector,
@@ -34,7 +35,7 @@ from fastrec.kernels.layout import (
 
 _CACHED_CELLS = 1 << 22  # a larger matrix does not stay in cache, so its rows are prefetched
 _AHEAD = 16  # how many entries before its use a row is prefetched
-_SGD, _ADAM = Rule.SGD.value, Rule.ADAM.value
+_SGD, _ADAM, _ROW_ADAM = Rule.SGD.value, Rule.ADAM.value, Rule.ROW_ADAM.value
 
 
 @inline
@@ -175,12 +176,48 @@ def apply_rule(
 
 
 @inline
-def update_tile(
-    parameter: Parameter, row: int, start: int, gradient: Vector, share: float, optimizer: Optimizer
+def units_of(parameter: Parameter) -> int:
+    """How many of its columns learn, and so are no padding."""
+    units = 0
+    for column in range(parameter.rate_multiplier.shape[1]):
+        units += parameter.rate_multiplier[0, column] > 0
+    return units
+
+
+@inline
+def update_row(
+    parameter: Parameter,
+    row: int,
+    gradient: FloatMatrix,
+    at: int,
+    share: float,
+    units: int,
+    optimizer: Optimizer,
 ) -> None:
-    """Add `share` of the L2 term to the gradient of one tile, and take the optimiser's step."""
-    value, step = load(parameter.value, row, start, gradient), optimizer.step[0]
-    gradient += load(parameter.penalty, 0, start, gradient) * share * value
-    rate = load(parameter.rate_multiplier, 0, start, gradient) * optimizer.rates[step, 0]
-    epsilon = optimizer.rates[step, 1]
-    apply_rule(parameter, row, start, value, gradient, optimizer.rule, rate, epsilon)
+    """Add `share` of the L2 term to `gradient[at]`, and take the optimiser's step on one row."""
+    values, means, variances, penalty, multiplier = parameter
+    rule, step, zero = optimizer.rule, optimizer.step[0], narrow(values)
+    rate, epsilon = optimizer.rates[step, 0], optimizer.rates[step, 1]
+    starts, squares = range(0, values.shape[1], LANES), zero
+    for start in starts:
+        value = load(values, row, start, zero)
+        tile = load(gradient, at, start, zero) + load(penalty, 0, start, zero) * share * value
+        if rule < _ROW_ADAM:
+            rates = load(multiplier, 0, start, zero) * rate
+            apply_rule(parameter, row, start, value, tile, rule, rates, epsilon)
+        squares += tile * tile
+    if rule < _ROW_ADAM:
+        return
+    square = total(squares) * like(rate, (1 - ADAM_BETA2) / units)
+    variances[row, 0] = variance = variances[row, 0] * like(rate, ADAM_BETA2) + square
+    rate /= np.sqrt(variance) + epsilon
+    if rule != _ROW_ADAM:
+        means[row, 0] = weight = means[row, 0] * like(rate, ADAM_BETA1) + like(rate, 1 - ADAM_BETA1)
+        rate *= weight
+    for start in starts:
+        value = load(values, row, start, zero)
+        tile = load(gradient, at, start, zero) + load(penalty, 0, start, zero) * share * value
+        if rule == _ROW_ADAM:
+            tile = load(means, row, start, zero) * ADAM_BETA1 + tile * (1 - ADAM_BETA1)
+            store(means, row, start, tile)
+        store(values, row, start, value - tile * load(multiplier, 0, start, zero) * rate)

@@ -115,13 +115,3 @@ struct Entry {
         if (rule == ADAM) variances[at] = variance;
     }
 };
-
-// Adds `share` of the L2 term to one parameter's gradient, and takes the optimiser's step.
-__device__ inline void update_entry(PARAMETER, OPTIMIZER, whole at, whole column, real gradient,
-                                    real share) {
-    Entry entry;
-    entry.load(rule, value, mean, variance, at);
-    gradient += penalty[column] * share * entry.value;
-    entry.apply(rule, gradient, rate_multiplier[column] * rates[2 * *step], rates[2 * *step + 1]);
-    entry.store(rule, value, mean, variance, at);
-}

@@ -5,19 +5,6 @@ KERNEL add_scaled(whole count, const real *left, double scale, const real *right
     if (at < count) out[at] = left[at] + (real)scale * right[at];
 }
 
-KERNEL take(whole count, const real *values, const int *positions, real *out) {
-    whole at = thread_number();
-    if (at < count) out[at] = values[positions[at]];
-}
-
-KERNEL mask(whole count, const real *values, double noise, whole seed, const whole *step,
-            whole first, real *out) {
-    whole at = thread_number();
-    if (at >= count) return;
-    bool kept = uniform(seed, *step, first + at) >= (float)noise;
-    out[at] = kept ? values[at] * (real)(1 / (1 - noise)) : 0;
-}
-
 KERNEL randomize(whole count, real *matrix, whole width, whole units, double bound, whole seed,
                  whole stream) {
     whole at = thread_number();
@@ -47,11 +34,42 @@ KERNEL activate_backward(whole count, whole kind, const real *layer, real *gradi
     if (at < count) gradient[at] = at % width < units ? gradient[at] * slope(kind, layer[at]) : 0;
 }
 
-KERNEL update(whole count, const real *gradient, whole width, double share, PARAMETER, OPTIMIZER) {
-    whole at = thread_number();
-    if (at < count)
-        update_entry(value, mean, variance, penalty, rate_multiplier, rule, rates, step, at, at % width,
-                     gradient[at], (real)share);
+// A block adds the L2 term to a row of the gradient, and takes the optimiser's step. If the rows are
+// listed, `rows` and `shares` have each one's place in the parameter and its share of that term.
+KERNEL update(const real *gradient, whole width, double share, whole are_listed, const int *rows,
+              const real *shares, PARAMETER, OPTIMIZER) {
+    whole row = are_listed ? rows[blockIdx.x] : blockIdx.x;
+    real own_share = are_listed ? shares[blockIdx.x] : (real)share, squares = 0, units = 0;
+    real rate = rates[2 * *step], epsilon = rates[2 * *step + 1];
+    auto whole_gradient = [&](whole k) {
+        return gradient[blockIdx.x * width + k] + penalty[k] * own_share * value[row * width + k];
+    };
+    if (rule < ROW_ADAM) {
+        for (whole k = threadIdx.x; k < width; k += blockDim.x) {
+            Entry entry;
+            entry.load(rule, value, mean, variance, row * width + k);
+            entry.apply(rule, whole_gradient(k), rate_multiplier[k] * rate, epsilon);
+            entry.store(rule, value, mean, variance, row * width + k);
+        }
+        return;
+    }
+    real second = variance[row], weight = rule == ROW_ADAM ? 1 : mean[row];
+    for (whole k = threadIdx.x; k < width; k += blockDim.x) {
+        squares += whole_gradient(k) * whole_gradient(k);
+        units += rate_multiplier[k] > 0;
+    }
+    squares = block_sum(squares), units = block_sum(units);
+    second = (real)ADAM_BETA2 * second + (real)(1 - ADAM_BETA2) * squares / units;
+    weight = (real)ADAM_BETA1 * weight + (real)(1 - ADAM_BETA1);
+    __syncthreads();  // all have read the row's moments
+    if (threadIdx.x == 0) variance[row] = second;
+    if (threadIdx.x == 0 && rule != ROW_ADAM) mean[row] = weight;
+    for (whole k = threadIdx.x, at = row * width + k; k < width; k += blockDim.x, at += blockDim.x) {
+        real first = whole_gradient(k) * weight;
+        if (rule == ROW_ADAM)
+            first = mean[at] = (real)ADAM_BETA1 * mean[at] + (real)(1 - ADAM_BETA1) * first;
+        value[at] -= rate_multiplier[k] * rate * first / (sqrt(second) + epsilon);
+    }
 }
 
 KERNEL advance(whole count, whole *step) {

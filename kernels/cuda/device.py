@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,20 +20,19 @@ from fastrec.kernels.cuda.sources import (
 from fastrec.kernels.layout import (
     LANES,
     Activation,
-    Counters,
     Evidence,
     Factors,
     FloatArray,
     FloatMatrix,
     FloatVector,
     Indices,
-    Integers,
     Link,
     Offsets,
     Optimizer,
     Parameter,
     Pattern,
     RowProblems,
+    Sampling,
     SparseRows,
     Targets,
     balanced_ranges,
@@ -84,8 +83,13 @@ class Cuda(Runtime):
 
     def __init__(self) -> None:
         super().__init__()
-        self._parts: dict[object, FloatVector] = {}  # scratch for sums that are cut up, by type
+        # Each is made in a step's first run, which is not yet recorded.
+        self._scratch: dict[object, FloatArray] = {}
         self._passes: dict[object, tuple[Callable[[], None], list[FloatMatrix]]] = {}
+
+    @cached_property
+    def _no_rows(self) -> Indices:
+        return self.zeros((1,), np.int32)
 
     def _each(self, kernel: str, like: FloatArray, count: int, *operands: object) -> None:
         """A thread for each of `count` elements."""
@@ -95,21 +99,22 @@ class Cuda(Runtime):
         """A warp for each of `count` rows or columns."""
         self._launch(kernel, like, (count,), (_WARP,), *operands)
 
-    def _gather(
-        self, name: str, pattern: Pattern, values: FloatVector, dense: FloatMatrix, *rest: object
+    def spmm(
+        self,
+        pattern: Pattern,
+        values: FloatVector,
+        dense: FloatMatrix,
+        out: FloatMatrix,
+        sampling: Sampling | None = None,
     ) -> None:
-        """A block for each tile of each sparse row, laid out as `sparse.cu` describes."""
         rows, width = len(pattern.indptr) - 1, dense.shape[1]
         across = min(width // 4, _WARP)
         wanted = len(values) // (max(rows, 1) * _ENTRIES_PER_THREAD)
         down = min(max(wanted, _blocks(2 * _WARP, across)), MOST_THREADS // across)
         shape = (rows, _blocks(width // 4, across)), (across, down)
-        self._launch(f"sparse.{name}", dense, *shape, pattern, values, dense, width, *rest)
-
-    def spmm(
-        self, pattern: Pattern, values: FloatVector, dense: FloatMatrix, out: FloatMatrix
-    ) -> None:
-        self._gather("spmm", pattern, values, dense, out)
+        sampling = sampling or Sampling(0.0, 0, pattern.indptr, 0, *[pattern.indices[:0]] * 2)
+        operands = pattern, values, sampling, len(sampling.order), dense, width, out
+        self._launch("sparse.spmm", dense, *shape, *operands)
 
     def spmm_update(
         self,
@@ -120,8 +125,17 @@ class Cuda(Runtime):
         shares: FloatVector,
         parameter: Parameter,
         optimizer: Optimizer,
+        sampling: Sampling | None = None,
     ) -> None:
-        self._gather("spmm_update", pattern, values, dense, rows, shares, parameter, optimizer)
+        if (key := (parameter.value.shape, dense.dtype)) not in self._scratch:
+            self._scratch[key] = self.zeros(*key)
+        self.spmm(pattern, values, dense, gradient := self._scratch[key][: len(rows)], sampling)
+        self._update(gradient, 0.0, 1, rows, shares, parameter, optimizer)
+
+    def _update(self, gradient: FloatMatrix, *operands: object) -> None:
+        rows, width = gradient.shape
+        threads = min(_WARP * _blocks(width, _WARP), _BLOCK)
+        self._launch("dense.update", gradient, (rows,), (threads,), gradient, width, *operands)
 
     def reconstruct(
         self,
@@ -169,9 +183,9 @@ class Cuda(Runtime):
         if count <= 1:
             self._launch(f"products.{kernel}", out, (tiles,), threads, *operands, out)
             return
-        if out.dtype not in self._parts:  # in a step's first run, which is not yet recorded
-            self._parts[out.dtype] = self.zeros((_BUSY_BLOCKS * TILE**2,), out.dtype)
-        parts, teams = self._parts[out.dtype], ((_blocks(out.size * TEAM),), (_BLOCK,))
+        if out.dtype not in self._scratch:
+            self._scratch[out.dtype] = self.zeros((_BUSY_BLOCKS * TILE**2,), out.dtype)
+        parts, teams = self._scratch[out.dtype], ((_blocks(out.size * TEAM),), (_BLOCK,))
         self._launch(f"products.{kernel}", out, (tiles, count), threads, *operands, parts)
         self._launch("products.add_parts", out, *teams, parts, count, out.size, out)
 
@@ -192,20 +206,6 @@ class Cuda(Runtime):
 
     def subtract(self, left: FloatArray, right: FloatArray, out: FloatArray) -> None:
         self._each("dense.add_scaled", out, out.size, left, -1.0, right, out)
-
-    def take(self, values: FloatVector, positions: Integers, out: FloatVector) -> None:
-        self._each("dense.take", out, out.size, values, positions, out)
-
-    def mask(
-        self,
-        values: FloatVector,
-        noise: float,
-        seed: int,
-        step: Counters,
-        first: int,
-        out: FloatVector,
-    ) -> None:
-        self._each("dense.mask", out, out.size, values, float(noise), seed, step, first, out)
 
     def activate(self, kind: Activation, layer: FloatMatrix, bias: FloatMatrix, units: int) -> None:
         self._each("dense.activate", layer, layer.size, kind, layer, bias, layer.shape[1], units)
@@ -238,8 +238,7 @@ class Cuda(Runtime):
     def update(
         self, gradient: FloatMatrix, share: float, parameter: Parameter, optimizer: Optimizer
     ) -> None:
-        operands = gradient, gradient.shape[1], float(share), parameter, optimizer
-        self._each("dense.update", gradient, gradient.size, *operands)
+        self._update(gradient, float(share), 0, self._no_rows, gradient, parameter, optimizer)
 
     def solve_rows(
         self, problems: RowProblems, steps: int, vectors: FloatMatrix, losses: FloatVector

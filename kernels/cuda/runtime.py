@@ -109,7 +109,7 @@ class Runtime:
         *operands: object,
         held: int = 1,
     ) -> None:
-        """Run `kernel`, a file and a name as in "dense.take", in the precision of `like`.
+        """Run `kernel`, a file and a name as in "dense.update", in the precision of `like`.
 
         `held` is the constant HELD, by which a file sizes what it keeps of a vector.
         """

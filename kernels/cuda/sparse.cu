@@ -1,49 +1,33 @@
 // Products with a CSR matrix.
 
 // A block sums one tile of one row: x runs across the tile's quads, and y shares out the entries,
-// so that a long row does not hold the others up. The sum reaches the threads with y = 0.
-__device__ inline Quad gather(PATTERN, const real *values, const Quad *dense, whole quads,
-                              whole quad) {
+// so that a long row does not hold the others up. `noise` to `columns` are a `Sampling`.
+KERNEL spmm(PATTERN, const real *values, double noise, whole seed, const whole *step, whole first,
+            const int *order, const int *columns, whole is_transposed, const real *dense, whole width,
+            real *out) {
     __shared__ Quad parts[MOST_THREADS];
+    whole row = blockIdx.x, quads = width / 4, quad = blockIdx.y * blockDim.x + threadIdx.x;
     Quad sum = {};
     if (quad < quads) {
-        whole stop = indptr[blockIdx.x + 1];
+        whole stop = indptr[row + 1], stream = *step;
+        whole own = first + (is_transposed ? columns[row] : row << 32);
+        real scale = (real)(1 / (1 - noise));
+        float least = noise;
 #pragma unroll 4
-        for (whole entry = indptr[blockIdx.x] + threadIdx.y; entry < stop; entry += blockDim.y) {
-            Quad term = dense[indices[entry] * quads + quad];
-            for (int k = 0; k < 4; ++k) sum.at[k] += values[entry] * term.at[k];
+        for (whole entry = indptr[row] + threadIdx.y; entry < stop; entry += blockDim.y) {
+            whole index = indices[entry], draw = own + (is_transposed ? index << 32 : index);
+            bool is_kept = !least || uniform(seed, stream, draw) >= least;
+            Quad term = is_kept ? ((const Quad *)dense)[index * quads + quad] : Quad{};
+            real value = values[is_transposed ? order[entry] : entry] * scale;
+            for (int k = 0; k < 4; ++k) sum.at[k] += value * term.at[k];
         }
     }
     parts[threadIdx.y * blockDim.x + threadIdx.x] = sum;
     __syncthreads();
-    if (threadIdx.y == 0)
-        for (int y = 1; y < blockDim.y; ++y)
-            for (int k = 0; k < 4; ++k) sum.at[k] += parts[y * blockDim.x + threadIdx.x].at[k];
-    return sum;
-}
-
-KERNEL spmm(PATTERN, const real *values, const real *dense, whole width, real *out) {
-    whole quads = width / 4, quad = blockIdx.y * blockDim.x + threadIdx.x;
-    Quad sum = gather(indptr, indices, values, (const Quad *)dense, quads, quad);
-    if (threadIdx.y == 0 && quad < quads) ((Quad *)out)[blockIdx.x * quads + quad] = sum;
-}
-
-KERNEL spmm_update(PATTERN, const real *values, const real *dense, whole width, const int *rows,
-                   const real *shares, PARAMETER, OPTIMIZER) {
-    __shared__ Quad tile[32];
-    whole quads = width / 4, first_quad = blockIdx.y * blockDim.x;
-    Quad sum = gather(indptr, indices, values, (const Quad *)dense, quads, first_quad + threadIdx.x);
-    if (threadIdx.y == 0) tile[threadIdx.x] = sum;
-    __syncthreads();
-    // Neighbouring threads take neighbouring columns, so that the optimiser's traffic coalesces.
-    int threads = blockDim.x * blockDim.y;
-    for (int k = threadIdx.y * blockDim.x + threadIdx.x; k < 4 * blockDim.x; k += threads) {
-        whole column = 4 * first_quad + k;
-        if (column < width)
-            update_entry(value, mean, variance, penalty, rate_multiplier, rule, rates, step,
-                         rows[blockIdx.x] * width + column, column, tile[k / 4].at[k % 4],
-                         shares[blockIdx.x]);
-    }
+    if (threadIdx.y != 0 || quad >= quads) return;
+    for (int y = 1; y < blockDim.y; ++y)
+        for (int k = 0; k < 4; ++k) sum.at[k] += parts[y * blockDim.x + threadIdx.x].at[k];
+    ((Quad *)out)[row * quads + quad] = sum;
 }
 
 // A team of neighbouring lanes takes one dot product. The whole warp must call it.

@@ -24,6 +24,7 @@ from fastrec.kernels.layout import (
     Pattern,
     RowProblems,
     Rule,
+    Sampling,
     Targets,
     pad,
 )
@@ -163,7 +164,16 @@ def test_updates(device, draw, close, dtype, pattern, width, rule, fused):
             rule, *state[:, touched], gradient, rate * rate_multiplier, number
         )
     for got, wanted in zip(parameter[:3], state, strict=True):
-        close(got, wanted[: len(got)])
+        close(got, wanted[: len(got), : got.shape[1]])
+
+
+@pytest.mark.parametrize("rule", [Rule.ROW_ADAM, Rule.ROW_RMSPROP])
+def test_padding_has_no_part_in_a_rows_second_moment(device, draw, close, dtype, rule):
+    weights = Weights(device, dtype, rule, 0)
+    parameter, gradient = weights.add(3, 5), draw(3, 5)
+    weights.plan(decay(0.1, steps=1))
+    device.update(pad(gradient, dtype), 0.0, parameter, weights.optimizer)
+    close(parameter.value, pad(naive.step(rule, *np.zeros((3, 3, 5)), gradient, 0.1, 1)[0], dtype))
 
 
 @pytest.mark.parametrize("kind", Activation)
@@ -224,18 +234,26 @@ def test_add_scores_and_add_product(device, pattern):
     np.testing.assert_array_equal(out, wanted + naive.dense(pattern, values, 50) @ right)
 
 
-def test_take(device, draw):
-    values, out, order = draw(20), draw(20), np.arange(20, dtype=np.int32) * 7 % 20
-    device.take(values, order, out)
-    np.testing.assert_array_equal(out, values[order])
+@pytest.mark.parametrize("noise", [0.0, 0.25])
+def test_a_sampled_matrix_and_its_transpose_keep_the_same_values(device, draw, close, dtype, noise):
+    matrix = fastrec.synthetic_ratings(12, 200, 1000).by_user
+    rows, values, (height, width) = matrix.entry_rows(), draw(1000), matrix.shape
+    places = (rows.astype(np.int64) << 32) + 40 + matrix.indices
+    kept = np.array([naive.uniform(7, 3, at) >= noise for at in places.tolist()])
+    assert kept.mean() == pytest.approx(1 - noise, abs=0.05)
+    wanted = naive.dense(matrix.pattern, kept * values / (1 - noise), width)
+    sampling, dense = Sampling(noise, 7, np.array([3]), 40, rows[:0], rows[:0]), draw(width, 80)
+    device.spmm(matrix.pattern, values, dense, out := draw(height, 80), sampling)
+    close(out, wanted @ dense)
 
-
-def test_mask_rescales_what_it_keeps(device, draw, close):
-    values, out = draw(5000), draw(5000)
-    device.mask(values, 0.25, 7, np.array([3]), 40, out)
-    kept = np.array([naive.uniform(7, 3, 40 + entry) >= 0.25 for entry in range(5000)])
-    close(out, kept * values / 0.75)
-    assert kept.mean() == pytest.approx(0.75, abs=0.02)
+    weights = Weights(cpu.Cpu(1), dtype, Rule.RECORD, 0)
+    weights.plan(np.zeros(1))
+    columns, parameter = np.arange(width, dtype=np.int32), weights.add(width, 80)
+    order = np.argsort(matrix.indices, kind="stable").astype(np.int32)
+    update = columns, draw(width), parameter, weights.optimizer
+    sampling = sampling._replace(order=order, columns=columns)
+    device.spmm_update(matrix.transposed().pattern, values, out, *update, sampling)
+    close(parameter.mean / 10, wanted.T @ out / 10)
 
 
 def test_randomize(device, close, dtype):

@@ -9,7 +9,7 @@ import numpy as np
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import SettingError
-from fastrec.kernels.layout import Activation, FloatArray, FloatMatrix, FloatVector, Link
+from fastrec.kernels.layout import Activation, FloatArray, FloatMatrix, FloatVector, Link, Rule
 from fastrec.models import gradients
 from fastrec.models.autoencoder import sizing
 from fastrec.models.autoencoder.config import AutoencoderConfig
@@ -141,7 +141,7 @@ class AutoRec(EpochModel):
     }
     learning_rate: float | None = setting(None, *gradients.LEARNING_RATE)
     reg: float | None = setting(None, *gradients.REG)
-    optimizer: str = setting("adam", *gradients.OPTIMIZER)
+    optimizer: str | None = setting(None, one_of("row-adam", "adam", "sgd"), "The update rule.")
     calibrate: bool = setting(True, *gradients.CALIBRATE)
     objective: str | None = objective_setting()
     unseen_weight: float | None = unseen_weight_setting()
@@ -178,6 +178,10 @@ class AutoRec(EpochModel):
     def _size(self, data: TrainingData) -> sizing.NetworkSize:
         return sizing.NetworkSize(data, self.side, chosen(self.hidden), chosen(self.batch_size))
 
+    def _rules(self) -> tuple[Rule, Rule]:
+        by_row = self.optimizer == "row-adam"
+        return (Rule.ROW_ADAM, Rule.ROW_RMSPROP) if by_row else (Rule.ADAM, Rule.ADAM)
+
     def _feature_reg(self) -> float:
         return 0.0
 
@@ -207,6 +211,7 @@ class AutoRec(EpochModel):
         ranking = {"unseen_weight": usual_unseen_weight(data, 2.8), "popularity_weight": 0.0}
         return {
             "objective": "ranking" if ranks else "rating",
+            "optimizer": "row-adam" if self.residual and not ranks else "adam",
             "activation": activation,
             "noise": recipe.noise,
             "hidden": hidden,
@@ -245,6 +250,7 @@ class AutoRec(EpochModel):
             ranking=RankingLoss(chosen(self.unseen_weight), chosen(self.popularity_weight))
             if self.ranks(data)
             else None,
+            rules=self._rules(),
         )
         return AutoRecLearner(data, weights, config, self.side, self.residual, self.calibrate)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastrec.kernels.layout import Activation, Link
+from fastrec.kernels.layout import Activation, Link, Rule
 from fastrec.training.objectives import RankingLoss
 
 # The most ratings whose batches are cached, at 20 bytes each. With more, each step makes its own.
@@ -25,3 +25,4 @@ class AutoencoderConfig:
     weight: float = 1.0  # of the whole loss
     ranking: RankingLoss | None = None  # which brings its own link
     kept_ratings: int = KEPT_RATINGS
+    rules: tuple[Rule, Rule] = Rule.ADAM, Rule.ADAM  # what stands for Adam in V and F, and in W

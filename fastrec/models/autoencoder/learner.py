@@ -72,6 +72,7 @@ class AutoRecLearner:
         return start.onto(name, fresh, 1.0 if "bias" in name else kept)
 
     def state(self) -> State:
+        self._network.outer.fetch(with_moments=True)
         return State(self._weights.device, self._weights.state())
 
     def run_epoch(self, epoch: int) -> float:
@@ -84,17 +85,18 @@ class AutoRecLearner:
         """On the calibration set, which neither the weights nor their inputs have seen."""
         device, held_out = self._weights.device, self._calibration
         rows, columns, plain = held_out.rows, held_out.columns, self._bias_scores
-        scores, decoder = self._weights.zeros(len(rows)), self._network.decoder.matrix.value
-        for first, codes in self._network.codes(self._training):
+        scores, decoder = self._weights.zeros(len(rows)), self._network.decoder.value
+        for first, codes in self._network.codes(self._training.transform):
             part = slice(*np.searchsorted(rows, [first, first + len(codes)]))
             pairs = device.put(rows[part] - first), device.put(columns[part])
             device.score_pairs(Link(), codes, pairs[0], decoder, pairs[1], scores[part])
         return held_out.trust(device, self._config.link, plain, plain + device.get(scores))
 
     def learned(self) -> Arrays:
+        self._network.outer.fetch(with_moments=False)
         codes = np.empty((self._all.matrix.shape[0], self._config.sizes[-1]), np.float32)
         device = self._weights.device
-        for first, part in self._network.codes(self._all):
+        for first, part in self._network.codes(self._all.transform):
             own = codes[first : first + len(part)]
             cpu.blas.copy(host_threads(device), device.get(part)[:, : codes.shape[1]], own)
         return self._weights.values() | {

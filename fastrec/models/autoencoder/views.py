@@ -8,8 +8,8 @@ import numpy as np
 from fastrec.data.csr import Csr
 from fastrec.data.scale import Scale
 from fastrec.data.shards import Matrix
-from fastrec.kernels.layout import FloatVector, Integers
-from fastrec.training.batches import InputTransform, SparseBatch, Workspace, sparse_batch
+from fastrec.kernels.layout import FloatVector
+from fastrec.training.batches import InputTransform
 from fastrec.training.biases import BiasPair
 from fastrec.training.objectives import RankingLoss
 
@@ -55,6 +55,3 @@ class TrainingView:
         # The shift lets the encoder see which ratings exist, not only how they deviate.
         transform = InputTransform(offsets, gains, penalties, shift=0.9, limit=3, further=further)
         return cls(matrix, transform, weights)
-
-    def batch(self, rows: Integers, space: Workspace) -> SparseBatch:
-        return sparse_batch(self.matrix, rows, self.transform, space)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import Activation, FloatMatrix, FloatVector, Link
+from fastrec.kernels.layout import Activation, FloatMatrix, FloatVector, Link, Rule
 from fastrec.models.autoencoder.config import AutoencoderConfig
 from fastrec.models.autoencoder.semi_ae import feature_reg_setting
 from fastrec.models.autoencoder.sizing import NetworkSize, usual_batch_size, usual_units
@@ -128,6 +128,9 @@ class SemiAEMF(Factorisation):
     def _size(self, data: TrainingData, side: Side) -> NetworkSize:
         return NetworkSize(data, side, chosen(self.hidden), usual_batch_size(data, side))
 
+    def _rules(self, data: TrainingData) -> tuple[Rule, Rule]:
+        return (Rule.ADAM, Rule.ADAM) if self.ranks(data) else (Rule.ROW_RMSPROP, Rule.ROW_RMSPROP)
+
     def _als(self) -> ImplicitALS:
         """The ranking model that a `beta` of 0 leaves."""
         return ImplicitALS(**{name: getattr(self, name) for name in ImplicitALS().get_params()})
@@ -187,6 +190,7 @@ class SemiAEMF(Factorisation):
             if ranks
             else None,
             kept_ratings=KEPT_RATINGS,
+            rules=self._rules(data),
         )
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> GradientLearner:

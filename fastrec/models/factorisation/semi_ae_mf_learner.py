@@ -14,6 +14,7 @@ from fastrec.models.autoencoder.views import TrainingView
 from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner
 from fastrec.models.factorisation.learner import KEPT, FactorConfig
+from fastrec.training.loop import Arrays, State
 from fastrec.training.objectives import RankingLoss
 from fastrec.training.parameters import Weights
 from fastrec.training.warm_start import WarmStart
@@ -64,6 +65,9 @@ class _Coupled:
     def run_epoch(self, epoch: int) -> float:
         """Step the network and M, and return the network's weighted squared error."""
         return self._network.run_epoch(epoch, self._backward)
+
+    def fetch(self, with_moments: bool) -> None:
+        self._network.outer.fetch(with_moments)
 
     def penalty(self) -> float:
         """The mapping term as the last epoch found it, and the L2 terms."""
@@ -123,6 +127,16 @@ class SemiAEMFLearner(BiasedLearner):
     def _penalty(self, side: Side, prior: FloatMatrix | None) -> float:
         return super()._penalty(side, None) + self._parts[side].penalty()
 
+    def state(self) -> State:
+        for part in self._parts:
+            part.fetch(with_moments=True)
+        return super().state()
+
+    def learned(self) -> Arrays:
+        for part in self._parts:
+            part.fetch(with_moments=False)
+        return super().learned()
+
     def loss(self) -> float:
         return super().loss() + self._network_loss
 
@@ -170,6 +184,16 @@ class RankingLearner(AlsLearner):
         errors = sum(part.run_epoch(epoch) for part in self._parts)
         self._network_loss = errors - self._network_surplus
         return super().run_epoch(epoch)
+
+    def state(self) -> State:
+        for part in self._parts:
+            part.fetch(with_moments=True)
+        return super().state()
+
+    def learned(self) -> Arrays:
+        for part in self._parts:
+            part.fetch(with_moments=False)
+        return super().learned()
 
     def loss(self) -> float:
         loss = super().loss() + self._network_loss + sum(part.penalty() for part in self._parts)
