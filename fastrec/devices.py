@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import operator
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,4 +68,5 @@ def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> li
     if threads == 1 or size < _WORTH_A_THREAD:
         return [job() for job in jobs]
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(operator.call, jobs))
+        running = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
+        return [each.result() for each in running]

@@ -1,11 +1,13 @@
 """One fit of Semi-Autoencoder MF: two networks, and their mappings onto the vectors."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import host_threads, side_by_side
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Parameter, Rule, padded
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
@@ -21,6 +23,7 @@ from fastrec.training.warm_start import WarmStart
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
 _MAPPING_RATE = 0.3  # as a multiple of the network's learning rate
+_MOST_SIDE_BY_SIDE = 3_000_000  # ratings; Ctrl-C has to wait for such an epoch
 
 
 class MappingConfig(NamedTuple):
@@ -75,6 +78,13 @@ class _Coupled:
         return mapped + self._network.penalty() + self._weights.penalty(self._matrix)
 
 
+def _step_networks(parts: list[_Coupled], epoch: int, weights: Weights, ratings: int) -> float:
+    """An epoch of both. On few ratings their steps are too short to share out, so they run at once."""
+    is_small = weights.is_on_host and ratings <= _MOST_SIDE_BY_SIDE
+    threads = host_threads(weights.device) if is_small else 1
+    return float(sum(side_by_side(threads, 4 * ratings, *(partial(each.run_epoch, epoch) for each in parts))))
+
+
 class SemiAEMFLearner(BiasedLearner):
     reads_ratings_again = True
 
@@ -86,7 +96,7 @@ class SemiAEMFLearner(BiasedLearner):
         data: TrainingData,
         weights: Weights,
     ) -> None:
-        self._mapping, self._network_loss = mapping, 0.0
+        self._mapping, self._network_loss, self._local_ratings = mapping, 0.0, data.local_ratings
         super().__init__(config, data, weights)
         self._parts = [self._add_network(side, networks[side], data) for side in Side]
         self._priors = self._parts[Side.USER].priors, self._parts[Side.ITEM].priors
@@ -121,7 +131,7 @@ class SemiAEMFLearner(BiasedLearner):
 
     def run_epoch(self, epoch: int) -> float:
         self._grid.fetch()
-        self._network_loss = sum(part.run_epoch(epoch) for part in self._parts)
+        self._network_loss = _step_networks(self._parts, epoch, self._weights, self._local_ratings)
         return super().run_epoch(epoch)
 
     def _penalty(self, side: Side, prior: FloatMatrix | None) -> float:
@@ -158,6 +168,7 @@ class RankingLearner(AlsLearner):
             data, weights, loss, factors, (penalties[0], penalties[1] + mapping.strength)
         )
         self._mapping, self._factors, self._network_loss = mapping, factors, 0.0
+        self._local_ratings = data.local_ratings
         targets = data.preferences().converted(loss.targets)
         self._network_surplus = loss.surplus(targets) * sum(each.weight for each in networks)
         self._parts = [
@@ -181,7 +192,7 @@ class RankingLearner(AlsLearner):
         return part
 
     def run_epoch(self, epoch: int) -> float:
-        errors = sum(part.run_epoch(epoch) for part in self._parts)
+        errors = _step_networks(self._parts, epoch, self._weights, self._local_ratings)
         self._network_loss = errors - self._network_surplus
         return super().run_epoch(epoch)
 
