@@ -20,7 +20,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 MOST_UNITS = 16_384
 Settings = dict[str, Any]  # by name; each has its own type
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -237,7 +236,7 @@ class Search:
         return cls(ends=(1 / times, times), is_relative=True)
 
 
-def setting(default: Value, kind: Kind, meaning: str) -> Value:
+def setting[Value](default: Value, kind: Kind, meaning: str) -> Value:
     """Declare a setting in the body of a model's class.
 
     It becomes a keyword of the model, a key of `get_params`, and a part of the model file.
@@ -266,7 +265,7 @@ def setting(default: Value, kind: Kind, meaning: str) -> Value:
     return dataclasses.field(default=default, metadata={"kind": kind, "meaning": meaning})
 
 
-def chosen(value: Value | None) -> Value:
+def chosen[Value](value: Value | None) -> Value:
     """Tells the type checker that an optional value, such as a resolved setting, is there."""
     assert value is not None
     return value

@@ -30,7 +30,6 @@ from fastrec.kernels.layout import (
     Replay,
     RowProblems,
     Sampling,
-    Scalar,
     SparseRows,
     Targets,
 )
@@ -39,13 +38,13 @@ from fastrec.kernels.layout import (
 class CoreDevice(Protocol):
     """Memory, products, element-wise arithmetic and the optimiser's step."""
 
-    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def put[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """A host array on the device. The two may share memory."""
 
-    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def get[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         """A device array on the host. The two may share memory."""
 
-    def zeros(
+    def zeros[Scalar: np.generic](
         self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
     ) -> NDArray[Scalar]: ...
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ Offsets = NDArray[np.int64]  # counts of entries, or where each row starts among
 Integers = NDArray[np.signedinteger]  # either of those
 Counters = NDArray[np.int64]  # counts that a kernel reads or advances in place
 Mask = NDArray[np.bool_]
-Scalar = TypeVar("Scalar", bound=np.generic)
 Replay = Callable[[int, Callable[[], None]], None]
 
 LANES = 16  # dense rows are padded with zeros to a multiple of this
@@ -59,7 +58,7 @@ class Link(NamedTuple):
 class Put(Protocol):
     """A device's `put`, which keeps an array's type."""
 
-    def __call__(self, array: NDArray[Scalar], /) -> NDArray[Scalar]: ...
+    def __call__[Scalar: np.generic](self, array: NDArray[Scalar], /) -> NDArray[Scalar]: ...
 
 
 class Pattern(NamedTuple):
@@ -197,7 +196,7 @@ def catalogue_width(items: int) -> int:
     return (items // 64 + 1) * 64
 
 
-def aligned_zeros(
+def aligned_zeros[Scalar: np.generic](
     shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
 ) -> NDArray[Scalar]:
     """Zeros that start on a cache line, so that no vector load straddles two."""

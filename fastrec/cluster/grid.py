@@ -18,7 +18,6 @@ import numpy as np
 from fastrec.cluster.shards import ClusterShards, even_cuts
 from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
-from fastrec.data.shards import Result
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Factors, FloatMatrix, Grid, Integers, Link, pad
 from fastrec.training.operands import Priors, rating_grid
@@ -106,7 +105,7 @@ class ClusterGrid:
     def loss(self) -> float:
         return self._loss
 
-    def _shared(
+    def _shared[Result](
         self, cut: Callable[[Result, slice], Result], sides: Iterable[Result]
     ) -> list[list[Future[Result]]]:
         """Each side's operand, cut into that side's ranges and sent to the workers."""

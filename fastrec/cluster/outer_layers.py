@@ -13,7 +13,6 @@ import numpy as np
 
 from fastrec.cluster.residents import Residents
 from fastrec.cluster.shards import ClusterShards, even_cuts
-from fastrec.cluster.tasks import Result
 from fastrec.data.csr import Csr
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Integers, Optimizer, Rule
@@ -75,7 +74,9 @@ class _Part:
         return self._layers.take_further_loss()
 
 
-def _after(earlier: Callable[[_Part], None], job: Callable[[_Part], Result], part: _Part) -> Result:
+def _after[Result](
+    earlier: Callable[[_Part], None], job: Callable[[_Part], Result], part: _Part
+) -> Result:
     earlier(part)
     return job(part)
 
@@ -118,7 +119,7 @@ class ShardedLayers:
             parts.append(workers.submit(make, self.matrix.column_range(own, number), near=number))
         self._parts = Residents(workers, parts)
 
-    def _run(self, job_for: Callable[[slice], Callable[[_Part], Result]]) -> list[Result]:
+    def _run[Result](self, job_for: Callable[[slice], Callable[[_Part], Result]]) -> list[Result]:
         """`job_for(columns)` on each part."""
         if not self._is_sent:
             self._is_sent = True
@@ -150,7 +151,7 @@ class ShardedLayers:
             for own, values in zip(self._ranges, self._on_each(read), strict=True):
                 array[own][rows] = values
 
-    def _on_each(self, job: Callable[[_Part], Result]) -> list[Result]:
+    def _on_each[Result](self, job: Callable[[_Part], Result]) -> list[Result]:
         return self._run(lambda _: job)
 
     def encode(self, number: int, out: FloatMatrix) -> None:

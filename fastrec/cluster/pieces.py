@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +30,6 @@ from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Source = TypeVar("Source")
 
 
 class Piece(NamedTuple):
@@ -96,7 +94,7 @@ def from_frame(frame: "pd.DataFrame") -> Columns:
     return read_columns([table_of(frame)], Reading(), None)
 
 
-def read(parse: Callable[[Source], Columns], source: Source) -> Piece | DataError:
+def read[Source](parse: Callable[[Source], Columns], source: Source) -> Piece | DataError:
     """An error is returned: what it means depends on whether the piece has been read before."""
     try:
         columns = without_missing(parse(source))

@@ -8,26 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
-from fastrec.cluster.tasks import KEEP_DYING, Result, Workers
+from fastrec.cluster.tasks import KEEP_DYING, Workers
 from fastrec.errors import LostWorkerError
 
 if TYPE_CHECKING:
     from distributed import Future
 
-Held = TypeVar("Held")
-
 
 @dataclass(eq=False)
-class _Counted(Generic[Held]):
+class _Counted[Held]:
     """Its count of jobs tells the object from a copy that Dask made earlier, or during a job."""
 
     held: Held
     jobs: int = 0
 
 
-def _apply(job: Callable[[Held], Result], counted: _Counted[Held], number: int) -> Result:
+def _apply[Held, Result](
+    job: Callable[[Held], Result], counted: _Counted[Held], number: int
+) -> Result:
     if counted.jobs != number:
         raise LostWorkerError(KEEP_DYING)
     counted.jobs = -1
@@ -42,7 +42,7 @@ def _address(_: object) -> str:
     return str(get_worker().address)
 
 
-class Residents(Generic[Held]):
+class Residents[Held]:
     """The results of some futures, each on its worker."""
 
     def __init__(self, workers: Workers, futures: Iterable[Future[Held]]) -> None:
@@ -51,7 +51,7 @@ class Residents(Generic[Held]):
         found = [workers.submit(_address, each, near=at) for at, each in enumerate(self._held)]
         self._addresses: list[str] = workers.gather(found)
 
-    def run(self, jobs: Iterable[Callable[[Held], Result]]) -> list[Result]:
+    def run[Result](self, jobs: Iterable[Callable[[Held], Result]]) -> list[Result]:
         """A job on each object, all at once."""
         futures = [
             self._workers.submit(_apply, job, held, self._jobs, at=address)

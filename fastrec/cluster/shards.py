@@ -13,7 +13,7 @@ import numpy as np
 
 from fastrec.cluster.tasks import Workers
 from fastrec.data.csr import Csr, Place, offsets
-from fastrec.data.shards import Result, Shards
+from fastrec.data.shards import Shards
 from fastrec.errors import ClusterError
 from fastrec.kernels.layout import Integers, Offsets
 
@@ -48,7 +48,7 @@ class ClusterShards(Shards):
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.indptr, self.columns, self.firsts, Workers(None, [], 1), [])
 
-    def start(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Future[Result]]:
+    def start[Result](self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Future[Result]]:
         """`run`, with the results left on the workers."""
         if not self.parts:
             raise ClusterError("a pickle leaves the ratings on their cluster; use save and load")
@@ -57,7 +57,7 @@ class ClusterShards(Shards):
             for number, job in jobs.items()
         ]
 
-    def run(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
+    def run[Result](self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
         results: list[Result] = self.workers.gather(self.start(jobs))
         return results
 

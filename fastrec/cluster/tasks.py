@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from fastrec import __version__
 from fastrec.errors import ClusterError, FastrecError, LostWorkerError, extra
@@ -18,7 +18,6 @@ from fastrec.errors import ClusterError, FastrecError, LostWorkerError, extra
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Result = TypeVar("Result")
 KEEP_INPUT = "the input must stay as it is until the model is saved"
 KEEP_DYING = "workers died again and again; give them more memory, or add workers"
 _WAIT_SECONDS, _POLL_SECONDS = 30, 1
@@ -29,7 +28,7 @@ def _distributed() -> ModuleType:
     return extra("distributed", "dask")
 
 
-def _same(value: Result) -> Result:
+def _same[Result](value: Result) -> Result:
     return value
 
 
@@ -88,7 +87,7 @@ class Workers:
                     f"the worker {address} has {found}; install {__version__} there, or stop it"
                 )
 
-    def submit(
+    def submit[Result](
         self,
         function: Callable[..., Result],
         *arguments: object,
@@ -108,7 +107,7 @@ class Workers:
             future: Future[Result] = self.client.submit(function, *arguments, key=key, **place)
             return future
 
-    def share(self, value: Result, near: int | None = None) -> Future[Result]:
+    def share[Result](self, value: Result, near: int | None = None) -> Future[Result]:
         """Send `value` to the cluster once, for use in many tasks."""
         return self.submit(_same, value, near=near)
 
@@ -166,7 +165,7 @@ class Workers:
             ) from error
 
 
-def spread(
+def spread[Result](
     client: Client | None,
     function: Callable[..., Result],
     shared: object,

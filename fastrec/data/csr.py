@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
 
 _CHUNK = 1 << 20
-Result = TypeVar("Result")
-Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 def positions(count: int) -> Integers:
@@ -24,7 +22,7 @@ def positions(count: int) -> Integers:
     return np.arange(count, dtype=cpu.grouping.position_type(count))
 
 
-def deleted(array: NDArray[Scalar], entries: Integers) -> NDArray[Scalar]:
+def deleted[Scalar: np.generic](array: NDArray[Scalar], entries: Integers) -> NDArray[Scalar]:
     """`np.delete` for sorted positions, in chunks, to save memory and to let Ctrl-C in."""
     result = np.empty(len(array) - len(entries), array.dtype)
     for first in range(0, len(array), _CHUNK):
@@ -233,7 +231,7 @@ class Csr:
         """A copy whose `indices` and `values` may be changed in place."""
         return type(self)(self.indptr, self.indices.copy(), self.values.copy(), self.columns)
 
-    def collect(self, job_at: Callable[[Place], Callable[["Csr"], Result]]) -> list[Result]:
+    def collect[Result](self, job_at: Callable[[Place], Callable[["Csr"], Result]]) -> list[Result]:
         """Run `job_at(place)(part)` on each part: this matrix is one, and `Shards` has several."""
         return [job_at(Place(slice(0, self.shape[0]), slice(0, self.entries)))(self)]
 

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Self, cast
 from uuid import UUID
 
@@ -21,7 +22,6 @@ from fastrec.devices import usable_cores
 from fastrec.errors import DataError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Indices, Integers
-from fastrec.lazy import cached_property
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE = 32768  # ids handed to Arrow at once

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -25,13 +25,13 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: None = None) -> object: ...
 
 
-Frame: TypeAlias = "pd.DataFrame | pa.Table | ArrowStream"
-PathLike: TypeAlias = str | os.PathLike[str]
-IdsLike: TypeAlias = Id | Iterable[Id]
-Arrays: TypeAlias = tuple[Collection[Id | float], ...]  # users, items, and any ratings and times
-RatingsLike: TypeAlias = "RatingSet | Frame | sparray | spmatrix | Arrays | NDArray[Any]"
-PairsLike: TypeAlias = "ArrowStream | NDArray[Any] | Sequence[Sequence[Id]]"  # scikit-learn's X
-ClusterSource: TypeAlias = "RatingsLike | dask.dataframe.DataFrame | PathLike"
-FeaturesLike: TypeAlias = "Features | Frame | sparray | spmatrix | ArrayLike | PathLike"
-FeaturesOption: TypeAlias = "FeaturesLike | Literal[False] | None"
-Client: TypeAlias = "distributed.Client"
+type Frame = pd.DataFrame | pa.Table | ArrowStream
+type PathLike = str | os.PathLike[str]
+type IdsLike = Id | Iterable[Id]
+type Arrays = tuple[Collection[Id | float], ...]  # users, items, and any ratings and times
+type RatingsLike = RatingSet | Frame | sparray | spmatrix | Arrays | NDArray[Any]
+type PairsLike = ArrowStream | NDArray[Any] | Sequence[Sequence[Id]]  # scikit-learn's X
+type ClusterSource = RatingsLike | dask.dataframe.DataFrame | PathLike
+type FeaturesLike = Features | Frame | sparray | spmatrix | ArrayLike | PathLike
+type FeaturesOption = FeaturesLike | Literal[False] | None
+type Client = distributed.Client

@@ -1,18 +1,17 @@
 """Numbers the distinct values of a column of text or whole numbers, which may come in pieces."""
 
-import os
-from typing import TypeAlias
+import itertools
+import operator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastrec.data.csr import Scalar
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Indices, Integers, Offsets
 
-ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+type ArrowColumn = pa.Array | pa.ChunkedArray
 
 _FEW = 2000  # ids; fewer than this are sorted by Arrow alone
 _STEP = 1 << 16  # cells for which the hash table is grown at once
@@ -23,7 +22,7 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def _reserved(array: NDArray[Scalar], size: int) -> NDArray[Scalar]:
+def _reserved[Scalar: np.generic](array: NDArray[Scalar], size: int) -> NDArray[Scalar]:
     return array if size <= len(array) else np.pad(array, (0, size))
 
 
@@ -51,7 +50,8 @@ def order_of(distinct: pa.Array) -> Integers:
         return _by_arrow(distinct)
     # Sorting numbers is ten times faster: the length, and seven bytes past what all ids share.
     raw, lengths = distinct.cast(pa.large_binary()), np.asarray(pc.binary_length(distinct))
-    shared = len(os.path.commonprefix(list(pc.min_max(raw).as_py().values())))  # noqa: RUF071
+    low, high = pc.min_max(raw).as_py().values()
+    shared = sum(itertools.takewhile(bool, map(operator.eq, low, high)))
     starts = (_keyed(pc.binary_slice(raw, shared, shared + 7))[2].view(np.uint64)).byteswap() >> 8
     keys = np.where(lengths < 255, lengths.astype(np.uint64) << 56 | starts, np.uint64(255 << 56))
     order = np.argsort(keys)

@@ -7,13 +7,14 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrec.data import splits
-from fastrec.data.csr import Csr, Scalar, deleted, positions
+from fastrec.data.csr import Csr, deleted, positions
 from fastrec.data.events import damped
 from fastrec.data.features import Features
 from fastrec.data.ids import Id, Side, Vocabulary
@@ -23,7 +24,6 @@ from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError, counted
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask
-from fastrec.lazy import cached_property
 from fastrec.settings import COUNT
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from fastrec.data.inputs import FeaturesOption
 
 Kind = Literal["ratings", "events"]
-ItemId = TypeVar("ItemId", bound=Id)
 
 
 def _checksums(part: Csr) -> str:
@@ -115,7 +114,7 @@ class RatingSet(ABC):
         vars(changed).update(changes)
         return changed
 
-    def with_titles(self, titles: Mapping[ItemId, str]) -> Self:
+    def with_titles[ItemId: Id](self, titles: Mapping[ItemId, str]) -> Self:
         """Add titles, which a model keeps and shows beside item ids.
 
         Parameters
@@ -197,7 +196,7 @@ class Ratings(RatingSet):
     timestamps: FloatVector | None = None
     time_problem: str | None = None  # why the source's times could not be read
 
-    def _in_source_order(self, entries: NDArray[Scalar]) -> NDArray[Scalar]:
+    def _in_source_order[Scalar: np.generic](self, entries: NDArray[Scalar]) -> NDArray[Scalar]:
         column = np.empty_like(entries)
         column[self.order] = entries
         return column

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,6 @@ from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
-from fastrec.lazy import cached_property
 
 WORST_PREFERENCE = -0.1  # in ranking, the target of the lowest rating or of a dislike
 _SAMPLE, _CHUNK = 20_000, 1 << 16

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 
 from fastrec.data.csr import Csr, Place
-from fastrec.data.csr import Result as Result
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Offsets
 
 
@@ -26,7 +25,7 @@ class Shards(ABC):
     firsts: Offsets  # each shard's first row, and then the number of rows
 
     @abstractmethod
-    def run(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
+    def run[Result](self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
         """Run each job on the shard whose number is its key."""
 
     @property
@@ -51,7 +50,7 @@ class Shards(ABC):
     def row(self, row: int) -> tuple[Indices, FloatVector]:
         return self.row_range(row, row + 1).row(0)
 
-    def collect(self, job_at: Callable[[Place], Callable[[Csr], Result]]) -> list[Result]:
+    def collect[Result](self, job_at: Callable[[Place], Callable[[Csr], Result]]) -> list[Result]:
         return self.run(dict(enumerate(map(job_at, self.places))))
 
     def row_counts(self) -> Offsets:

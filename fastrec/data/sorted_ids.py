@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,6 @@ from fastrec.data.ids import Id, Labels, Vocabulary, searched
 from fastrec.data.numbering import order_of
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Indices, Integers, Offsets
-from fastrec.lazy import cached_property
 
 MANY = 100_000
 _NONE = Vocabulary(np.empty(0, np.int64))

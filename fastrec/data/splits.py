@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise
-from typing import TypeAlias, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.data.csr import Csr, Scalar, positions
+from fastrec.data.csr import Csr, positions
 from fastrec.data.times import Times
 from fastrec.devices import usable_cores
 from fastrec.errors import DataError, SettingError, counted
@@ -23,7 +23,7 @@ ORDERED = ("time", "last")  # the kinds that hold out what came later
 KIND = one_of(*KINDS)
 Rows = tuple[Integers, Integers]  # of the training set and of the test set
 # What to hold out: a fraction, a number of rows of each user, or the date from which on.
-Size: TypeAlias = float | str | date | np.datetime64
+type Size = float | str | date | np.datetime64
 
 
 def usual_size(by: str) -> float:
@@ -140,7 +140,7 @@ class Splitter:
             _, order = self._grouped(pairs.users, rng.permutation(positions(pairs.count)))
         return (pairs.rows(*fold) for fold in kfold(order, folds))
 
-    def _by_row(self, entries: NDArray[Scalar]) -> NDArray[Scalar]:
+    def _by_row[Scalar: np.generic](self, entries: NDArray[Scalar]) -> NDArray[Scalar]:
         column = np.empty_like(entries)
         column[self.order] = entries
         return column

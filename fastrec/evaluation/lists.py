@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from fastrec.kernels.layout import Indices, Integers
 if TYPE_CHECKING:
     import pandas as pd
 
-ListsLike: TypeAlias = "pd.DataFrame | pa.Table | Table"
+type ListsLike = pd.DataFrame | pa.Table | Table
 NO_USER_LISTED = (
     "no user with a relevant held-out row has a list; check that both spell their ids alike"
 )

@@ -110,6 +110,8 @@ def _parts(
     sheet: str | int | None = None,
 ) -> Iterator[Table]:
     source = "standard input" if str(path) == "-" else str(path)
+    if separator in ('"', "\n", "\r"):
+        raise SettingError(f"--separator (separator=) cannot be {separator!r}")
     with reading(source), contextlib.closing(_blocks(path)) as opened:
         start = next(opened, b"")
         blocks: Iterator[bytes] = itertools.chain([start], opened)

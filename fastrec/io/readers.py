@@ -3,14 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastrec.data.csr import Scalar
 from fastrec.data.ids import Vocabulary
 from fastrec.data.numbering import ArrowColumn, Numbering, is_text
 from fastrec.devices import usable_cores
@@ -26,7 +25,7 @@ _TITLE_ROWS = 10_000  # that are looked at to tell an item's titles from a revie
 ColumnOrError = FloatVector | DataError  # a column, or why it cannot be read
 
 
-class _Growing(Generic[Scalar]):
+class _Growing[Scalar: np.generic]:
     """An array that grows in place. Joining pieces at the end would need twice the memory."""
 
     def __init__(self, dtype: type[Scalar]) -> None:

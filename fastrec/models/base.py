@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, Self, dataclass_transform
 
 from fastrec.data.ids import Labels
 from fastrec.data.inputs import (
@@ -425,6 +425,3 @@ class Model(ABC):
     save = saving.save
     __sklearn_tags__ = scikit_learn.tags
     __sklearn_is_fitted__ = scikit_learn.is_fitted
-
-
-AnyModel = TypeVar("AnyModel", bound=Model)

@@ -29,12 +29,12 @@ from fastrec.training.validation import HeldOut, Validation, hold_out, usual_spl
 from fastrec.training.warm_start import WarmStart
 
 if TYPE_CHECKING:
-    from fastrec.models.base import AnyModel, Model
+    from fastrec.models.base import Model
 
 MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
 
 
-def fit(
+def fit[AnyModel: Model](
     self: AnyModel,
     data: ClusterSource,
     y: ArrayLike | None = None,

@@ -15,7 +15,7 @@ from fastrec.errors import SettingError
 from fastrec.io.convert import as_ratings
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, Rule
-from fastrec.models.base import AnyModel, Model
+from fastrec.models.base import Model
 from fastrec.settings import NON_NEGATIVE, POSITIVE, PROBABILITY, SIZES, SWITCH, one_of
 from fastrec.storage.fitted import Fitted, misfits
 from fastrec.training.loop import Arrays, Learner
@@ -143,7 +143,7 @@ def _assign(weights: Weights, parameters: Mapping[str, ArrayLike]) -> None:
     weights.assign(values)
 
 
-def with_parameters(
+def with_parameters[AnyModel: Model](
     self: AnyModel, data: RatingsLike, parameters: Mapping[str, ArrayLike]
 ) -> AnyModel:
     """A fitted copy that has these parameters, such as an optimiser of your own has found.

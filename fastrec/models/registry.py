@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TypeVar
 
 from fastrec.data.inputs import PathLike
 from fastrec.errors import DataError, ModelFileError, SettingError
@@ -12,7 +11,6 @@ from fastrec.storage import model_file
 from fastrec.storage.fitted import Fitted, misfits
 from fastrec.storage.tensors import damaged
 
-Registered = TypeVar("Registered", bound=type[Model])
 MODELS: dict[str, type[Model]] = {}
 # What a model did before it had the setting, for files that lack it.
 _BEFORE = {
@@ -26,7 +24,7 @@ _BEFORE = {
 }
 
 
-def register(model: Registered) -> Registered:
+def register[Registered: type[Model]](model: Registered) -> Registered:
     """Make a model of your own known by its `name` to `create`, `load`, blends and `compare`.
 
     Parameters

@@ -29,7 +29,7 @@ _PROBED_USERS, _MOST_USERS = 700, 4000  # whose lists are measured
 
 def is_thin(data: TrainingData) -> bool:
     """Whether the data is small, sparse or skewed."""
-    entries, top_ten = data.history.entries, np.sort(data.item_counts)[-10:].sum()
+    entries, top_ten = data.history.entries, int(np.sort(data.item_counts)[-10:].sum())
     return entries < 10_000 or entries < 25 * sum(data.history.shape) or top_ten > 0.2 * entries
 
 

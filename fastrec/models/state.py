@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar, overload
+from functools import cached_property
+from typing import Self, overload
 
 import numpy as np
 
@@ -12,13 +13,10 @@ from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
 from fastrec.errors import NotFittedError
-from fastrec.lazy import cached_property
 from fastrec.serving.described import with_described
 from fastrec.serving.predictor import Predictor
 from fastrec.serving.updates import snapshot
 from fastrec.storage.fitted import Fitted
-
-Value = TypeVar("Value")
 
 # Held to replace a model's state. A fork waits for it, so that the child finds no lock taken.
 changing = threading.RLock()
@@ -28,7 +26,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Learned(Generic[Value]):
+class Learned[Value]:
     """Declares an attribute that `fit` sets, as in `user_factors_ = Learned[FloatMatrix]()`."""
 
     @overload
@@ -43,7 +41,7 @@ class Learned(Generic[Value]):
         raise NotFittedError(f"no fit has given this {owner.__name__} that attribute")
 
 
-class Current(Learned[Value]):
+class Current[Value](Learned[Value]):
     """An attribute that is read from the model's state when it is asked for."""
 
     def __init__(self, read: Callable[["FittedState"], Value]) -> None:
@@ -106,7 +104,7 @@ class FittedState:
         return replace(self.fitted, data=data, updates=snapshot(now))
 
 
-def _read_only(value: Value) -> Value:
+def _read_only[Value](value: Value) -> Value:
     """Scoring may work on a copy, which writing to a learned array would not change."""
     if isinstance(value, Csr):
         return replace(value, indices=_read_only(value.indices), values=_read_only(value.values))

@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fastrec.data.ratings import Ratings
 from fastrec.errors import DivergenceError
 from fastrec.evaluation.evaluate import evaluate
-from fastrec.lazy import cached_property
 from fastrec.models.base import Model
 from fastrec.models.registry import create
 from fastrec.papers.result_cache import ResultCache

@@ -4,12 +4,12 @@ import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrec.data.csr import Csr, Scalar, pair_keys
+from fastrec.data.csr import Csr, pair_keys
 from fastrec.data.ids import Id, Labels, Vocabulary, as_id_column
 from fastrec.data.inputs import Frame, IdsLike
 from fastrec.io.item_lists import Owners, is_table, items_in
@@ -17,8 +17,8 @@ from fastrec.kernels.layout import FloatMatrix, Indices, Pattern
 from fastrec.serving.history import EMPTY
 
 # A mapping's keys are invariant in its type, so each kind of id has its own.
-_Own: TypeAlias = "Mapping[Id, IdsLike] | Mapping[str, IdsLike] | Mapping[int, IdsLike]"
-ItemsLike: TypeAlias = "IdsLike | _Own | Frame | os.PathLike[str] | ItemSet"
+type _Own = Mapping[Id, IdsLike] | Mapping[str, IdsLike] | Mapping[int, IdsLike]
+type ItemsLike = IdsLike | _Own | Frame | os.PathLike[str] | ItemSet
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +54,7 @@ class Filter:
         return Pattern(indptr, self.items.indices[entries])
 
 
-def _without_repeats(rising: NDArray[Scalar]) -> NDArray[Scalar]:
+def _without_repeats[Scalar: np.generic](rising: NDArray[Scalar]) -> NDArray[Scalar]:
     is_new = rising[1:] != rising[:-1]
     return rising if np.count_nonzero(is_new) == len(is_new) else rising[np.append(True, is_new)]
 

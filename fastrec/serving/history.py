@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from fastrec.data.shards import Matrix
 from fastrec.data.times import Times
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Pattern
-from fastrec.lazy import cached_property
 from fastrec.serving.overlay import Overlay
 
 Row = tuple[Indices, FloatVector]  # rising codes, and their values

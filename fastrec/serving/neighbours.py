@@ -1,6 +1,7 @@
 """How alike two users, or two items, are where a model has no measure of its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from fastrec.devices import host_threads
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector
-from fastrec.lazy import cached_property
 from fastrec.serving.history import History
 from fastrec.serving.query import Query
 from fastrec.serving.scorer import HasNeighbours, Scorer

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Self, TypeVar
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,14 +12,12 @@ from fastrec.kernels.layout import (
     Mask,
     Offsets,
 )
-from fastrec.lazy import cached_property
 
-Value = TypeVar("Value")
 _PAGE = 1024  # codes
 
 
 @dataclass(frozen=True, eq=False)
-class Overlay(Mapping[int, Value], Generic[Value]):
+class Overlay[Value](Mapping[int, Value]):
     """An immutable mapping by code. A changed copy shares the pages that did not change.
 
     So an update costs little however many came before it, and readers of the old one need no lock.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastrec.kernels.layout import (
     Indices,
     Link,
 )
-from fastrec.lazy import cached_property, remembered
+from fastrec.lazy import remembered
 from fastrec.serving.codes import Ids
 from fastrec.serving.history import History
 from fastrec.serving.query import Query

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastrec.errors import DataError, SettingError, UnknownIdError, counted, war
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Indices, Pattern
-from fastrec.lazy import cached_property, remembered
+from fastrec.lazy import remembered
 from fastrec.serving.codes import UNKNOWN, Ids, paired
 from fastrec.serving.history import EMPTY, History, Row
 from fastrec.serving.neighbours import neighbours_of

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from fastrec.data.csr import Csr
-from fastrec.data.shards import Matrix, Result, Shards, row_blocks
+from fastrec.data.shards import Matrix, Shards, row_blocks
 from fastrec.errors import ModelFileError
 from fastrec.storage import tensors as files
 from fastrec.storage.tensors import Tensors
@@ -70,7 +70,7 @@ class StoredShards(Shards):
             self._latest[number] = shard
         return shard
 
-    def run(self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
+    def run[Result](self, jobs: dict[int, Callable[[Csr], Result]]) -> list[Result]:
         return [job(self._shard(number)) for number, job in jobs.items()]
 
 

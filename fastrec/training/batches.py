@@ -1,6 +1,7 @@
 """A batch of sparse rows on a device, and the three things that a network does with them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,7 +21,6 @@ from fastrec.kernels.layout import (
     Sampling,
     Targets,
 )
-from fastrec.lazy import cached_property
 from fastrec.training.parameters import Weights
 
 

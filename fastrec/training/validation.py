@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Self, TypeAlias, TypeVar, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -31,8 +31,7 @@ _PAIRS_PER_BLOCK = 1 << 16  # whose users' histories are fetched at once
 _FEWEST_TO_DIVIDE, _MOST_HELD_OUT = 500, 100_000  # ratings, in a `Trial`
 _FEW = 50_000  # ratings, of which a tenth would measure lists too roughly
 _FEWEST_RETURNING = 20  # users on both sides of a split by time
-Training = TypeVar("Training", bound=RatingSet)
-Validation: TypeAlias = "splits.Size | RatingsLike"
+type Validation = splits.Size | RatingsLike
 
 
 def as_held_out(rows: RatingsLike, of_events: bool) -> Ratings:
@@ -40,7 +39,7 @@ def as_held_out(rows: RatingsLike, of_events: bool) -> Ratings:
     return as_ratings(rows, kind="events" if of_events else None)
 
 
-def hold_out(
+def hold_out[Training: RatingSet](
     ratings: Training, validation: Validation, seed: int, by: str = "random"
 ) -> tuple[Training, Ratings]:
     """Training and validation rows. `validation` is what `split` takes, or the rows themselves."""

@@ -42,7 +42,6 @@ from fastrec.kernels.layout import (
     RowProblems,
     Rule,
     Sampling,
-    Scalar,
     SparseRows,
     Targets,
     aligned_zeros,
@@ -88,13 +87,13 @@ class Cpu:
     def _run(self, work: int, kernel: Callable[..., None], *args: object) -> None:
         run_tasks(self.threads, tasks_for(self.threads, work), kernel, *args, work=work)
 
-    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def put[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         return array
 
-    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def get[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         return array
 
-    def zeros(
+    def zeros[Scalar: np.generic](
         self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
     ) -> NDArray[Scalar]:
         return aligned_zeros(shape, dtype)

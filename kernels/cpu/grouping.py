@@ -12,7 +12,7 @@ from fastrec.kernels.cpu.runtime.threads import (
     share_of,
     tasks_for,
 )
-from fastrec.kernels.layout import Counters, Indices, Integers, Offsets, Scalar
+from fastrec.kernels.layout import Counters, Indices, Integers, Offsets
 
 _ENTRY_WORK = 16  # the cost of moving one entry, in multiply-adds
 _SHORT_ROW = 32  # longer rows get a radix sort
@@ -40,7 +40,7 @@ def place_by_key(queue: Queue, keys: Integers, cursors: Counters, order: Integer
 
 
 @kernel
-def take_entries(
+def take_entries[Scalar: np.generic](
     queue: Queue, values: NDArray[Scalar], positions: Integers, out: NDArray[Scalar]
 ) -> None:
     for task in claimed(queue):
@@ -57,7 +57,7 @@ def fill_rows(indptr: Offsets, starts: Integers, step: int, out: Integers) -> No
 
 
 @inline
-def _place_by_rank(
+def _place_by_rank[Scalar: np.generic](
     keys: Integers, labels: NDArray[Scalar], new_keys: Integers, new_labels: NDArray[Scalar]
 ) -> None:
     for entry in range(len(keys)):
@@ -68,7 +68,7 @@ def _place_by_rank(
 
 
 @inline
-def _place_by_digit(
+def _place_by_digit[Scalar: np.generic](
     keys: Integers,
     labels: NDArray[Scalar],
     new_keys: Integers,
@@ -92,7 +92,7 @@ def _place_by_digit(
 
 
 @kernel
-def sort_each_row(
+def sort_each_row[Scalar: np.generic](
     queue: Queue,
     indptr: Offsets,
     all_keys: Integers,
@@ -159,7 +159,7 @@ def group(threads: int, keys: Integers, size: int) -> tuple[Offsets, Integers]:
     return indptr, order
 
 
-def take(
+def take[Scalar: np.generic](
     threads: int, values: NDArray[Scalar], positions: Integers, out: NDArray[Scalar] | None = None
 ) -> NDArray[Scalar]:
     """values[positions], without NumPy's copy of the positions. `out` may be `positions`."""
@@ -170,7 +170,7 @@ def take(
     return out
 
 
-def sort_rows(
+def sort_rows[Scalar: np.generic](
     threads: int, indptr: Offsets, keys: Integers, labels: NDArray[Scalar], size: int
 ) -> None:
     """Sort each row's keys, which are below `size`, and its labels: in place and stably."""

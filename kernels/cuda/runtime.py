@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastrec.errors import DeviceError
 from fastrec.kernels.cuda.sources import source
-from fastrec.kernels.layout import FloatArray, FloatMatrix, Replay, Scalar
+from fastrec.kernels.layout import FloatArray, FloatMatrix, Replay
 
 _OR_CPU = "or use --device cpu (device='cpu')"
 
@@ -79,17 +79,17 @@ class Runtime:
         self._cupy = _open_cupy()
         self._is_replayed = False  # whether the present work is a step that becomes a graph
 
-    def put(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def put[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         with _allocating():
             moved: NDArray[Scalar] = self._cupy.asarray(np.ascontiguousarray(array))
         return moved
 
-    def get(self, array: NDArray[Scalar]) -> NDArray[Scalar]:
+    def get[Scalar: np.generic](self, array: NDArray[Scalar]) -> NDArray[Scalar]:
         with _allocating():  # a slice is first copied on the device
             fetched: NDArray[Scalar] = self._cupy.asnumpy(array)
         return fetched
 
-    def zeros(
+    def zeros[Scalar: np.generic](
         self, shape: tuple[int, ...], dtype: type[Scalar] | np.dtype[Scalar]
     ) -> NDArray[Scalar]:
         with _allocating():

@@ -57,7 +57,7 @@ FORMS = {
         ";",
     ),
     "title and comments": lambda table: "Export of 2 January\n# do not edit\n\n" + text(table),
-    "empty rows": lambda table: text(table, end="\n\n,,\n"),
+    "empty rows": lambda table: "".join(text([row]) + "\n,,\n" for row in table),
     "spaces": lambda table: text(cells(table, lambda cell: f" {cell} ")),
     "case and order": lambda table: text(
         [row[::-1] for row in (*cells(table[:1], str.upper), *table[1:])]

@@ -128,7 +128,7 @@ def test_entries_past_four_billion(tmp_path):
     assert matrix.rows_or_empty(np.array([1, 0])).values.tolist() == [2, 3, 1]
     out, dense = np.zeros((2, 16), "f"), np.arange(48, dtype="f").reshape(3, 16)
     cpu.device.sparse.spmm(
-        sharing.queue_of(0, 1, 1), Pattern(*matrix.pattern), matrix.values, dense, out
+        sharing.queue_of(0, 1, 1), Pattern(*matrix.pattern), matrix.values, None, dense, out
     )
     np.testing.assert_array_equal(out, [dense[2], 2 * dense[0] + 3 * dense[1]])
     biases, *_ = cpu.biases.sweep(1, matrix.pattern, matrix.values, 0.0, np.zeros(3))

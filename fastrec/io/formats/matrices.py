@@ -94,7 +94,7 @@ def parse_market(content: bytes, source: str) -> Table:
             )
         if not 0 <= entries <= len(content) // _SHORTEST_ENTRY:
             raise DataError(f"{source} is damaged: it lacks the {entries:,} entries that it lists")
-        table = _table(scipy.io.mmread(io.BytesIO(content + b"\n")), source)
+        table = _table(scipy.io.mmread(io.BytesIO(content + b"\n"), spmatrix=False), source)
     except DataError:
         raise
     except (ValueError, OverflowError) as error:

@@ -46,7 +46,7 @@ class _Recipe(NamedTuple):
 
 
 # Each for one hidden layer, and for several.
-_RESIDUAL = _Recipe(500, 0.3, 96, 0.0033, 1.8, 0.75), _Recipe(500, 0.3, 192, 0.0033, 7.2, 0.75)
+_RESIDUAL = _Recipe(383, 0.3, 96, 0.0028, 1.8, 0.75), _Recipe(500, 0.3, 192, 0.0033, 7.2, 0.75)
 _PAPERS = _Recipe(500, 0.3, 240, 0.0033, 3, 0.75), _Recipe(500, 0.3, 480, 0.0033, 9, 0.75)
 
 

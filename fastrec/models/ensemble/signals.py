@@ -1,6 +1,7 @@
 """A re-ranker's candidates, and what it is told about each."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
@@ -10,7 +11,6 @@ from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
-from fastrec.lazy import cached_property
 from fastrec.serving.history import EMPTY
 from fastrec.serving.popularity import PopularityScorer, RecentLikes, faded
 from fastrec.serving.query import Query

@@ -1,6 +1,7 @@
 """One fit of DCF: least squares for the denoisers, and their pull on the vectors."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from fastrec.data.training_data import TrainingData
 from fastrec.errors import DataError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatMatrix, Parameter, Rule
-from fastrec.lazy import cached_property
 from fastrec.models.factorisation.learner import FactorConfig
 from fastrec.models.factorisation.unbiased import UnbiasedLearner
 from fastrec.training.parameters import Weights

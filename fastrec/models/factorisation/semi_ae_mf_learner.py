@@ -79,10 +79,12 @@ class _Coupled:
 
 
 def _step_networks(parts: list[_Coupled], epoch: int, weights: Weights, ratings: int) -> float:
-    """An epoch of both. On few ratings their steps are too short to share out, so they run at once."""
+    """An epoch of both. On few ratings a step is too short to share out, so they run at once."""
     is_small = weights.is_on_host and ratings <= _MOST_SIDE_BY_SIDE
     threads = host_threads(weights.device) if is_small else 1
-    return float(sum(side_by_side(threads, 4 * ratings, *(partial(each.run_epoch, epoch) for each in parts))))
+    return float(
+        sum(side_by_side(threads, 4 * ratings, *(partial(each.run_epoch, epoch) for each in parts)))
+    )
 
 
 class SemiAEMFLearner(BiasedLearner):

@@ -1,7 +1,7 @@
 """EASE's scores, from its weights or from the users' system."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fastrec.kernels.layout import (
     pad,
     padded,
 )
-from fastrec.lazy import cached_property, remembered
+from fastrec.lazy import remembered
 from fastrec.models.item_item.scorer import ItemItemScorer, pattern_of
 from fastrec.serving.scorer import BLOCK_CELLS
 from fastrec.storage.tensors import Tensors

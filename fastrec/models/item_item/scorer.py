@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from fastrec.kernels.layout import (
     catalogue_width,
     pad,
 )
-from fastrec.lazy import cached_property, remembered
+from fastrec.lazy import remembered
 from fastrec.serving.history import History
 from fastrec.serving.neighbours import Cosines
 from fastrec.serving.query import Query

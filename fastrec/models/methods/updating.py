@@ -18,10 +18,10 @@ from fastrec.serving.described import with_item_features
 from fastrec.serving.updates import updated
 
 if TYPE_CHECKING:
-    from fastrec.models.base import AnyModel
+    from fastrec.models.base import Model
 
 
-def update(
+def update[AnyModel: Model](
     self: AnyModel,
     new_ratings: RatingsLike | None = None,
     *,
@@ -55,7 +55,7 @@ def update(
     return self
 
 
-def forget(self: AnyModel, users: IdsLike) -> AnyModel:
+def forget[AnyModel: Model](self: AnyModel, users: IdsLike) -> AnyModel:
     """Remove users: their ids, ratings, features and vectors. It happens at once or not at all.
 
     What the items' vectors or weights have learned from them stays until a fit without

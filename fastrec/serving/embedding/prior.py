@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,6 @@ from fastrec.kernels.layout import (
     Link,
     Offsets,
 )
-from fastrec.lazy import cached_property
 from fastrec.serving.embedding.factor_matrices import apply_link
 from fastrec.serving.history import Row
 

@@ -6,20 +6,18 @@ does not apply to those types.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
 
 from llvmlite import ir
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-Context: TypeAlias = BaseContext
-Builder: TypeAlias = ir.IRBuilder
-Values: TypeAlias = Sequence[ir.Value]
-Lowering: TypeAlias = tuple[Signature, Callable[[Context, Builder, Signature, Values], object]]
-Result = TypeVar("Result")
+type Context = BaseContext
+type Builder = ir.IRBuilder
+type Values = Sequence[ir.Value]
+type Lowering = tuple[Signature, Callable[[Context, Builder, Signature, Values], object]]
 
 
-def intrinsic_of(_: Callable[..., Result]) -> Callable[[object], Callable[..., Result]]:
+def intrinsic_of[Result](_: Callable[..., Result]) -> Callable[[object], Callable[..., Result]]:
     """Numba's `intrinsic`, which also tells mypy the class of what a kernel gets from the call."""
     return lambda definition: intrinsic(definition)

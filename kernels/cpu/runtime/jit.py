@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from types import FunctionType
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 from numba.core.dispatcher import Dispatcher
@@ -14,7 +14,6 @@ _IS_TRIED = (0, 62) <= numba.version_info.short <= NEWEST_TRIED
 if _IS_TRIED:
     from fastrec.kernels.cpu.runtime.lowering import Block, KernelCompiler
 
-Function = TypeVar("Function", bound=Callable[..., object])
 
 # Not `nnan` or `ninf`: they would let the compiler delete the checks for divergence.
 FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
@@ -41,7 +40,7 @@ def _compile(function: Callable[..., object], **options: object) -> Dispatcher:
     return policy(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile an entry point on first use, and keep the result on disk."""
     compiled = _compile(function, **{"pipeline_class": KernelCompiler} if _IS_TRIED else {})
     # With no writable folder, or a Numba whose cache is built otherwise, each process compiles.
@@ -54,7 +53,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a building block into each kernel that calls it."""
     compiled = _compile(function, **INLINED)
     return cast(Function, Block(compiled) if _IS_TRIED else compiled)

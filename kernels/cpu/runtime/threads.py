@@ -12,7 +12,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
 
 import numpy as np
 from llvmlite import binding, ir
@@ -25,7 +24,6 @@ from fastrec.kernels.cpu.runtime.intrinsics import Builder, Context, Lowering, V
 from fastrec.kernels.cpu.runtime.jit import inline
 from fastrec.kernels.layout import Counters, Offsets
 
-Task = TypeVar("Task")
 Queue = Counters  # the next task's number, where this round stops, and the count of all tasks
 _INT64 = ir.IntType(64)
 LEAST_TASK_WORK = 1 << 20  # multiply-adds; less is done before another thread has woken
@@ -59,7 +57,7 @@ def run(threads: int, work: Callable[..., object], *args: object) -> None:
         helper.result()
 
 
-def drained(waiting: deque[Task]) -> Iterator[Task]:
+def drained[Task](waiting: deque[Task]) -> Iterator[Task]:
     """For Python jobs: the tasks that this thread is the first to claim."""
     try:
         with contextlib.suppress(IndexError):
