@@ -1,9 +1,11 @@
 """Where work runs: the device that a model's settings name, and the host's cores."""
 
+import collections
 import contextlib
 import contextvars
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -62,11 +64,27 @@ def for_request(device: Device, work: int) -> Device:
     return device if work >= LEAST_GPU_WORK or not isinstance(device, Cuda) else cpu.device.Cpu(1)
 
 
+def in_turn[Result](count: int, jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """The results of jobs in order, with `count` of them running at once."""
+    if count == 1:
+        yield from (job() for job in jobs)
+        return
+    pool = ThreadPoolExecutor(count)
+    try:
+        futures = (pool.submit(contextvars.copy_context().run, job) for job in jobs)
+        yield from (future.result() for future in started_ahead(futures, 2 * count))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for a job
+
+
+def started_ahead[Task](tasks: Iterator[Task], count: int) -> Iterator[Task]:
+    """Each task in order, with `count` of them taken before the first is given."""
+    running = collections.deque(itertools.islice(tasks, count))
+    while running:
+        yield running.popleft()
+        running.extend(itertools.islice(tasks, 1))
+
+
 def side_by_side(threads: int | None, size: int, *jobs: Callable[[], Any]) -> list[Any]:
     """The results of jobs on `size` rows each, which run at once if that is worth a thread."""
-    threads = thread_count(threads)
-    if threads == 1 or size < _WORTH_A_THREAD:
-        return [job() for job in jobs]
-    with ThreadPoolExecutor(threads) as pool:
-        running = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
-        return [each.result() for each in running]
+    return list(in_turn(thread_count(threads) if size >= _WORTH_A_THREAD else 1, jobs))

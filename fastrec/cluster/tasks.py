@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import itertools
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from fastrec import __version__
+from fastrec.devices import in_turn, started_ahead
 from fastrec.errors import ClusterError, FastrecError, LostWorkerError, extra
 
 if TYPE_CHECKING:
@@ -170,16 +170,14 @@ def spread[Result](
     function: Callable[..., Result],
     shared: object,
     jobs: Iterable[tuple[object, ...]],
+    at_once: int = 1,
 ) -> Iterator[Result]:
-    """function(shared, *job) for each job in order: here, or a few at a time on a cluster."""
+    """function(shared, *job) for each job in order: on a cluster, or here on `at_once` threads."""
     if client is None:
-        yield from (function(shared, *job) for job in jobs)
+        yield from in_turn(at_once, (partial(function, shared, *job) for job in jobs))
         return
     workers = Workers.of(client)
     held = workers.share(shared)
     futures = (workers.submit(function, held, *job) for job in jobs)
-    in_flight = 2 * len(workers.addresses) * workers.threads
-    running = collections.deque(itertools.islice(futures, in_flight))
-    while running:
-        running.extend(itertools.islice(futures, 1))
-        yield workers.gather(running.popleft())
+    in_flight = 2 * len(workers.addresses) * workers.threads + 1
+    yield from map(workers.gather, started_ahead(futures, in_flight))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,11 +15,13 @@ from fastrec.cluster.tasks import spread
 from fastrec.data.inputs import Client, RatingsLike
 from fastrec.data.ratings import Ratings
 from fastrec.data.splits import Size, checked_kind
+from fastrec.devices import thread_count
 from fastrec.errors import SettingError
 from fastrec.evaluation.evaluate import Lengths, evaluate
 from fastrec.io.convert import as_ratings
 from fastrec.metrics import NAMES
 from fastrec.models.base import Model
+from fastrec.models.fitting import fits_at_once
 from fastrec.models.registry import create
 from fastrec.settings import SEED, Settings, whole
 from fastrec.training.validation import BASIS
@@ -50,11 +53,17 @@ def run_all(
     relevant: float | None,
     client: Client | None,
 ) -> dict[str, Runs]:
-    """Fit and test each model on each split. On a cluster each fit has one thread."""
-    changes = {"threads": 1} if client else {}
-    jobs = ((label, models[label].clone(**changes), split) for split in splits for label in models)
+    """Fit and test each model on each split. Fits that run side by side share out the threads."""
+    first = next(splits := iter(splits))
+    at_once = fits_at_once(models.values(), first[0])
+    jobs = (
+        (label, model.clone(threads=1 if client else thread_count(model.threads) // at_once), split)
+        for split in itertools.chain([first], splits)
+        for label, model in models.items()
+    )
+    del first
     runs: dict[str, Runs] = defaultdict(list)
-    for label, result in spread(client, _run, {"k": k, "relevant": relevant}, jobs):
+    for label, result in spread(client, _run, {"k": k, "relevant": relevant}, jobs, at_once):
         runs[label].append(result)
     return runs
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,11 +17,13 @@ from fastrec.cluster.tasks import spread
 from fastrec.data import splits
 from fastrec.data.inputs import Client, PathLike, RatingsLike
 from fastrec.data.ratings import Ratings
+from fastrec.devices import thread_count
 from fastrec.errors import DivergenceError, SettingError, extra
 from fastrec.evaluation.evaluate import THRESHOLD
 from fastrec.evaluation.journal import Journal, unusable
 from fastrec.io.convert import as_ratings
 from fastrec.models.base import Model
+from fastrec.models.fitting import MOST_AT_ONCE, fits_at_once, is_small
 from fastrec.models.registry import create
 from fastrec.settings import COUNT, Search, Settings
 from fastrec.training.loop import Epoch
@@ -245,7 +248,8 @@ def tune(
         validation = splits.usual_size(split)
     training, held_out = hold_out(as_ratings(data), validation, model.seed, split)
     held_out, basis = _for_lists(model, training, held_out, relevant)
-    to_fit = model.clone(threads=1) if client else model
+    at_once = fits_at_once([model], training)
+    to_fit = model.clone(threads=1 if client else thread_count(model.threads) // at_once)
     objective = _Objective(to_fit, model.settings_for(training), training, held_out)
     if not objective.space():
         raise SettingError(f"{model.name} has no setting left to tune")
@@ -255,14 +259,18 @@ def tune(
     subject |= {"model": model.name, "rows": [training.digest(), held_out.digest()]}
     with _quiet_optuna():
         record = _open_study(study, subject)
-        # A job is made only when a worker has room for it, so it sees every finished trial.
-        numbers = range(len(record.trials), trials)
-        jobs = ((record.trials, number) for number in numbers)
-        results = spread(client, _Objective.run, objective, jobs)
-        for number, trial in zip(numbers, results, strict=True):
-            record.add_trial(trial)
-            if callback:
-                callback(_summary(number, trial))
+        # Small fits go in rounds, whose trials do not see each other on any number of threads.
+        size = trials if client else MOST_AT_ONCE if is_small(training) else 1
+        remaining = range(len(record.trials), trials)
+        for finished, group in itertools.groupby(remaining, lambda number: number - number % size):
+            numbers = list(group)
+            # On a cluster, a job is made when a worker has room, and sees all finished trials.
+            jobs = ((record.trials[: None if client else finished], number) for number in numbers)
+            results = spread(client, _Objective.run, objective, jobs, at_once)
+            for number, trial in zip(numbers, results, strict=True):
+                record.add_trial(trial)
+                if callback:
+                    callback(_summary(number, trial))
     done = [_summary(number, trial) for number, trial in enumerate(record.trials)]
     best = min(done, key=lambda t: math.inf if t.validation_error is None else t.validation_error)
     if best.validation_error is None:

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from fastrec.data.ids import Labels
 from fastrec.data.inputs import PathLike
-from fastrec.errors import DataError
+from fastrec.errors import DataError, SettingError
 from fastrec.io.formats import delimited, json_lines, matrices, text, workbooks
 from fastrec.io.roles import (
     IDS,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -15,7 +15,7 @@ from fastrec.data.ids import Side
 from fastrec.data.inputs import Client, ClusterSource, FeaturesOption, PathLike
 from fastrec.data.ratings import RatingSet
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import thread_limit
+from fastrec.devices import thread_count, thread_limit
 from fastrec.errors import SettingError
 from fastrec.io.convert import as_ratings, counts_as_ratings
 from fastrec.models.axes import id_axes
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fastrec.models.base import Model
 
 MOST_FETCHED_HISTORY = 20_000_000  # ratings; a larger history stays on its cluster, or in shards
+MOST_AT_ONCE = 4  # small fits; each then has a quarter of the threads
 
 
 def fit[AnyModel: Model](
@@ -107,6 +108,18 @@ def fit[AnyModel: Model](
         monitor = Monitor(callback, progress, folder, resume, earlier)
         fitted = self._fit(ratings.with_features(*features), validation, split, monitor)
     return self._adopt(with_small_history_fetched(fitted))
+
+
+def is_small(ratings: RatingSet) -> bool:
+    """Whether a fit of them is too short to keep many threads busy, and needs little memory."""
+    matrix = ratings.by_user
+    return bool(matrix.local) and matrix.entries <= 1_000_000 and min(matrix.shape) <= 5000
+
+
+def fits_at_once(models: Iterable[Model], ratings: RatingSet) -> int:
+    """How many fits of these models to run side by side."""
+    threads = (thread_count(each.threads) if each.device == "cpu" else 1 for each in models)
+    return min(MOST_AT_ONCE, *threads) if is_small(ratings) else 1
 
 
 def _earlier_fit(model: Model, earlier: object) -> Fitted:

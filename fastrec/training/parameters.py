@@ -83,7 +83,7 @@ class Weights:
 
     @property
     def is_on_host(self) -> bool:
-        return isinstance(self.optimizer.step, np.ndarray)
+        return hasattr(self.device, "threads")
 
     def hold(self, matrix: Csr) -> tuple[Pattern, FloatVector]:
         """A pattern and its values, for the device's sparse operations."""

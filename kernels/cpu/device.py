@@ -284,10 +284,11 @@ class Cpu:
         rows, width = draws.shape
         work = (len(evidence.values) + rows * width) * width**2 // 4
         tasks = tasks_for(self.threads, work)
-        systems = aligned_zeros((tasks, width**2 // LANES, LANES), draws.dtype)
+        systems = aligned_zeros((tasks, 2, width**2 // LANES, LANES), draws.dtype)
         vectors = aligned_zeros((tasks, 2, 4, width), draws.dtype)
         operands = evidence, precision, units, float(overrelaxation), noise, centres, draws, losses
-        run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, systems, vectors, work=work)
+        scratch = systems, vectors, aligned_zeros((tasks, gibbs.GROUP), draws.dtype)
+        run_tasks(self.threads, tasks, gibbs.draw_vectors, *operands, *scratch, work=work)
 
     def draw_slopes(
         self,

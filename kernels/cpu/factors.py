@@ -12,7 +12,7 @@ from fastrec.kernels.cpu.rows import apply_rule, prefetch_row
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, finish, wait_for
 from fastrec.kernels.cpu.scalar import linked, uniform
-from fastrec.kernels.cpu.simd import Vector, load, narrow, total
+from fastrec.kernels.cpu.simd import Vector, load, narrow, store, total
 from fastrec.kernels.layout import (
     LANES,
     Counters,
@@ -67,17 +67,21 @@ def _step_tile(
     row: int,
     start: int,
     value: Vector,
-    gradient: Vector,
+    other: Vector,
+    scale: float,
     penalty: Vector | float,
     rate: Vector | float,
     rule: int,
     epsilon: float,
 ) -> None:
-    if prior is None:
-        gradient += value * penalty
+    """The gradient is `other` times `scale`, and the penalty's pull towards the prior."""
+    gap = value if prior is None else value - load(prior, min(row, len(prior) - 1), start, value)
+    if rule == _SGD:  # two multiply-adds, since the products of single numbers leave the loop
+        moved = value - gap * (penalty * rate)
+        store(side.parameter.value, row, start, moved - other * (rate * scale))
     else:
-        gradient += (value - load(prior, min(row, len(prior) - 1), start, value)) * penalty
-    apply_rule(side.parameter, row, start, value, gradient, rule, rate, epsilon)
+        gradient = other * scale + gap * penalty
+        apply_rule(side.parameter, row, start, value, gradient, rule, rate, epsilon)
 
 
 @inline
@@ -114,16 +118,16 @@ def step_rating(
     user_share, item_share = users.shares[np.uint32(user)], items.shares[np.uint32(item)]
     penalty = load(left.penalty, 0, 0, zero) * user_share + users.each
     rates = load(left.rate_multiplier, 0, 0, zero) * rate
-    _step_tile(users, user_prior, user, 0, first_p, first_q * scale, penalty, rates, rule, epsilon)
+    _step_tile(users, user_prior, user, 0, first_p, first_q, scale, penalty, rates, rule, epsilon)
     penalty = load(right.penalty, 0, 0, zero) * item_share + items.each
     rates = load(right.rate_multiplier, 0, 0, zero) * rate
-    _step_tile(items, item_prior, item, 0, first_q, first_p * scale, penalty, rates, rule, epsilon)
+    _step_tile(items, item_prior, item, 0, first_q, first_p, scale, penalty, rates, rule, epsilon)
     user_penalty = left.penalty[0, LANES - 1] * user_share + users.each
     item_penalty = right.penalty[0, LANES - 1] * item_share + items.each
     for start in range(LANES, left.value.shape[1], LANES):
         p, q = load(left.value, user, start, zero), load(right.value, item, start, zero)
-        _step_tile(users, user_prior, user, start, p, q * scale, user_penalty, rate, rule, epsilon)
-        _step_tile(items, item_prior, item, start, q, p * scale, item_penalty, rate, rule, epsilon)
+        _step_tile(users, user_prior, user, start, p, q, scale, user_penalty, rate, rule, epsilon)
+        _step_tile(items, item_prior, item, start, q, p, scale, item_penalty, rate, rule, epsilon)
     return error
 
 

@@ -6,7 +6,7 @@ is at [j // LANES * width + i, j % LANES]. Only the panels' rows down to the dia
 
 import numpy as np
 
-from fastrec.kernels.cpu.rows import clear, dot, gather_tile, prefetch_row
+from fastrec.kernels.cpu.rows import clear, gather_tile, prefetch_row
 from fastrec.kernels.cpu.runtime.jit import inline, kernel
 from fastrec.kernels.cpu.runtime.threads import Queue, claimed, rows_of, share_of
 from fastrec.kernels.cpu.scalar import like, normal
@@ -23,7 +23,7 @@ from fastrec.kernels.layout import (
 
 _LANES = np.uint64(LANES)
 _AHEAD = 32  # how many entries before its use a row is prefetched
-_GROUP = 128  # ratings whose rows stay in the nearest cache for all passes over them
+GROUP = 128  # ratings whose rows stay in the nearest cache for all passes over them
 _BAND = TILE // LANES  # rows of a panel whose sums stay in registers
 
 
@@ -37,60 +37,86 @@ def gaussian(queue: Queue, matrix: FloatMatrix, units: int, seed: int, stream: i
 
 @inline
 def _add_ratings(
-    entries: range, evidence: Evidence, system: FloatMatrix, vector: FloatMatrix
-) -> None:
-    """system += Σ x xᵀ and vector += Σ t x, for each rating's row x and target t."""
+    entries: range, evidence: Evidence, sums: FloatMatrix, vector: FloatMatrix, targets: FloatVector
+) -> float:
+    """sums += Σ x xᵀ and vector[0] += Σ t x, for each rating's row x and target t. Returns Σ t²."""
     design, indices = evidence.design, evidence.pattern.indices
-    width = design.shape[1]
+    width, zero, squares = design.shape[1], narrow(design), like(targets[0], 0)
+    for entry in entries:
+        ahead = indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))]
+        prefetch_row(design, ahead)
+        prefetch(evidence.offsets, ahead, 0)
+        other = np.uint32(indices[np.uint64(entry)])
+        target = (evidence.values[np.uint64(entry)] - evidence.offsets[other]) * design[other, 0]
+        targets[np.uint64(entry - entries.start)] = target
+        squares += target * target
     for start in range(0, width, LANES):
-        sums = load(vector, 0, start, narrow(design))
+        # The first band takes the targets along, so that those need no pass of their own.
+        top = start // LANES * width
+        pulled = load(vector, 0, start, zero)
+        first_band = load(sums, top, 0, wide(design))
         for entry in entries:
-            if start == 0:
-                ahead = indices[np.uint64(min(entry + _AHEAD, len(indices) - 1))]
-                prefetch_row(design, ahead)
-                prefetch(evidence.offsets, ahead, 0)
-            sums += load(design, indices[np.uint64(entry)], start, sums) * _target(evidence, entry)
-        store(vector, 0, start, sums)
-        for first in range(0, start + LANES, _BAND):
-            band = load(system, start // LANES * width + first, 0, wide(design))
+            index = indices[np.uint64(entry)]
+            line = load(design, index, start, zero)
+            first_band += outer(design, index, 0, line)
+            pulled += line * targets[np.uint64(entry - entries.start)]
+        store(vector, 0, start, pulled)
+        store(sums, top, 0, first_band)
+        for first in range(_BAND, start + LANES, _BAND):
+            band = load(sums, top + first, 0, wide(design))
             for entry in entries:
                 other = indices[np.uint64(entry)]
-                band += outer(design, other, first, load(design, other, start, sums))
-            store(system, start // LANES * width + first, 0, band)
+                band += outer(design, other, first, load(design, other, start, zero))
+            store(sums, top + first, 0, band)
+    return squares
 
 
 @inline
-def _target(evidence: Evidence, entry: int) -> float:
-    other = np.uint32(evidence.pattern.indices[np.uint64(entry)])
-    residual: float = evidence.values[np.uint64(entry)] - evidence.offsets[other]
-    scale: float = evidence.design[other, 0]
-    return residual * scale
+def _explained(sums: FloatMatrix, vector: FloatMatrix, draws: FloatMatrix, row: int) -> float:
+    """Σ t² - Σ (t - x · d)² for the draw d, from the `sums` Σ x xᵀ and the `vector` Σ t x."""
+    width = draws.shape[1]
+    result = zero = narrow(draws)
+    for start in range(0, width, LANES):
+        above = beside = zero
+        for i in range(start):
+            above += load(sums, start // LANES * width + i, 0, zero) * draws[row, i]
+        for i in range(start, start + LANES):
+            beside += load(sums, start // LANES * width + i, 0, zero) * draws[row, i]
+        twice = load(vector, 0, start, zero) - above
+        result += (twice + twice - beside) * load(draws, row, start, zero)
+    return total(result)
 
 
 @inline
-def _eliminate(
-    system: FloatMatrix, vector: FloatMatrix, precision: FloatMatrix, units: int, roots: FloatMatrix
-) -> None:
-    """Factorise `system` as RᵀR in place, and solve Rᵀy = `vector`.
+def _eliminate(system: FloatMatrix, precision: FloatMatrix, units: int, roots: FloatMatrix) -> None:
+    """Factorise `system` as RᵀR in place, and solve Rᵀy = roots[2].
 
     roots[0] gets the inverse of R's diagonal, and roots[1] gets y.
     """
-    width, zero = vector.shape[1], narrow(vector)
-    for k in range(units):
-        pivot = system[np.uint64(k // LANES * width + k), np.uint64(k % LANES)]
-        # No true pivot is below the prior's, but rounding can make one so.
-        root = like(pivot, 1) / np.sqrt(max(pivot, precision[k, k] * like(pivot, LEAST_PIVOT)))
-        roots[0, k], solved = root, vector[0, k] * root
-        for panel in range(k // LANES, width // LANES):
-            line = load(system, panel * width + k, 0, zero) * root
-            store(system, panel * width + k, 0, line)
-            store(vector, 0, panel * LANES, load(vector, 0, panel * LANES, zero) - line * solved)
-            for i in range(k + 1, min(units, (panel + 1) * LANES)):
-                place = np.uint64(i) // _LANES * np.uint64(width) + np.uint64(k)
-                above = system[place, np.uint64(i) % _LANES]
-                at = panel * width + i
-                store(system, at, 0, load(system, at, 0, zero) - line * above)
-        roots[1, k] = solved
+    width, zero = roots.shape[1], narrow(roots)
+    for first in range(0, units, _BAND):
+        # A band takes all earlier rows at once, in registers, and then its own one by one.
+        own, panels = first // LANES * width, range(first // LANES, width // LANES)
+        for panel in panels:
+            band = load(system, panel * width + first, 0, wide(system))
+            for k in range(first):
+                line = load(system, panel * width + k, 0, zero)
+                band -= outer(system, own + k, first % LANES, line)
+            store(system, panel * width + first, 0, band)
+        stop = min(first + _BAND, units)
+        for k in range(first, stop):
+            pivot = system[np.uint64(own + k), np.uint64(k % LANES)]
+            # No true pivot is below the prior's, but rounding can make one so.
+            root = like(pivot, 1) / np.sqrt(max(pivot, precision[k, k] * like(pivot, LEAST_PIVOT)))
+            solved = roots[2, k] * root
+            roots[0, k], roots[1, k] = root, solved
+            for panel in panels:
+                line = load(system, panel * width + k, 0, zero) * root
+                store(system, panel * width + k, 0, line)
+                store(roots, 2, panel * LANES, load(roots, 2, panel * LANES, zero) - line * solved)
+                for i in range(k + 1, stop):
+                    above, at = system[np.uint64(own + k), np.uint64(i) % _LANES], panel * width + i
+                    store(system, at, 0, load(system, at, 0, zero) - line * above)
 
 
 @inline
@@ -129,40 +155,39 @@ def draw_vectors(
     losses: FloatVector,
     systems: FloatArray,
     vectors: FloatArray,
+    targets: FloatMatrix,
 ) -> None:
-    """`systems` and `vectors` are each task's scratch."""
+    """`systems`, `vectors` and `targets` are each task's scratch."""
     width, indptr, zero = draws.shape[1], evidence.pattern.indptr, narrow(draws)
     for task in claimed(queue):
-        system, vector, roots = systems[task], vectors[task, 0], vectors[task, 1]
+        sums, system = systems[task, 0], systems[task, 1]
+        vector, roots = vectors[task, 0], vectors[task, 1]
         for row in rows_of(queue, task, indptr):
             for start in range(0, width, LANES):
                 store(vector, 0, start, zero)
                 for i in range(start + LANES):
-                    store(system, start // LANES * width + i, 0, zero)
-            for first in range(indptr[row], indptr[row + 1], _GROUP):
-                group = range(first, min(first + _GROUP, indptr[row + 1]))
-                _add_ratings(group, evidence, system, vector)
+                    store(sums, start // LANES * width + i, 0, zero)
+            squares = 0.0
+            for first in range(indptr[row], indptr[row + 1], GROUP):
+                group = range(first, min(first + GROUP, indptr[row + 1]))
+                squares += _add_ratings(group, evidence, sums, vector, targets[task])
             weight = evidence.weights[row]
             for start in range(0, width, LANES):
                 weighted = load(vector, 0, start, zero) * weight
-                store(vector, 0, start, weighted + load(centres, row, start, zero))
+                store(roots, 2, start, weighted + load(centres, row, start, zero))
                 for i in range(start + LANES):
                     at = start // LANES * width + i
-                    weighted = load(system, at, 0, zero) * weight
+                    weighted = load(sums, at, 0, zero) * weight
                     store(system, at, 0, weighted + load(precision, i, start, zero))
-            _eliminate(system, vector, precision, units, roots)
+            _eliminate(system, precision, units, roots)
             _substitute(system, roots, units, row, noise, centres)
             for start in range(0, width, LANES):
                 centre, deviation = load(centres, row, start, zero), load(roots, 2, start, zero)
                 reflection = (centre - load(draws, row, start, zero)) * overrelaxation
                 spread = np.sqrt(1 - overrelaxation * overrelaxation)
                 store(draws, row, start, centre + reflection + deviation * spread)
-            loss = 0.0
-            for entry in range(indptr[row], indptr[row + 1]):
-                other = evidence.pattern.indices[np.uint64(entry)]
-                error = dot(draws, row, evidence.design, other) - _target(evidence, entry)
-                loss += error * error
-            losses[row] = loss
+            loss = squares - _explained(sums, vector, draws, row)
+            losses[row] = 0 if loss < 0 else loss  # by rounding, where the draw fits exactly
 
 
 @kernel

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import in_turn
 from fastrec.errors import SettingError
 from fastrec.models.base import Model
-from fastrec.models.fitting import choices
+from fastrec.models.fitting import choices, fits_at_once
 from fastrec.models.registry import create
 from fastrec.settings import Kind, Settings, setting, several
 from fastrec.storage.fitted import Fitted
@@ -67,6 +70,26 @@ def fitted_copy(
         resume=monitor.resume,
         warm_start=warm_start,
     )
+
+
+def fitted_copies(
+    members: Mapping[str, Model],
+    ratings: RatingSet,
+    monitor: Monitor,
+    checks: Ratings | None = None,
+) -> list[Model]:
+    """`fitted_copy` of each, by its part. Only those that choose settings get the `checks`."""
+    at_once = 1 if monitor.callback else fits_at_once(members.values(), ratings)
+    jobs = []
+    for part, member in members.items():
+        jobs.append(
+            partial(
+                fitted_copy, member, ratings, monitor, part, checks if member.validated else None
+            )
+        )
+        if at_once > 1:  # a terminal has room for one bar
+            monitor = replace(monitor, progress=False)
+    return list(in_turn(at_once, jobs))
 
 
 class Ensemble(Model):

@@ -14,7 +14,7 @@ from fastrec.models.ensemble.base import (
     Member,
     as_model,
     described,
-    fitted_copy,
+    fitted_copies,
     keep_choices,
 )
 from fastrec.models.ensemble.weighing import Error, greedy_weights, ranking_error, rating_error
@@ -133,10 +133,8 @@ class Blend(Ensemble):
             if not self.weights and len(members) > 1:
                 weighed = self._weigh(members, ratings, validation, used["split"], monitor)
                 weights, errors = weighed or (weights, [])
-            kept = [
-                fitted_copy(members[at], ratings, monitor, f"member-{at}")
-                for at in np.flatnonzero(weights)
-            ]
+            parts = {f"member-{at}": members[at] for at in np.flatnonzero(weights)}
+            kept = fitted_copies(parts, ratings, monitor)
             used["weights"] = tuple(weights[weights > 0].tolist())
             report = (*_report(members, weights, errors), *own._left_out(data))
         used["members"] = tuple(described(member, member.settings_) for member in kept)
@@ -170,9 +168,9 @@ class Blend(Ensemble):
         if not trial:
             return None
         predictors, device = [], self.open_device()
-        for number, member in enumerate(members):
-            checks = trial.rows.ratings if member.validated else None
-            tried = fitted_copy(member, trial.training, monitor, f"trial-{number}", checks)
+        parts = {f"trial-{number}": member for number, member in enumerate(members)}
+        copies = fitted_copies(parts, trial.training, monitor, trial.rows.ratings)
+        for member, tried in zip(members, copies, strict=True):
             keep_choices(member, tried)
             predictors.append(tried.predictor_for(trial.data))
         if ranks:

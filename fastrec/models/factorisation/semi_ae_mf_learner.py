@@ -7,7 +7,8 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import host_threads, side_by_side
+from fastrec.devices import host_threads, in_turn
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Parameter, Rule, padded
 from fastrec.models.autoencoder.autoencoder import Autoencoder
 from fastrec.models.autoencoder.config import AutoencoderConfig
@@ -23,7 +24,7 @@ from fastrec.training.warm_start import WarmStart
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
 _MAPPING_RATE = 0.3  # as a multiple of the network's learning rate
-_MOST_SIDE_BY_SIDE = 3_000_000  # ratings; Ctrl-C has to wait for such an epoch
+_MOST_SIDE_BY_SIDE = 3_000_000  # ratings
 
 
 class MappingConfig(NamedTuple):
@@ -78,13 +79,26 @@ class _Coupled:
         return mapped + self._network.penalty() + self._weights.penalty(self._matrix)
 
 
-def _step_networks(parts: list[_Coupled], epoch: int, weights: Weights, ratings: int) -> float:
-    """An epoch of both. On few ratings a step is too short to share out, so they run at once."""
-    is_small = weights.is_on_host and ratings <= _MOST_SIDE_BY_SIDE
-    threads = host_threads(weights.device) if is_small else 1
-    return float(
-        sum(side_by_side(threads, 4 * ratings, *(partial(each.run_epoch, epoch) for each in parts)))
-    )
+class _Networks:
+    """One for each side. On few ratings a step is too short to share out, so both run at once."""
+
+    def __init__(self, weights: Weights, data: TrainingData) -> None:
+        self._weights, self.parts = weights, list[_Coupled]()
+        is_small = weights.is_on_host and 0 < data.local_ratings <= _MOST_SIDE_BY_SIDE
+        self._at_once = min(host_threads(weights.device), 2) if is_small else 1
+
+    def weights_for(self, side: Side) -> Weights:
+        weights = self._weights.branch(Rule.ADAM, f"{side}_")
+        if self._at_once > 1:
+            weights.device = cpu.device.Cpu(host_threads(weights.device) // self._at_once)
+        return weights
+
+    def run_epoch(self, epoch: int) -> float:
+        return sum(in_turn(self._at_once, [partial(each.run_epoch, epoch) for each in self.parts]))
+
+    def fetch(self, with_moments: bool) -> None:
+        for part in self.parts:
+            part.fetch(with_moments)
 
 
 class SemiAEMFLearner(BiasedLearner):
@@ -98,16 +112,19 @@ class SemiAEMFLearner(BiasedLearner):
         data: TrainingData,
         weights: Weights,
     ) -> None:
-        self._mapping, self._network_loss, self._local_ratings = mapping, 0.0, data.local_ratings
+        self._mapping, self._network_loss = mapping, 0.0
         super().__init__(config, data, weights)
-        self._parts = [self._add_network(side, networks[side], data) for side in Side]
+        self._networks = _Networks(weights, data)
+        self._parts = self._networks.parts = [
+            self._add_network(side, networks[side], data) for side in Side
+        ]
         self._priors = self._parts[Side.USER].priors, self._parts[Side.ITEM].priors
 
     def _add_network(self, side: Side, config: AutoencoderConfig, data: TrainingData) -> _Coupled:
         ratings = self._training.transposed() if side == Side.ITEM else self._training
         biases = self._biases[side], self._biases[side.other]
         view = TrainingView.residual(ratings, biases, data.history.entries / ratings.shape[0])
-        weights, units = self._weights.branch(Rule.ADAM, f"{side}_"), config.sizes[-1] + 1
+        weights, units = self._networks.weights_for(side), config.sizes[-1] + 1
         network = Autoencoder(weights, config, view, data.feature_rows(side))
         matrix = weights.add(padded(units), self._width, self._mapping.reg, _MAPPING_RATE)
         weights.publish("mapping", matrix, np.s_[:units, BIAS_COLUMNS : self._width])
@@ -133,20 +150,18 @@ class SemiAEMFLearner(BiasedLearner):
 
     def run_epoch(self, epoch: int) -> float:
         self._grid.fetch()
-        self._network_loss = _step_networks(self._parts, epoch, self._weights, self._local_ratings)
+        self._network_loss = self._networks.run_epoch(epoch)
         return super().run_epoch(epoch)
 
     def _penalty(self, side: Side, prior: FloatMatrix | None) -> float:
         return super()._penalty(side, None) + self._parts[side].penalty()
 
     def state(self) -> State:
-        for part in self._parts:
-            part.fetch(with_moments=True)
+        self._networks.fetch(with_moments=True)
         return super().state()
 
     def learned(self) -> Arrays:
-        for part in self._parts:
-            part.fetch(with_moments=False)
+        self._networks.fetch(with_moments=False)
         return super().learned()
 
     def loss(self) -> float:
@@ -170,10 +185,10 @@ class RankingLearner(AlsLearner):
             data, weights, loss, factors, (penalties[0], penalties[1] + mapping.strength)
         )
         self._mapping, self._factors, self._network_loss = mapping, factors, 0.0
-        self._local_ratings = data.local_ratings
         targets = data.preferences().converted(loss.targets)
         self._network_surplus = loss.surplus(targets) * sum(each.weight for each in networks)
-        self._parts = [
+        self._networks = _Networks(weights, data)
+        self._parts = self._networks.parts = [
             self._add_network(side, networks[side], TrainingView.ranking(own, loss), data)
             for side, own in zip(Side, (targets, targets.transposed()), strict=True)
         ]
@@ -181,7 +196,7 @@ class RankingLearner(AlsLearner):
     def _add_network(
         self, side: Side, config: AutoencoderConfig, view: TrainingView, data: TrainingData
     ) -> _Coupled:
-        weights, units = self._weights.branch(Rule.ADAM, f"{side}_"), config.sizes[-1] + 1
+        weights, units = self._networks.weights_for(side), config.sizes[-1] + 1
         network = Autoencoder(weights, config, view, data.feature_rows(side))
         matrix = weights.add(padded(units), self._factors, self._mapping.reg, _MAPPING_RATE)
         weights.publish("mapping", matrix, np.s_[:units, : self._factors])
@@ -194,18 +209,16 @@ class RankingLearner(AlsLearner):
         return part
 
     def run_epoch(self, epoch: int) -> float:
-        errors = _step_networks(self._parts, epoch, self._weights, self._local_ratings)
+        errors = self._networks.run_epoch(epoch)
         self._network_loss = errors - self._network_surplus
         return super().run_epoch(epoch)
 
     def state(self) -> State:
-        for part in self._parts:
-            part.fetch(with_moments=True)
+        self._networks.fetch(with_moments=True)
         return super().state()
 
     def learned(self) -> Arrays:
-        for part in self._parts:
-            part.fetch(with_moments=False)
+        self._networks.fetch(with_moments=False)
         return super().learned()
 
     def loss(self) -> float:
