@@ -338,6 +338,7 @@ class GibbsDevice(CoreDevice, Protocol):
         noise: FloatMatrix,
         slopes: FloatMatrix,
         residuals: FloatMatrix,
+        overrelaxation: float = 0.0,
     ) -> None:
         """One Gibbs pass over the rows of `slopes`, in order, for residuals = y - S.T @ slopes.
 
@@ -354,6 +355,8 @@ class GibbsDevice(CoreDevice, Protocol):
             The old draws. Gets the new ones.
         residuals : array of shape (columns of S, width)
             Scaled to a variance of 1, and kept up to date.
+        overrelaxation : float, default 0
+            As in `draw_vectors`.
         """
 
 

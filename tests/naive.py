@@ -162,12 +162,13 @@ def draw_vectors(evidence, precision, units, overrelaxation, noise, centres, dra
     return centres, draws, losses
 
 
-def draw_slopes(features, penalties, noise, slopes, residuals):
+def draw_slopes(features, penalties, noise, slopes, residuals, leaning):
     slopes, targets = slopes.astype(float), residuals + features.T @ slopes
     for number, feature in enumerate(features):
-        slopes[number], precision = 0, penalties[0] + feature @ feature
-        left = targets - features.T @ slopes
-        slopes[number] = feature @ left / precision + noise[number] / np.sqrt(precision)
+        old, slopes[number], precision = slopes[number].copy(), 0, penalties[0] + feature @ feature
+        centre = feature @ (targets - features.T @ slopes) / precision
+        deviation = noise[number] * np.sqrt((1 - leaning**2) / precision)
+        slopes[number] = centre + leaning * (centre - old) + deviation
     return slopes, targets - features.T @ slopes
 
 

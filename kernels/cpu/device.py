@@ -298,6 +298,7 @@ class Cpu:
         noise: FloatMatrix,
         slopes: FloatMatrix,
         residuals: FloatMatrix,
+        overrelaxation: float = 0.0,
     ) -> None:
         step = sharing.MOST_CALL_WORK // (4 * slopes.shape[1])
         firsts = np.searchsorted(pattern.indptr, np.arange(0, len(values), step)[1:]).tolist()
@@ -305,7 +306,7 @@ class Cpu:
             part = Pattern(pattern.indptr[first : stop + 1], pattern.indices)
             work = 2 * int(part.indptr[-1] - part.indptr[0]) * slopes.shape[1]
             operands = part, values, penalties, noise[first:stop], slopes[first:stop], residuals
-            self._run(work, gibbs.draw_slopes, *operands)
+            self._run(work, gibbs.draw_slopes, *operands, float(overrelaxation))
 
     def catalogue(self, items: FloatMatrix) -> FloatMatrix:
         depth = items.shape[1]

@@ -199,9 +199,10 @@ def draw_slopes(
     noise: FloatMatrix,
     slopes: FloatMatrix,
     residuals: FloatMatrix,
+    overrelaxation: float,
 ) -> None:
     """A task is a tile of columns: each depends on the features before it, but on no other tile."""
-    zero = narrow(slopes)
+    zero, spread = narrow(slopes), np.sqrt(1 - overrelaxation * overrelaxation)
     for task in claimed(queue):
         for tile in share_of(queue, task, slopes.shape[1] // LANES):
             start = tile * LANES
@@ -214,7 +215,8 @@ def draw_slopes(
                 old = load(slopes, feature, start, zero)
                 precision = load(penalties, 0, start, zero) + norm
                 new = (sums + old * norm) / precision
-                new += load(noise, feature, start, zero) / sqrt(precision)
+                new += (new - old) * overrelaxation
+                new += load(noise, feature, start, zero) * spread / sqrt(precision)
                 store(slopes, feature, start, new)
                 for entry in entries:
                     row, value = pattern.indices[np.uint64(entry)], values[np.uint64(entry)]

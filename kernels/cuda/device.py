@@ -312,11 +312,12 @@ class Cuda(Runtime):
         noise: FloatMatrix,
         slopes: FloatMatrix,
         residuals: FloatMatrix,
+        overrelaxation: float = 0.0,
     ) -> None:
-        key = id(values), id(pattern.indices), residuals.shape
+        key = id(values), id(pattern.indices), residuals.shape, overrelaxation
         if key not in self._passes:
             self._passes[key] = self._slope_pass(
-                pattern, values, penalties, noise, slopes, residuals
+                pattern, values, float(overrelaxation), penalties, noise, slopes, residuals
             )
         # A graph works on the arrays that it was recorded with.
         run, own = self._passes[key]
@@ -326,7 +327,7 @@ class Cuda(Runtime):
         slopes[:], residuals[:] = own[2:]
 
     def _slope_pass(
-        self, pattern: Pattern, values: FloatVector, *like: FloatMatrix
+        self, pattern: Pattern, values: FloatVector, overrelaxation: float, *like: FloatMatrix
     ) -> tuple[Callable[[], None], list[FloatMatrix]]:
         """What runs `draw_slopes` for one matrix, and the operands that it runs on."""
         own = penalties, noise, slopes, residuals = [
@@ -341,7 +342,7 @@ class Cuda(Runtime):
             for features, entries, ends, first_pieces, gram, *by_row, rows in parts:
                 self.spmm(Pattern(ends, pattern.indices[entries]), values[entries], residuals, sums)
                 shape = (width,), (_WARP * _blocks(len(gram), _WARP),)
-                drawn = penalties, noise[features], slopes[features], changes, width
+                drawn = penalties, noise[features], slopes[features], changes, width, overrelaxation
                 self._launch(
                     "slopes.draw_batch", sums, *shape, first_pieces, sums, gram, len(gram), *drawn
                 )

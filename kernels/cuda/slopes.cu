@@ -4,7 +4,7 @@
 // with the residuals as they were before the batch, in pieces; `gram` makes up for the draws since.
 KERNEL draw_batch(const whole *first_pieces, const real *sums, const real *gram, whole count,
                   const real *penalties, const real *noise, real *slopes, real *changes,
-                  whole width) {
+                  whole width, double overrelaxation) {
     __shared__ real drawn[BATCH];
     int own = threadIdx.x, lane = own % 32, column = blockIdx.x;
     whole at = own * width + column;
@@ -13,8 +13,9 @@ KERNEL draw_batch(const whole *first_pieces, const real *sums, const real *gram,
         real sum = 0, precision = penalties[column] + gram[own * count + own];
         for (whole piece = first_pieces[own]; piece < first_pieces[own + 1]; ++piece)
             sum += sums[piece * width + column];
-        inverse = 1 / precision;
-        change = (sum - penalties[column] * slopes[at]) * inverse + noise[at] / sqrt(precision);
+        inverse = (real)(1 + overrelaxation) / precision;
+        real deviation = noise[at] * sqrt((real)(1 - overrelaxation * overrelaxation) / precision);
+        change = (sum - penalties[column] * slopes[at]) * inverse + deviation;
     }
     for (int first = 0; first < count; first += 32) {
         real pulls[32];  // fetched ahead, so that the chain of draws waits for no memory

@@ -478,12 +478,14 @@ def test_draw_vectors(device, draw, close, dtype, pattern, units, monkeypatch):
         close(got, twin)
 
 
-@pytest.mark.parametrize("width", [16, 48])
-def test_draw_slopes(device, draw, close, pattern, width):
+@pytest.mark.parametrize(("width", "overrelaxation"), [(16, 0), (48, 0.8)])
+def test_draw_slopes(device, draw, close, pattern, width, overrelaxation):
     values, operands = draw(len(pattern.indices)), (1 + abs(draw(1, width)), draw(30, width))
     results = draw(30, width), draw(50, width)
-    wanted = naive.draw_slopes(naive.dense(pattern, values, 50), *operands, *results)
-    device.draw_slopes(pattern, values, *operands, *results)
+    wanted = naive.draw_slopes(
+        naive.dense(pattern, values, 50), *operands, *results, overrelaxation
+    )
+    device.draw_slopes(pattern, values, *operands, *results, overrelaxation)
     for got, twin in zip(results, wanted, strict=True):
         close(got, twin)
 
@@ -501,8 +503,8 @@ def test_draw_slopes_in_several_batches_and_pieces_and_again_as_a_graph(gpu, mon
     results = [*map(device.put, wanted)]
     for _ in range(2):
         operands = 1 + rng.random((1, 16)), rng.normal(size=(300, 16))
-        wanted = naive.draw_slopes(features, *operands, *wanted)
-        device.draw_slopes(*held, *map(device.put, operands), *results)
+        wanted = naive.draw_slopes(features, *operands, *wanted, 0.8)
+        device.draw_slopes(*held, *map(device.put, operands), *results, 0.8)
         for got, twin in zip(results, wanted, strict=True):
             np.testing.assert_allclose(device.get(got), twin, atol=1e-9)
 

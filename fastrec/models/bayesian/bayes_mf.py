@@ -22,7 +22,7 @@ from fastrec.training.parameters import Weights
 from fastrec.training.warm_start import WarmStart
 
 _FACTORS = whole(1, 511)
-_USUAL_SECONDS, _SWEEP_RANGE = 5.0, (60, 200)  # decide the default `epochs`
+_USUAL_SECONDS, _SWEEP_RANGE = 2.5, (60, 120)  # decide the default `epochs`
 
 
 class BayesMF(EpochModel):
@@ -45,7 +45,7 @@ class BayesMF(EpochModel):
         By default 15, or 31 from 50 ratings for each id. One less than a multiple of 16 wastes no
         work.
     epochs : int, optional
-        Gibbs sweeps. By default 200, and down to 60 on large data; more only improve it.
+        Gibbs sweeps. By default 120, and down to 60 on large data; more never harm it.
     patience : int, default 50
         With validation rows, how many epochs without a lower error end the fit.
     seed, threads, device

@@ -12,6 +12,7 @@ from fastrec.kernels.layout import FloatMatrix, FloatVector, Offsets, padded
 from fastrec.training.parameters import Weights
 
 _FIRST_PRECISION, _FIRST_SLOPE_PENALTY = 10.0, 5.0
+_OVERRELAXATION = 0.8  # of the slopes, as in the sampler
 _SHAPES = np.array([1.5, 2, 3, 4, 6, 9, 14, 25, 50, 200])  # candidates for the noise prior's a
 _SAMPLED_ROWS = 1000  # from which the noise prior's shape is drawn
 _SAMPLED_RATINGS = 1 << 18  # from which `tail_weight` is estimated
@@ -158,7 +159,9 @@ class VectorPrior:
         lanes = np.ones((1, self._width))
         lanes[0, : self._units] = penalties
         operands = self._weights.put(lanes), draws.fill(group.noise, self._units)
-        self._weights.device.draw_slopes(*group.features, *operands, group.rotated, gaps)
+        self._weights.device.draw_slopes(
+            *group.features, *operands, group.rotated, gaps, _OVERRELAXATION
+        )
 
 
 class NoisePrior:

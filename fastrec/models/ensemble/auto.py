@@ -35,9 +35,10 @@ def _for_ratings(data: TrainingData) -> list[list[Member]]:
     """Candidates, most useful first. Each is a list of alternatives, from best to cheapest."""
     per_id = data.history.entries / sum(data.history.shape)
     sizes = (63, 47, 31, 15) if per_id >= 50 else (31, 15) if per_id >= 10 else (15,)
-    samplers = [(size, sweeps) for sweeps in (400, 200, 100, 50) for size in sizes]
+    lengths = (200, 100, 50) if data.history.entries < 500_000 else (100, 50)  # more gain nothing
+    samplers = [(size, sweeps) for sweeps in lengths for size in sizes]
     # More factors are worth having only while there are sweeps enough to average them.
-    samplers.sort(key=lambda each: (-min(each[1], 200), -each[0], -each[1]))
+    samplers.sort(key=lambda each: (-min(each[1], 100), -each[0], -each[1]))
     candidates: list[list[Member]] = [
         [{"model": "bayes-mf", "factors": size, "epochs": sweeps} for size, sweeps in samplers],
         [{"model": "semi-ae", "encodes": "item"}],
