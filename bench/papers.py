@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from bench.data import FOLDER, source
-from bench.report import PAGE, rewrite
+from bench.tables import DOCS, rewrite
 
 EXPERIMENTS = {
     "1m": ("autorec", source("ml-1m")),
@@ -27,7 +27,7 @@ def main():
             [models] = (table for table in tables if table.startswith("| models"))
             rewrite({f"papers {name}": models.strip().replace("+/-", "±")})
             for plot in Path(folder).glob("*.png"):
-                shutil.copy(plot, PAGE.parent / "papers" / f"{name}-{plot.name}")
+                shutil.copy(plot, DOCS / "papers" / f"{name}-{plot.name}")
 
 
 if __name__ == "__main__":

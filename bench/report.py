@@ -20,8 +20,8 @@ def run(arguments):
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "results.json"
         options = "-q", "-W", "ignore", "--benchmark-quiet", f"--benchmark-json={output}"
-        subprocess.run([sys.executable, "-m", "pytest", *options, *arguments], check=True)
-        return json.loads(output.read_text())
+        status = subprocess.call([sys.executable, "-m", "pytest", *options, *arguments])
+        return status, json.loads(output.read_text())
 
 
 def table_of(results):
@@ -31,7 +31,7 @@ def table_of(results):
     for result in sorted(results, key=lambda result: order.index(result["row"])):
         row, who, seconds = (result[key] for key in ("row", "who", "seconds"))
         line = {"work": row, "by": who} | ({"time": duration(seconds)} if seconds else {})
-        if who != "fastrec":
+        if who != "fastrec" and row in ours:
             line |= {"work": "", "time ÷ fastrec's": f"{seconds / ours[row]:.3g}"}
         for name in (name for name in result if name not in ("table", "row", "who", "seconds")):
             line[name] = f"{result[name]:.4f}" if name in ("rmse", "ndcg") else result[name]
@@ -42,7 +42,7 @@ def table_of(results):
 
 
 def main():
-    report = run(sys.argv[1:] or ["bench"])
+    status, report = run(sys.argv[1:] or ["bench"])
     tables = defaultdict(list)
     for benchmark in report["benchmarks"]:
         result = {"seconds": benchmark["stats"]["median"]} | benchmark["extra_info"]
@@ -53,6 +53,7 @@ def main():
     found = (name for flag, name in VECTORS.items() if flag in cpu.get("flags", []))
     machine = f"{cpu['brand_raw']}, {cpu['count']} cores, {next(found, cpu['arch'])}"
     rewrite({name: f"{table_of(rows)}\n\n<sub>{machine}</sub>" for name, rows in tables.items()})
+    sys.exit(status and "Some benchmarks failed, so their tables lack rows. The others are whole.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 `python -m bench.survey [MODEL ...]`
 """
 
+import math
 import subprocess
 import sys
 import tempfile
@@ -13,13 +14,16 @@ from pathlib import Path
 import fastrec
 from fastrec.models.registry import MODELS
 
-SHAPES = {"tiny": (120, 90, 2500), "large": (90_000, 9000, 3_000_000)}
+SHAPES = {"tiny": (170, 260, 3100), "large": (110_000, 7000, 2_200_000)}
 SETTINGS = {"auto": {"time_budget": 10}, "bayes-mf": {"epochs": 20}, "blend": {"epochs": 4}}
 
 
 def seconds(work):
     start = time.perf_counter()
-    work()
+    try:
+        work()
+    except (fastrec.FastrecError, subprocess.CalledProcessError):
+        return math.nan  # the model refuses it
     return time.perf_counter() - start
 
 
@@ -40,7 +44,13 @@ def methods(name, train, test, folder):
         "for": lambda: model.recommend_for([item]),
         "items": lambda: model.similar_items(item),
         "users": lambda: model.similar_users(user),
+        "all items": model.similar_items,
+        "among": lambda: model.recommend(candidates=test[["user", "item"]]),
+        "explain": lambda: model.explain(user, item),
+        "because": lambda: model.recommend(test["user"][:1000].unique(), explain=True),
+        "warm": lambda: model.clone().fit(train, warm_start=model),
         "update": lambda: model.update(test[:5000]),
+        "forget": lambda: model.forget(user),
     }
 
 
@@ -58,7 +68,10 @@ def commands(name, train, test, folder):
         "all lists": "recommend model --all",
         "for": f"recommend model --items {item}",
         "items": f"similar model --item {item}",
+        "among": "recommend model --all --candidates test.csv",
+        "explain": f"explain model --user {user} --item {item}",
         "update": "update model few.csv --out updated",
+        "forget": f"forget model --user {user} --out updated",
     }
 
     def run(line):
@@ -69,7 +82,7 @@ def commands(name, train, test, folder):
 
 
 def survey(names, size, ids, folder):
-    data = fastrec.synthetic_ratings(*SHAPES[size], scale=(0, 10), seed=21)
+    data = fastrec.synthetic_ratings(*SHAPES[size], scale=(0, 10), seed=34)
     train, test = (part.to_frame() for part in data.split(0.1))
     for frame in (train, test) if ids == "text" else ():
         frame["user"], frame["item"] = (
@@ -96,9 +109,8 @@ def survey(names, size, ids, folder):
 def main():
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        for size in SHAPES:
-            for ids in ("text", "integer"):
-                survey(sys.argv[1:] or list(MODELS), size, ids, Path(folder))
+        for size, ids in zip(SHAPES, ("integer", "text"), strict=True):
+            survey(sys.argv[1:] or list(MODELS), size, ids, Path(folder))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ from bench.data import THREADS, reference_split, rmse
 CASES = pytest.mark.parametrize(
     ("name", "data", "hidden"),
     [
+        ("i-autorec", "ml-1m", 383),
         ("i-autorec", "ml-1m", 500),
-        ("i-autorec", "ml-100k", 500),
-        ("u-autorec", "ml-1m", 500),
+        ("i-autorec", "ml-100k", 383),
+        ("u-autorec", "ml-1m", 383),
         ("i-autorec", "ml-1m", (500, 250, 500)),
     ],
     ids=str,

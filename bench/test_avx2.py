@@ -65,7 +65,7 @@ def test_myfm(measure):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_pytorch(measure, precision):
-    time_pytorch(measure, "avx2", "i-autorec, ml-1m", "i-autorec", "ml-1m", 500, precision)
+    time_pytorch(measure, "avx2", "i-autorec, ml-1m", "i-autorec", "ml-1m", None, precision)
     del measure.notes["rmse"]
 
 

@@ -16,9 +16,9 @@ MYFM = {"ml-100k": {"factors": 10, "epochs": 200}, "ml-1m": {"factors": 32, "epo
 @pytest.mark.parametrize("who", ["fastrec", "myfm"])
 @pytest.mark.parametrize("data", MYFM)
 def test_bayes_mf(measure, data, who):
-    cell = "bayes", f"bayes-mf, no features, {data}"
+    cell = "bayes", f"bayes-mf, no features, one thread, {data}"
     if who == "fastrec":
-        time_fastrec(measure, *cell, who, "bayes-mf", data, {}, rounds=3)
+        time_fastrec(measure, *cell, who, "bayes-mf", data, {"threads": 1}, rounds=3)
     else:
         time_peer(measure, *cell, described(who, MYFM[data]), peers.myfm, data, MYFM[data])
 

@@ -11,7 +11,7 @@ import pytest
 
 import fastrec
 from bench.data import RATERS, reference_split
-from fastrec import devices
+from fastrec import parallel
 from fastrec.kernels.cpu import blas, device, factors
 from fastrec.kernels.cpu.runtime import threads
 
@@ -49,7 +49,7 @@ def timed_fit(model, data, monkeypatch):
         monkeypatch.setattr(
             module, "run", lambda _, work, *args: inside.append(seconds_of(each_task, work, args))
         )
-    monkeypatch.setattr(devices, "_WORTH_A_THREAD", math.inf)
+    monkeypatch.setattr(parallel, "_WORTH_A_THREAD", math.inf)
     return seconds_of(model.fit, data) - sum(inside), [each for each in rounds if each]
 
 
@@ -66,5 +66,5 @@ def test_cores(measure, monkeypatch, data, name):
     whole = serial + sum(map(sum, rounds))
     measure.notes.update({"seconds": whole, "serial": f"{serial / whole:.1%}"})
     for cores in CORES:
-        parallel = sum(max(sum(each) / cores, *each) for each in rounds)
-        measure.notes[f"speed-up on {cores}, at most"] = f"{whole / (serial + parallel):.1f}"
+        shared = sum(max(sum(each) / cores, *each) for each in rounds)
+        measure.notes[f"speed-up on {cores}, at most"] = f"{whole / (serial + shared):.1f}"

@@ -43,7 +43,7 @@ def described(name, settings):
 
 def time_fastrec(measure, table, row, who, name, data, settings, rounds=11):
     train, test = reference_split(data)
-    model = fastrec.create(name, threads=THREADS, **settings)
+    model = fastrec.create(name, **{"threads": THREADS} | settings)
     measure(table, row, who, lambda: model.fit(train), rounds=3 if data == "10M" else rounds)
     measure.notes["rmse"] = fastrec.evaluate(model, test)["rmse"]
 

@@ -10,8 +10,7 @@ import pytest
 
 import fastrec
 from bench import large, memory
-from bench.data import THREADS, ratings
-from fastrec.models.registry import MODELS
+from bench.data import RATERS, THREADS, ratings
 
 # One size for all shapes, so that only the data grows.
 FIXED = {"factors": 15, "hidden": 63}
@@ -96,7 +95,9 @@ def growth(name, shape):
         return None
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("blend", "auto")])
+@pytest.mark.parametrize(
+    "name", [*(name for name in RATERS if name not in ("blend", "auto")), "ease"]
+)
 def test_growth(measure, name):
     def work():
         return {shape: memory.in_new_process(growth, name, shape) for shape in large.SHAPES}
@@ -122,6 +123,7 @@ def on_cluster(name, shape, workers, out):
     from fastrec.commands.common.cluster import connected
 
     model, notes = warm(fastrec.create(name, threads=THREADS)), {}
+    model.set_params(epochs=3 if (name, shape) == ("i-autorec", "100M") else None)
     train, test = ratings(shape).split(0.1, 0) if shape == "ml-1m" else (None, None)
     with connected(None, workers) as client:
         if not train:
@@ -150,7 +152,7 @@ def on_cluster(name, shape, workers, out):
 @pytest.mark.parametrize(
     ("name", "shape"),
     [
-        ("biased-svd", "100M"),
+        *((name, "100M") for name in ("biased-svd", "i-autorec")),
         *((name, "ml-1m") for name in ("biased-svd", "svd++", "i-autorec", "semi-ae-mf")),
     ],
 )

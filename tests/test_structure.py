@@ -8,8 +8,8 @@ from tests.support import ROOT
 
 # Each part may import only from those before it.
 LAYERS = (
-    "errors lazy settings cgroups kernels devices metrics data io datasets storage serving "
-    "training cluster models evaluation papers commands __main__"
+    "errors lazy settings cgroups kernels devices parallel metrics data io datasets storage "
+    "serving training cluster models evaluation papers commands __main__"
 )
 FILES = {*(ROOT / "fastrec").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")}
 

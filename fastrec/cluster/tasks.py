@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from fastrec import __version__
-from fastrec.devices import in_turn, started_ahead
 from fastrec.errors import ClusterError, FastrecError, LostWorkerError, extra
+from fastrec.parallel import in_turn, started_ahead
 
 if TYPE_CHECKING:
     from distributed import Client, Future

@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from fastrec.devices import thread_count, usable_cores
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Integers, Mask, Offsets, Pattern, Put
+from fastrec.parallel import in_chunks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
-
-_CHUNK = 1 << 20
 
 
 def positions(count: int) -> Integers:
@@ -25,10 +24,14 @@ def positions(count: int) -> Integers:
 def deleted[Scalar: np.generic](array: NDArray[Scalar], entries: Integers) -> NDArray[Scalar]:
     """`np.delete` for sorted positions, in chunks, to save memory and to let Ctrl-C in."""
     result = np.empty(len(array) - len(entries), array.dtype)
-    for first in range(0, len(array), _CHUNK):
-        before, through = np.searchsorted(entries, [first, first + _CHUNK])
-        kept = np.delete(array[first : first + _CHUNK], entries[before:through] - first)
-        result[first - before : first - before + len(kept)] = kept
+
+    def fill(own: slice) -> None:
+        before, through = np.searchsorted(entries, [own.start, own.stop])
+        result[own.start - before : own.stop - through] = np.delete(
+            array[own], entries[before:through] - own.start
+        )
+
+    in_chunks(len(array), fill)
     return result
 
 
@@ -211,7 +214,7 @@ class Csr:
     def entry_rows(self) -> Indices:
         """The row of each entry."""
         rows = np.empty_like(self.indices)
-        cpu.grouping.fill_rows(self.indptr, np.arange(self.shape[0]), 0, rows)
+        cpu.grouping.fill(usable_cores(), self.indptr, np.arange(self.shape[0]), 0, rows)
         return rows
 
     def transposed(self) -> Self:
@@ -229,7 +232,7 @@ class Csr:
 
     def copy(self) -> Self:
         """A copy whose `indices` and `values` may be changed in place."""
-        return type(self)(self.indptr, self.indices.copy(), self.values.copy(), self.columns)
+        return self.without(self.indices[:0])
 
     def collect[Result](self, job_at: Callable[[Place], Callable[["Csr"], Result]]) -> list[Result]:
         """Run `job_at(place)(part)` on each part: this matrix is one, and `Shards` has several."""
@@ -254,7 +257,7 @@ class Csr:
         present, rows = rows >= 0, np.maximum(rows, 0)
         indptr = offsets((self.indptr[rows + 1] - self.indptr[rows]) * present)
         entries: Integers = np.empty(indptr[-1], cpu.grouping.position_type(self.entries))
-        cpu.grouping.fill_rows(indptr, self.indptr[rows], 1, entries)
+        cpu.grouping.fill(1, indptr, self.indptr[rows], 1, entries)
         return indptr, entries
 
     def rows_or_empty(self, rows: Integers) -> Self:
@@ -310,10 +313,12 @@ class Csr:
 
     def repeats(self) -> Integers:
         """The positions of the entries that have the same row and column as the next entry."""
-        same = self.indices[:-1] == self.indices[1:]
-        ends = self.indptr[1:-1]
-        same[ends[(ends > 0) & (ends < len(self.indices))] - 1] = False
-        return np.flatnonzero(same)
+        left, right = self.indices[:-1], self.indices[1:]
+        parts = in_chunks(
+            len(left), lambda own: own.start + np.flatnonzero(left[own] == right[own])
+        )
+        _, ends_a_row = find_keys(self.indptr, (same := np.concatenate(parts)) + 1)
+        return same[~ends_a_row]
 
     def summed(self) -> Self:
         """With one entry for each run of repeated entries, which holds their sum."""

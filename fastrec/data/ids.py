@@ -22,6 +22,7 @@ from fastrec.devices import usable_cores
 from fastrec.errors import DataError
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import Indices, Integers
+from fastrec.parallel import extremes, in_chunks
 
 _INTEGER = "(0|-?[1-9][0-9]{0,17})"
 _SLICE = 32768  # ids handed to Arrow at once
@@ -272,14 +273,16 @@ def distinct_integers(ids: Integers) -> tuple[NDArray[np.int64], Indices]:
     """The distinct numbers in ascending order, and the position of each of `ids` among them."""
     if not len(ids):
         return np.empty(0, np.int64), np.empty(0, np.int32)
-    low, high = int(ids.min()), int(ids.max())
+    low, high = extremes(ids).tolist()
     if low < 0 or high > 4 * len(ids) + 65536:
         labels, codes = _by_hashing(pa.array(ids, pa.int64()))
         return np.asarray(labels, np.int64), codes
     # Small numbers index a table, which is several times faster than hashing.
     seen = np.zeros(high + 1, bool)
-    seen[ids] = True
-    return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1).take(ids)
+    in_chunks(len(ids), lambda own: seen.__setitem__(ids[own], True))
+    ranks, codes = np.cumsum(seen, dtype=np.int32) - 1, np.empty(len(ids), np.int32)
+    in_chunks(len(ids), lambda own: ranks.take(ids[own], out=codes[own], mode="clip"))
+    return np.flatnonzero(seen), codes
 
 
 def _by_hashing(ids: ArrowColumn) -> tuple[Labels, Indices]:

@@ -26,14 +26,21 @@ def _reserved[Scalar: np.generic](array: NDArray[Scalar], size: int) -> NDArray[
     return array if size <= len(array) else np.pad(array, (0, size))
 
 
-def _keyed(text: pa.Array) -> tuple[Offsets, NDArray[np.uint8], NDArray[np.int64]]:
+def _common_prefix(text: pa.Array) -> bytes:
+    low, high = pc.min_max(text.cast(pa.large_binary())).as_py().values()
+    return bytes(low[: sum(itertools.takewhile(bool, map(operator.eq, low, high)))])
+
+
+def _keyed(
+    text: pa.Array, prefix: bytes = b""
+) -> tuple[Offsets, NDArray[np.uint8], NDArray[np.int64]]:
     """The offsets and the bytes of an Arrow array, and each cell's key for the hash table."""
     _, starts, content = text.buffers()
     offsets = np.frombuffer(starts, np.int32 if text.type == pa.string() else np.int64)
     offsets = offsets[text.offset : text.offset + len(text) + 1].astype(np.int64)
     data, keys = np.frombuffer(content or b"", np.uint8), np.empty(len(text), np.int64)
     data.flags.writeable = False  # so that one compiled kernel serves
-    cpu.numbering.text_keys(offsets, data, keys)
+    cpu.numbering.text_keys(offsets, data, np.frombuffer(prefix, np.uint8), keys)
     return offsets, data, keys
 
 
@@ -50,8 +57,7 @@ def order_of(distinct: pa.Array) -> Integers:
         return _by_arrow(distinct)
     # Sorting numbers is ten times faster: the length, and seven bytes past what all ids share.
     raw, lengths = distinct.cast(pa.large_binary()), np.asarray(pc.binary_length(distinct))
-    low, high = pc.min_max(raw).as_py().values()
-    shared = sum(itertools.takewhile(bool, map(operator.eq, low, high)))
+    shared = len(_common_prefix(raw))
     starts = (_keyed(pc.binary_slice(raw, shared, shared + 7))[2].view(np.uint64)).byteswap() >> 8
     keys = np.where(lengths < 255, lengths.astype(np.uint64) << 56 | starts, np.uint64(255 << 56))
     order = np.argsort(keys)
@@ -65,7 +71,7 @@ class Numbering:
     """Numbers values by first appearance. Unlike Arrow's dictionaries, it lasts across pieces."""
 
     def __init__(self) -> None:
-        self.count, self._is_text = 0, True
+        self.count, self._is_text, self._prefix = 0, True, b""
         self._slots = np.zeros((1, 2), np.int64)
         self._ends, self._pool = np.zeros(1, np.int64), np.empty(0, np.uint8)
 
@@ -83,7 +89,8 @@ class Numbering:
     def _add(self, cells: pa.Array, codes: Indices) -> None:
         offsets, data, most = _NO_OFFSETS, _NO_DATA, self.count + len(cells)
         if self._is_text:
-            offsets, data, keys = _keyed(cells)
+            self._prefix = self._prefix if self.count else _common_prefix(cells)
+            offsets, data, keys = _keyed(cells, self._prefix)
             self._pool = _reserved(self._pool, self._ends[self.count] + offsets[-1] - offsets[0])
         else:
             keys = np.array(cells, np.int64)

@@ -11,9 +11,10 @@ from fastrec.data.csr import Csr
 from fastrec.data.shards import Matrix
 from fastrec.errors import DataError, counted, warn
 from fastrec.kernels.layout import Activation, FloatArray, FloatVector, Link
+from fastrec.parallel import extremes, in_chunks
 
 WORST_PREFERENCE = -0.1  # in ranking, the target of the lowest rating or of a dislike
-_SAMPLE, _CHUNK = 20_000, 1 << 16
+_SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,14 @@ class Scale:
         warn(f"{problem}, and counted as its nearest end")
 
     def standardise(self, values: FloatArray) -> FloatArray:
-        standard: FloatArray = np.clip(values, self.floor, self.ceiling)
-        standard -= self.mean
-        standard /= self.spread
+        standard = np.empty_like(values)
+
+        def fill(own: slice) -> None:
+            part = values[own].clip(self.floor, self.ceiling, out=standard[own])
+            part -= self.mean
+            part /= self.spread
+
+        in_chunks(len(values), fill)
         return standard
 
     @property
@@ -136,18 +142,19 @@ class Scale:
 
 
 def _ends_and_sample(first: int, every: int, part: Csr) -> tuple[FloatVector, FloatVector]:
-    return np.array([part.values.min(), part.values.max()]), part.values[first::every]
+    return extremes(part.values), part.values[first::every]
 
 
 def _moment(fences: tuple[float, float], about: tuple[float, float] | None, part: Csr) -> float:
     """The sum of the clipped values x, or with `about` = (mean, unit), of ((x - mean) / unit)²."""
-    total = 0.0
-    for first in range(0, part.entries, _CHUNK):
-        values = part.values[first : first + _CHUNK].clip(*fences)
+
+    def of_chunk(own: slice) -> float:
+        values = part.values[own].clip(*fences)
         if about:
             values = np.square((values - np.float32(about[0])) / np.float32(about[1]))
-        total += float(values.sum(dtype=np.float64))
-    return total
+        return float(values.sum(dtype=np.float64))
+
+    return sum(in_chunks(part.entries, of_chunk))
 
 
 def _fences(sample: FloatVector, low: float, high: float) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from fastrec.errors import DataError
 from fastrec.io.table import Table, as_arrow
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatVector, Indices, Mask
+from fastrec.parallel import in_chunks
 
 _LARGEST = 1e30  # leaves float32 room for differences and sums
 _MOST_SHOWN = 12  # types of event in a message
@@ -158,10 +159,15 @@ def read_numbers(
             raise DataError(f"{table.source}: {noun}s must be numbers, not {column.type}") from None
     if not commas:
         seen.check()
-    with np.errstate(over="ignore"):
-        numbers = np.array(column, np.float32)
-    if (beyond := np.abs(numbers) > _LARGEST).any():
-        row = int(beyond.argmax())
+    given, numbers = np.asarray(column), np.empty(len(column), np.float32)
+
+    def is_beyond(own: slice) -> bool:
+        with np.errstate(over="ignore"):
+            numbers[own] = given[own]
+        return bool((np.abs(numbers[own]) > _LARGEST).any())
+
+    if any(in_chunks(len(numbers), is_beyond)):
+        row = int((np.abs(numbers) > _LARGEST).argmax())
         raise table.error(row, f"the {noun} {column[row]} is infinite, or past ±1e30")
     return numbers
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from fastrec.data.ids import Vocabulary
 from fastrec.data.kinds import weigh
 from fastrec.data.ratings import Kind
-from fastrec.devices import side_by_side
 from fastrec.errors import DataError
 from fastrec.io import cells
 from fastrec.io.guests import check_guests, without_guests
@@ -24,6 +23,7 @@ from fastrec.io.readers import CellReader, ColumnOrError, IdReader, TitleReader,
 from fastrec.io.roles import IDS, Heading, Reading, Survey, find_roles
 from fastrec.io.table import Table, as_arrow, read_ids
 from fastrec.kernels.layout import FloatVector, Indices
+from fastrec.parallel import side_by_side
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +198,9 @@ def read_columns(parts: Iterable[Table], reading: Reading, threads: int | None) 
             survey.refuse_wide_sheet()  # a better message than one about an id
             raise
     pa.default_memory_pool().release_unused()
-    users, items = (each.result(first) for each in ids.values())
+    users, items = side_by_side(
+        threads, kept, *(partial(each.result, first) for each in ids.values())
+    )
     counts = {ids["user"].index: len(users[0]), ids["item"].index: len(items[0])}
     survey.check(repeats=counts.get(0, kept) < kept)
     for key in roles.items():

@@ -19,6 +19,7 @@ from fastrec.io.in_memory import table_of
 from fastrec.io.roles import ColumnSelector, Heading, Reading, has_plain_counts
 from fastrec.io.table import Table
 from fastrec.kernels.layout import FloatVector
+from fastrec.parallel import extremes
 
 
 def as_ratings(
@@ -114,7 +115,8 @@ def _tally(values: FloatVector, named: Kind | None) -> Tally | None:
     """None where it could not change the outcome, which spares ordinary ratings the count."""
     if named == "events":
         return None
-    is_plain = values.min() >= 0 and (named or 1 < values.max() <= TOP_OF_SCALES)
+    low, high = extremes(values)
+    is_plain = low >= 0 and (named or 1 < high <= TOP_OF_SCALES)
     return None if is_plain else Tally.of(values)
 
 

@@ -12,12 +12,13 @@ from fastrec.data.csr import Csr, offsets, rows_in
 from fastrec.data.ids import Id, Side, as_id_column
 from fastrec.data.inputs import FeaturesLike, IdsLike
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import for_request, host_threads, side_by_side
+from fastrec.devices import for_request, host_threads
 from fastrec.errors import DataError, SettingError, UnknownIdError, counted, warn
 from fastrec.kernels import cpu
 from fastrec.kernels.device import Device
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Indices, Pattern
 from fastrec.lazy import remembered
+from fastrec.parallel import side_by_side
 from fastrec.serving.codes import UNKNOWN, Ids, paired
 from fastrec.serving.history import EMPTY, History, Row
 from fastrec.serving.neighbours import neighbours_of

@@ -49,11 +49,11 @@ def take_entries[Scalar: np.generic](
 
 
 @kernel
-def fill_rows(indptr: Offsets, starts: Integers, step: int, out: Integers) -> None:
-    """The entries of each row get starts[row], starts[row] + step, and so on."""
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
-            out[np.uint64(entry)] = starts[row] + step * (entry - indptr[row])
+def fill_rows(queue: Queue, indptr: Offsets, starts: Integers, step: int, out: Integers) -> None:
+    for task in claimed(queue):
+        for row in rows_of(queue, task, indptr):
+            for entry in range(indptr[row], indptr[row + 1]):
+                out[np.uint64(entry)] = starts[row] + step * (entry - indptr[row])
 
 
 @inline
@@ -136,7 +136,7 @@ def position_type(count: int) -> type[np.signedinteger]:
 def _counts_by_task(threads: int, keys: Integers, size: int) -> Offsets:
     """How often each key occurs, in a row for each task."""
     worthwhile = tasks_for(threads, len(keys) * _ENTRY_WORK)
-    tasks = max(1, min(worthwhile, threads, len(keys) // (size + 1)))
+    tasks = max(1, min(worthwhile, threads, len(keys) // (4 * size + 1)))
     counts = np.zeros((tasks, size), np.int64)
     run_tasks(threads, tasks, count_keys, keys, counts)
     return counts
@@ -168,6 +168,11 @@ def take[Scalar: np.generic](
     operands = values.view(whole), positions, out.view(whole)
     run_tasks(threads, tasks_for(threads, work), take_entries, *operands, work=work)
     return out
+
+
+def fill(threads: int, indptr: Offsets, starts: Integers, step: int, out: Integers) -> None:
+    """The entries of each row get starts[row], starts[row] + step, and so on."""
+    run_tasks(threads, tasks_for(threads, 4 * len(out)), fill_rows, indptr, starts, step, out)
 
 
 def sort_rows[Scalar: np.generic](

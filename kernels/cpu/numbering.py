@@ -1,7 +1,8 @@
 """A hash table that numbers distinct keys in the order in which it meets them.
 
-A slot is a key and its number plus one. A key is a whole number, a text of up to seven bytes with
-its length, or the hash of a longer text, which is negative and is confirmed against a pool.
+A slot is a key and its number plus one. A key is a whole number, or a text of up to seven bytes
+with its length, perhaps after the texts' usual prefix. Any other text's key is its hash, which is
+negative and is confirmed against a pool.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastrec.kernels.cpu.scalar import mix
 from fastrec.kernels.cpu.simd import prefetch, word_at
 from fastrec.kernels.layout import Indices, Offsets
 
+_AFTER_PREFIX = 1 << 60
 _AHEAD = 32  # how many keys before its use a slot is prefetched
 
 
@@ -34,19 +36,6 @@ def _home_slot(key: int, slots: NDArray[np.int64]) -> np.int64:
     return np.int64(product >> np.uint64(32)) & (len(slots) - 1)
 
 
-@kernel
-def text_keys(offsets: Offsets, data: NDArray[np.uint8], keys: NDArray[np.int64]) -> None:
-    for row in range(len(keys)):
-        start, stop = offsets[row], offsets[row + 1]
-        key = (stop - start) << 56
-        if stop - start < 8:
-            keys[row] = key | _word(data, start, stop - start)
-            continue
-        for at in range(start, stop, 8):
-            key = np.int64(mix(np.uint64(key ^ _word(data, at, stop - at))))
-        keys[row] = key | (-1 << 63)
-
-
 @inline
 def _equals_pooled(
     data: NDArray[np.uint8], start: int, length: int, pool: NDArray[np.uint8], first: int, stop: int
@@ -55,6 +44,25 @@ def _equals_pooled(
     for at in range(0, length if same else 0, 8):
         same &= _word(data, start + at, length - at) == _word(pool, first + at, length - at)
     return same
+
+
+@kernel
+def text_keys(
+    offsets: Offsets, data: NDArray[np.uint8], prefix: NDArray[np.uint8], keys: NDArray[np.int64]
+) -> None:
+    for row in range(len(keys)):
+        start, stop = offsets[row], offsets[row + 1]
+        key = (stop - start) << 56
+        if stop - start < 8:
+            keys[row] = key | _word(data, start, stop - start)
+            continue
+        size, rest = len(prefix), stop - start - len(prefix)
+        if 0 <= rest < 8 and _equals_pooled(data, start, size, prefix, 0, size):
+            keys[row] = _AFTER_PREFIX | rest << 56 | _word(data, start + size, rest)
+            continue
+        for at in range(start, stop, 8):
+            key = np.int64(mix(np.uint64(key ^ _word(data, at, stop - at))))
+        keys[row] = key | (-1 << 63)
 
 
 @kernel

@@ -12,7 +12,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import fastrec
+from fastrec.cluster import outer_layers
 from fastrec.cluster.reading import on_cluster, read_on_cluster
+from fastrec.cluster.tasks import Workers
 from fastrec.models import fitting
 from fastrec.serving import top_n as ranking
 from fastrec.storage import matrices
@@ -61,7 +63,7 @@ def test_a_factorisation_is_as_accurate_as_on_one_machine(client, name):
     ],
     ids=repr,
 )
-def test_summed_gradients_give_the_local_model(client, frame, split, model, tmp_path):
+def test_sums_over_the_workers_give_the_local_model(client, frame, split, model, tmp_path):
     model.fit(frame, client=client).save(tmp_path / "model")
     local, spread = model.clone().fit(split[0]), fastrec.load(tmp_path / "model")
     pd.testing.assert_frame_equal(spread.recommend(n=3), local.recommend(n=3), atol=1e-3)
@@ -83,6 +85,37 @@ def test_a_killed_worker_changes_no_bit(client, frame, model):
     assert_same_bits(model.fit(frame, client=client, callback=kill), whole)
     client.wait_for_workers(3)
     assert len(before - set(client.run(os.getpid).values())) == 1
+
+
+def test_an_autoencoder_goes_back_to_its_checkpoint_and_reports_each_epoch_once(
+    client, frame, tmp_path, monkeypatch
+):
+    def kill(epoch):
+        seen.append(epoch.number)
+        if epoch.number == 2:
+            os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
+
+    seen, model = [], fastrec.IAutoRec(hidden=9, epochs=3, batch_size=100)
+    whole = model.clone().fit(frame, client=client)
+    monkeypatch.setattr(outer_layers, "_MESSAGE_CELLS", 1000)
+    assert_same_bits(model.fit(frame, client=client, callback=kill, checkpoint=tmp_path), whole)
+    assert seen == [1, 2, 3]
+    client.wait_for_workers(3)
+
+
+def test_an_autoencoders_weights_stay_on_the_workers(client, monkeypatch):
+    def submit(self, function, *arguments, **place):
+        sent[-1] += sum(len(pickle.dumps(each)) for each in arguments if callable(each))
+        return original(self, function, *arguments, **place)
+
+    sent, original = [0], Workers.submit
+    monkeypatch.setattr(Workers, "submit", submit)
+    data, model = (
+        fastrec.synthetic_ratings(4000, 20, 20_000),
+        fastrec.IAutoRec(hidden=63, epochs=2, batch_size=10),
+    )
+    model.fit(data, client=client, callback=lambda _: sent.append(0))
+    assert 0 < sent[1] < model.decoder_.nbytes / 10 < sent[0]
 
 
 def test_a_fit_on_a_cluster_resumes_and_validates(client, frame, tmp_path):

@@ -1,6 +1,9 @@
 """Splits, cross-validation and the comparison of models."""
 
+import threading
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,3 +96,17 @@ def test_compare_summarises_the_same_splits_best_first(split):
     assert table.loc["baseline", ["mae", "mae_std"]].tolist() == pytest.approx(
         [alone.mean(), alone.std()]
     )
+
+
+def test_small_fits_run_side_by_side_to_the_same_figures(split):
+    meeting = threading.Barrier(2, timeout=30)
+
+    class Meets(fastrec.Baseline):
+        def fit(self, data):
+            if isinstance(data, fastrec.Ratings):
+                meeting.wait()
+            return super().fit(data)
+
+    models = Meets(threads=2), fastrec.Baseline(threads=1)
+    tables = (fastrec.cross_validate(each, split[0], folds=4) for each in models)
+    pd.testing.assert_frame_equal(*(each.drop(columns="fit_seconds") for each in tables))

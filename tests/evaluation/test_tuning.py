@@ -130,3 +130,8 @@ def test_a_study_where_no_file_can_be_is_refused(tuned, tmp_path):
         with pytest.raises(fastrec.SettingError, match="for the study"):
             tuned(1, study=place)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_trials_side_by_side_are_those_of_one_thread(split):
+    one, many = (fastrec.tune(fastrec.MF(threads=n, epochs=4), split[0], trials=14) for n in (1, 4))
+    assert one.trials == many.trials

@@ -189,3 +189,10 @@ def test_a_word_among_numeric_features_is_not_passed_over(tmp_path):
             read(*cells)
     with pytest.warns(fastrec.FastrecWarning, match="line 2: 'T8H1N'.*read as categories"):
         assert read("T8H1N").width == 3
+
+
+@pytest.mark.parametrize("separator", ['"', "\n", "\r"])
+def test_what_cannot_separate_cells_is_named(tmp_path, separator):
+    (path := tmp_path / "ratings.csv").write_text("1,2,3\n")
+    with pytest.raises(fastrec.SettingError, match="--separator"):
+        fastrec.read_ratings(path, separator=separator)

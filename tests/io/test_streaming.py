@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrec
+from fastrec import parallel
 from fastrec.data import csr, numbering
 from fastrec.data.csr import Csr, offsets, positions
 from fastrec.io import files
@@ -95,8 +96,24 @@ def test_numbering_is_a_dict(cells):
     assert table.distinct().to_pylist() == list(wanted)
 
 
+@given(st.lists(st.text("a\0é", max_size=9)), st.text("a\0", max_size=10))
+def test_texts_with_and_without_the_first_ones_prefix_stay_apart(cells, prefix):
+    first = [prefix + "x", prefix + "y"]
+    cells, wanted, table = (
+        [*first, *cells, *(prefix + each for each in cells)],
+        {},
+        numbering.Numbering(),
+    )
+    table.add(pa.array(first))
+    assert table.add(pa.array(cells)).tolist() == [
+        wanted.setdefault(each, len(wanted)) for each in cells
+    ]
+
+
 def test_long_texts_with_one_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr(cpu.numbering, "text_keys", lambda offsets, data, keys: keys.fill(-1))
+    monkeypatch.setattr(
+        cpu.numbering, "text_keys", lambda offsets, data, prefix, keys: keys.fill(-1)
+    )
     codes = numbering.Numbering().add(
         pa.array(["long text 1", "long text 2", "long text", "long text 2"])
     )
@@ -150,7 +167,7 @@ def test_text_is_ordered_by_length_and_then_by_bytes(cells, prefix):
 def test_deleting_in_parts(entries):
     entries = np.array(sorted(entries), int)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(csr, "_CHUNK", 7)
+        patch.setattr(parallel, "_CHUNK", 7)
         np.testing.assert_array_equal(
             csr.deleted(np.arange(30), entries), np.delete(np.arange(30), entries)
         )

@@ -86,8 +86,8 @@ class AutoRec(EpochModel):
     Parameters
     ----------
     hidden : int or tuple of int, optional
-        The size of each hidden layer. By default 500, or 255 to 319 for ranking, or fewer where
-        there are few ratings.
+        The size of each hidden layer. By default 383, or 500 without `residual`, or 255 to 319 for
+        ranking; fewer where there are few ratings.
     activation : {"sigmoid", "identity", "tanh", "relu"}, optional
         g. By default "sigmoid", or "tanh" for ranking.
     output_activation : {"identity", "sigmoid", "tanh", "relu"}, default "identity"
@@ -100,14 +100,16 @@ class AutoRec(EpochModel):
         By default "rating", or "ranking" for data without ratings.
     unseen_weight, popularity_weight : float, optional
         For ranking, as in `MF`. The first is by default 2.8 √density, from 0.04 to 0.33.
-    optimizer : {"adam", "sgd"}, default "adam"
+    optimizer : {"row-adam", "adam", "sgd"}, optional
+        "row-adam" keeps one second moment for each row of V and W, and no first moment for W. It is
+        the default, but for ranking and without `residual`, where that is "adam".
     batch_size : int, optional
         Rows in a step. By default a twelfth of them, or about ten million ratings; for ranking
         on sparse data, up to a fifth.
     epochs : int, optional
         By default 8, or 16 with several layers; more for ranking or without `residual`.
     learning_rate : float, optional
-        By default 0.0033 at 500 units and 96 steps, and lower for more of either.
+        By default 0.0031 at 383 units and 96 steps, and lower for more of either.
     reg : float, optional
         By default 1.8 (ratings a column)^¾, and four times that with several layers; 40 for
         ranking.
@@ -234,7 +236,7 @@ class AutoRec(EpochModel):
         preparation = (20 if self.side == Side.ITEM else 12) * data.local_ratings
         size = self._size(data)
         scorer = 4 * size.rows * size.layers[-1] * self.ranks(data)  # of a first fit, on thin data
-        return max(size.memory() + scorer, preparation)
+        return max(size.memory(self._rules()) + scorer, preparation)
 
     def _gradient_learner(self, data: TrainingData, weights: Weights) -> AutoRecLearner:
         config = AutoencoderConfig(

@@ -5,10 +5,11 @@ import math
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.kernels.layout import LANES, padded
+from fastrec.kernels.layout import LANES, Rule, padded
 from fastrec.models.autoencoder.config import KEPT_RATINGS
 
 _MOST_BYTES = 2 << 30  # that the default `hidden` may ask for
+_WEIGHT_BYTES = {Rule.ADAM: 16, Rule.ROW_ADAM: 12, Rule.ROW_RMSPROP: 8}  # with moments and a copy
 _SPARE_LANES = 5  # for biases, in a padded row
 _MOST_BATCH_RATINGS = 10_000_000  # bounds the memory that a step needs
 
@@ -49,14 +50,15 @@ class NetworkSize:
         unseen = ranks * 2.4e-11 * (all_rows + self.rows) * self.layers[-1] ** 2
         return 1e-7 * ratings + epochs * (sparse + unseen + 1e-10 * self.rows * self._inner_weights)
 
-    def memory(self, kept_ratings: int = KEPT_RATINGS) -> float:
+    def memory(self, rules: tuple[Rule, Rule], kept_ratings: int = KEPT_RATINGS) -> float:
         ratings, layers = self._data.local_ratings, self.layers
         inputs = self.columns + (self._features.width if self._features else 0)
-        outer_weights = inputs * padded(layers[0] + 1) + self.columns * padded(layers[-1] + 1)
+        outer = _WEIGHT_BYTES[rules[0]] * inputs * padded(layers[0] + 1)
+        outer += _WEIGHT_BYTES[rules[1]] * self.columns * padded(layers[-1] + 1)
         cache = 22 * ratings * (ratings <= kept_ratings)
         batches = cache + 45 * ratings * min(self.batch_size / self.rows, 1)
         outputs = 4 * self.rows * layers[-1] + 8 * min(self.batch_size, self.rows) * sum(layers)
-        return 16 * (outer_weights + self._inner_weights) + outputs + 8 * ratings + batches
+        return outer + 16 * self._inner_weights + outputs + 8 * ratings + batches
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {"decoder": (self.columns, self.layers[-1]), "decoder_bias": (self.columns,)}

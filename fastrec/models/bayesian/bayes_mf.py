@@ -45,7 +45,7 @@ class BayesMF(EpochModel):
         By default 15, or 31 from 50 ratings for each id. One less than a multiple of 16 wastes no
         work.
     epochs : int, optional
-        Gibbs sweeps. By default 120, and down to 60 on large data; more never harm it.
+        Gibbs sweeps. By default 120, and down to 60 on large data; more gain little.
     patience : int, default 50
         With validation rows, how many epochs without a lower error end the fit.
     seed, threads, device

@@ -9,11 +9,11 @@ from typing import ClassVar
 from fastrec.data.ids import Side
 from fastrec.data.ratings import Ratings, RatingSet
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import in_turn
 from fastrec.errors import SettingError
 from fastrec.models.base import Model
 from fastrec.models.fitting import choices, fits_at_once
 from fastrec.models.registry import create
+from fastrec.parallel import in_turn
 from fastrec.settings import Kind, Settings, setting, several
 from fastrec.storage.fitted import Fitted
 from fastrec.training.loop import Monitor

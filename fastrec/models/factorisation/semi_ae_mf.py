@@ -46,7 +46,7 @@ class SemiAEMF(Factorisation):
 
     Ratings x, offsets c and the penalties of V and W are as in `AutoRec`; y are the features. D
     gives the bias 0.6 of a factor's weight. An epoch steps both networks through their batches
-    by Adam, and then the vectors through the ratings.
+    by a row-wise RMSprop, and then the vectors through the ratings.
 
     Under the ranking objective there are no biases, and the score is p_u · q_i. With t the
     preferences, which are also the inputs x, and ‖·‖_w giving an unobserved cell a target of 0 and
@@ -159,7 +159,9 @@ class SemiAEMF(Factorisation):
 
     def memory(self, data: TrainingData) -> float:
         vectors = self._als().memory(data) if self.ranks(data) else super().memory(data)
-        networks = sum(self._size(data, side).memory(KEPT_RATINGS) for side in Side)
+        networks = sum(
+            self._size(data, side).memory(self._rules(data), KEPT_RATINGS) for side in Side
+        )
         return vectors + networks + 12 * self._width * sum(data.history.shape)
 
     def _network(self, data: TrainingData, side: Side, is_warm: bool = False) -> AutoencoderConfig:

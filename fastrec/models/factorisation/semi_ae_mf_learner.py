@@ -7,7 +7,7 @@ import numpy as np
 
 from fastrec.data.ids import Side
 from fastrec.data.training_data import TrainingData
-from fastrec.devices import host_threads, in_turn
+from fastrec.devices import host_threads
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatArray, FloatMatrix, FloatVector, Parameter, Rule, padded
 from fastrec.models.autoencoder.autoencoder import Autoencoder
@@ -17,6 +17,7 @@ from fastrec.models.autoencoder.views import TrainingView
 from fastrec.models.factorisation.als import AlsLearner
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner
 from fastrec.models.factorisation.learner import KEPT, FactorConfig
+from fastrec.parallel import in_turn
 from fastrec.training.loop import Arrays, State
 from fastrec.training.objectives import RankingLoss
 from fastrec.training.parameters import Weights

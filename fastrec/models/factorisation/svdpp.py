@@ -9,6 +9,8 @@ from fastrec.data.csr import Csr
 from fastrec.data.ids import Side
 from fastrec.data.shards import Matrix
 from fastrec.data.training_data import TrainingData
+from fastrec.devices import usable_cores
+from fastrec.kernels import cpu
 from fastrec.kernels.layout import FloatMatrix, FloatVector, Rule
 from fastrec.models.factorisation.base import Factorisation, vector_reg_setting
 from fastrec.models.factorisation.biased import BIAS_COLUMNS, BiasedLearner, biased_scorer
@@ -91,7 +93,7 @@ class SVDPlusPlus(Factorisation):
 
 
 def _repeat_along_rows(values: FloatVector, part: Csr) -> Csr:
-    return part.with_values(np.repeat(values, part.row_counts()))
+    return part.with_values(cpu.grouping.take(usable_cores(), values, part.entry_rows()))
 
 
 def _with_row_values(matrix: Matrix, values: FloatVector) -> Matrix:
