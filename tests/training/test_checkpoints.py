@@ -122,7 +122,7 @@ def test_a_fit_that_cannot_fit_is_refused_before_it_allocates(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2e9)
     tracemalloc.start()
     with pytest.raises(
-        fastrec.TooLargeError, match=r"about 9\.\d GB .* 2\.0 GB is free; lower --hidden"
+        fastrec.TooLargeError, match=r"about 5\.\d GB .* 2\.0 GB is free; lower --hidden"
     ):
         fastrec.IAutoRec(hidden=16_000).fit(data)
     peak = tracemalloc.get_traced_memory()[1]

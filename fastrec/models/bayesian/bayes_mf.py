@@ -22,7 +22,7 @@ from fastrec.training.parameters import Weights
 from fastrec.training.warm_start import WarmStart
 
 _FACTORS = whole(1, 511)
-_USUAL_SECONDS, _SWEEP_RANGE = 2.5, (60, 120)  # decide the default `epochs`
+_SWEEP_RANGE = 60, 200  # of the default `epochs`
 
 
 class BayesMF(EpochModel):
@@ -45,7 +45,7 @@ class BayesMF(EpochModel):
         By default 15, or 31 from 50 ratings for each id. One less than a multiple of 16 wastes no
         work.
     epochs : int, optional
-        Gibbs sweeps. By default 120, and down to 60 on large data; more gain little.
+        Gibbs sweeps. By default 200, and down to 60 on large data; more gain little.
     patience : int, default 50
         With validation rows, how many epochs without a lower error end the fit.
     seed, threads, device
@@ -82,8 +82,9 @@ class BayesMF(EpochModel):
     def _defaults(self, data: TrainingData) -> Settings:
         is_dense = data.history.entries >= 50 * sum(data.history.shape)
         factors = self.factors or (31 if is_dense else 15)
-        sweeps = _USUAL_SECONDS / self.clone(factors=factors, epochs=1).seconds(data)
-        return {"factors": factors, "epochs": int(np.clip(sweeps // 10 * 10, *_SWEEP_RANGE))}
+        # With more ratings the posterior is narrower, so its mean needs fewer samples.
+        sweeps = round(200 * (9000 / data.history.entries) ** 0.2, -1)
+        return {"factors": factors, "epochs": int(np.clip(sweeps, *_SWEEP_RANGE))}
 
     def _warm_defaults(self) -> Settings:
         return {"epochs": math.ceil(chosen(self.epochs) / 4)}

@@ -159,9 +159,8 @@ class VectorPrior:
         lanes = np.ones((1, self._width))
         lanes[0, : self._units] = penalties
         operands = self._weights.put(lanes), draws.fill(group.noise, self._units)
-        self._weights.device.draw_slopes(
-            *group.features, *operands, group.rotated, gaps, _OVERRELAXATION
-        )
+        leaning = 0.0 if group is self._groups[0] else _OVERRELAXATION  # m alone mixes at once
+        self._weights.device.draw_slopes(*group.features, *operands, group.rotated, gaps, leaning)
 
 
 class NoisePrior:
