@@ -46,6 +46,7 @@ LIBMF_FLAGS := -O3 -march=native -DUSEAVX -DUSEOMP -fopenmp
 		$(BIN)/python -m pip install --quiet --no-cache-dir libmf
 	touch $@
 
+# implicit, a peer, is built from source, and would fetch more to build for a GPU.
 .venv/installed-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	IMPLICIT_DISABLE_CUDA=1 $(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -119,7 +119,8 @@ def is_small(ratings: RatingSet) -> bool:
 def fits_at_once(models: Iterable[Model], ratings: RatingSet) -> int:
     """How many fits of these models to run side by side."""
     threads = (thread_count(each.threads) if each.device == "cpu" else 1 for each in models)
-    return min(MOST_AT_ONCE, *threads) if is_small(ratings) else 1
+    is_tiny = ratings.by_user.entries < 10_000  # most of such a fit holds Python's lock
+    return min(MOST_AT_ONCE, *threads) if is_small(ratings) and not is_tiny else 1
 
 
 def _earlier_fit(model: Model, earlier: object) -> Fitted:

@@ -63,14 +63,16 @@ def _write_csv(blocks: Iterable[Columns], stream: BinaryIO, on_terminal: bool) -
         table, quoting = _table(columns), "none"
         for index, text in enumerate(table.columns):
             if pa.types.is_large_string(text.type):
-                text = (
-                    pa.array(map(escaped, text.fill_null("").to_pylist()), text.type)
-                    if on_terminal
-                    else text
-                )
-                text = pc.replace_substring_regex(text, _FORMULA, r"'\1", max_replacements=1)
-                table = table.set_column(index, table.column_names[index], text)
-                if pc.any(pc.match_substring_regex(text, '[,;"\t\r\n]')).as_py():
+                coded = text.combine_chunks().dictionary_encode()  # lists repeat their ids
+                cells = coded.dictionary
+                if on_terminal:
+                    cells = pa.array(map(escaped, cells.to_pylist()), text.type)
+                cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1", max_replacements=1)
+                if cells != coded.dictionary:
+                    table = table.set_column(
+                        index, table.column_names[index], cells.take(coded.indices)
+                    )
+                if pc.any(pc.match_substring_regex(cells, '[,;"\t\r\n]')).as_py():
                     quoting = "needed"
         if number == 0:
             stream.write(",".join(columns).encode() + b"\n")

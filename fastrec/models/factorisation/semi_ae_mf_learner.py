@@ -25,7 +25,7 @@ from fastrec.training.warm_start import WarmStart
 
 BIAS_STRENGTH = 0.6  # the bias's weight in the mapping term, relative to a factor's
 _MAPPING_RATE = 0.3  # as a multiple of the network's learning rate
-_MOST_SIDE_BY_SIDE = 3_000_000  # ratings
+_SIDE_BY_SIDE = range(50_000, 3_000_000)  # ratings; with fewer, most of a step holds Python's lock
 
 
 class MappingConfig(NamedTuple):
@@ -85,7 +85,7 @@ class _Networks:
 
     def __init__(self, weights: Weights, data: TrainingData) -> None:
         self._weights, self.parts = weights, list[_Coupled]()
-        is_small = weights.is_on_host and 0 < data.local_ratings <= _MOST_SIDE_BY_SIDE
+        is_small = weights.is_on_host and data.local_ratings in _SIDE_BY_SIDE
         self._at_once = min(host_threads(weights.device), 2) if is_small else 1
 
     def weights_for(self, side: Side) -> Weights:

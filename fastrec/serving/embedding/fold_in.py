@@ -12,7 +12,7 @@ from fastrec.kernels.layout import FloatMatrix, FloatVector, Indices
 from fastrec.lazy import remembered
 from fastrec.serving.embedding.factor_matrices import FactorMatrices
 from fastrec.serving.embedding.prior import Prior
-from fastrec.serving.history import History, Row
+from fastrec.serving.history import History, Row, matrix_of
 from fastrec.serving.overlay import Overlay
 from fastrec.serving.scorer import Change
 
@@ -69,9 +69,9 @@ class FoldIn:
     def _positions(
         self, side: Side, others: Vectors, rows: Sequence[Row], weight: float = 1.0
     ) -> FloatMatrix:
-        rows = [(codes, self._targets(values)) for codes, values in rows]
+        targets = matrix_of(rows, 0).converted(self._targets)
         others_at = partial(self.matrices.rows, side.other, others)
-        return self._before_ratings(side).positions(others_at, rows, weight)
+        return self._before_ratings(side).positions(others_at, targets, weight)
 
     def new_user(self, row: Row, moved: Moved) -> FloatMatrix:
         positions = self._positions(Side.USER, moved.vectors[Side.ITEM], [row])

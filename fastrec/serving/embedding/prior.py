@@ -1,15 +1,17 @@
 """Bayesian regression for one vector, with the other side's vectors held fixed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from fastrec.data.csr import Csr
 from fastrec.kernels import cpu
 from fastrec.kernels.layout import (
     Activation,
+    FloatArray,
     FloatMatrix,
     FloatVector,
     Indices,
@@ -17,10 +19,10 @@ from fastrec.kernels.layout import (
     Offsets,
 )
 from fastrec.serving.embedding.factor_matrices import apply_link
-from fastrec.serving.history import Row
 
 _SAMPLE = 20_000  # vectors that a prior is estimated from
 _NEWTON_STEPS = 3
+_STACK_CELLS = 1 << 16
 # Variances beside the prior's. They are below the truth because fitted vectors are shrunk.
 _RATING_NOISE, _UNSEEN_NOISE = 0.27, 0.075  # the second is that of an unobserved cell in ranking
 # The prior of shrunk vectors understates how far they would move. With this multiple, new items
@@ -98,24 +100,32 @@ class Prior:
         return vectors.astype(np.float32)
 
     def positions(
-        self, others_at: Callable[[Indices], FloatMatrix], rows: Sequence[Row], weight: float
+        self, others_at: Callable[[Indices], FloatMatrix], rows: Csr, weight: float
     ) -> FloatMatrix:
         """For each row of targets, the x that best explains them as scores against the other side.
 
         `others_at` gives that side's vectors by code. Each target counts `weight` times.
         """
-        used, places = np.unique(np.concatenate([codes for codes, _ in rows]), return_inverse=True)
-        others = others_at(used)
+        used, places = np.unique(rows.indices, return_inverse=True)
+        others, lengths = others_at(used), rows.row_counts()
         features, bases = others @ self._narrow_root, others @ self.mean
-        ends = np.cumsum([len(codes) for codes, _ in rows])
-        found = np.zeros((len(rows), self.root.shape[1]))
-        for number, (own, (_, targets)) in enumerate(
-            zip(np.split(places, ends[:-1]), rows, strict=True)
-        ):
-            if len(own):
-                found[number] = self._position(
-                    features[own].astype(np.float64), bases[own], targets, self.noise / weight
-                )
+        found = np.zeros((len(lengths), self.root.shape[1]))
+        # Rows of one length are solved as a stack, since each call of NumPy costs as much as a row.
+        for length in set(lengths.tolist()) - {0}:
+            (alike,), size = (
+                (lengths == length).nonzero(),
+                _STACK_CELLS // (length * found.shape[1] + 1) + 1,
+            )
+            for first in range(0, len(alike), size):
+                stack = alike[first : first + size]
+                entries = rows.indptr[stack, None] + np.arange(length)
+                own, targets = places[entries], rows.values[entries][..., None]
+                found[stack] = self._position(
+                    features[own].astype(np.float64),
+                    bases[own][..., None],
+                    targets,
+                    self.noise / weight,
+                )[..., 0]
         return found
 
     def pulls(self, rated: FloatMatrix, targets: FloatVector, asked: FloatMatrix) -> FloatMatrix:
@@ -123,24 +133,26 @@ class Prior:
         (expected, slopes), (_, asked_slopes) = (
             self._linearised(each @ self.mean) for each in (rated, asked)
         )
-        features, directions = rated @ self.root * slopes, asked @ self.root * asked_slopes
+        features = rated @ self.root * slopes[:, None]
+        directions = asked @ self.root * asked_slopes[:, None]
         weights = _ridge(features.T, directions.T, self.noise / self.weight)
         pulls: FloatMatrix = weights * (targets / self.weight - expected)[:, None]
         return pulls
 
-    def _linearised(self, scores: FloatVector) -> tuple[FloatVector, FloatMatrix]:
-        """The link's values at these scores, and a column of its slopes."""
+    def _linearised(self, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The link's values at these scores, and its slopes."""
         nearby = apply_link(cpu.device.Cpu(1), self.link, np.append(scores - 0.05, scores + 0.05))
-        below, above = nearby.reshape(2, -1)
-        return (above + below) / 2, ((above - below) / 0.1)[:, None]
+        below, above = nearby.reshape(2, *scores.shape)
+        return (above + below) / 2, (above - below) / 0.1
 
     def _position(
-        self, features: FloatMatrix, base: FloatVector, targets: FloatVector, noise: float
-    ) -> FloatVector:
+        self, features: FloatArray, base: FloatArray, targets: FloatArray, noise: float
+    ) -> FloatArray:
+        """For a stack of regressions, whose vectors are columns."""
         if self.link.kind == Activation.IDENTITY:
             gaps = targets / self.weight - self.link.origin - base
             return _ridge(features, gaps, noise / self.weight)
-        position: FloatVector = np.zeros(features.shape[1])
+        position: FloatArray = np.zeros((len(features), features.shape[-1], 1))
         for _ in range(_NEWTON_STEPS):
             expected, slopes = self._linearised(base + features @ position)
             sloped = features * slopes
@@ -148,12 +160,12 @@ class Prior:
         return position
 
 
-def _ridge(features: FloatMatrix, targets: FloatVector, penalty: float) -> FloatVector:
-    """By whichever of the two equivalent systems is smaller."""
-    is_dual = features.shape[0] < features.shape[1]
-    system = features @ features.T if is_dual else features.T @ features
-    system.ravel()[:: len(system) + 1] += penalty
+def _ridge(features: FloatArray, targets: FloatArray, penalty: float) -> FloatArray:
+    """One regression or a stack of them, by whichever of the two equivalent systems is smaller."""
+    is_dual = features.shape[-2] < features.shape[-1]
+    system = features @ features.mT if is_dual else features.mT @ features
+    np.einsum("...ii->...i", system)[:] += penalty
     if is_dual:
-        solution: FloatVector = features.T @ np.linalg.solve(system, targets)
+        solution: FloatArray = features.mT @ np.linalg.solve(system, targets)
         return solution
-    return np.linalg.solve(system, features.T @ targets)
+    return np.linalg.solve(system, features.mT @ targets)
