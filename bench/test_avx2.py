@@ -1,5 +1,6 @@
 """fastrec held to AVX2, against peers that keep all of the processor's instructions."""
 
+import functools
 import statistics
 import timeit
 
@@ -12,7 +13,7 @@ from bench.peers import factorisers as peers
 from bench.test_autorec import time_pytorch
 from bench.test_bayes import MYFM
 from bench.test_factorisations import LIBMF, described, time_peer
-from bench.test_ranking import lister, their_als
+from bench.test_ranking import all_lists, their_als
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"}
 FITS = {
@@ -26,14 +27,12 @@ LISTS = "top 10 for all users, ml-1m"
 
 def median_seconds(row):
     if row == LISTS:
-        work, operand = lister("fastrec", "ml-1m", 20), None
+        work = all_lists("fastrec", "ml-1m", 20)
     else:
         name, data, settings = FITS[row]
-        work, operand = (
-            fastrec.create(name, threads=THREADS, **settings).fit,
-            reference_split(data)[0],
-        )
-    return statistics.median(timeit.repeat(lambda: work(operand), number=1, repeat=6)[1:])
+        model = fastrec.create(name, threads=THREADS, **settings)
+        work = functools.partial(model.fit, reference_split(data)[0])
+    return statistics.median(timeit.repeat(work, number=1, repeat=6)[1:])
 
 
 @pytest.mark.parametrize("row", [*FITS, LISTS])
@@ -74,4 +73,4 @@ def test_als(measure):
 
 
 def test_lists(measure):
-    measure("avx2", LISTS, "implicit", lambda: lister("implicit", "ml-1m", 20)(None))
+    measure("avx2", LISTS, "implicit", all_lists("implicit", "ml-1m", 20))
