@@ -14,6 +14,7 @@ from bench.data import RATERS, reference_split
 from fastrec import parallel
 from fastrec.kernels.cpu import blas, device, factors
 from fastrec.kernels.cpu.runtime import threads
+from fastrec.models.factorisation import semi_ae_mf_learner
 
 CORES = 16, 64
 MODELS = [name for name in RATERS if name not in ("blend", "auto")]
@@ -50,6 +51,7 @@ def timed_fit(model, data, monkeypatch):
             module, "run", lambda _, work, *args: inside.append(seconds_of(each_task, work, args))
         )
     monkeypatch.setattr(parallel, "_WORTH_A_THREAD", math.inf)
+    monkeypatch.setattr(semi_ae_mf_learner, "_SIDE_BY_SIDE", ())
     return seconds_of(model.fit, data) - sum(inside), [each for each in rounds if each]
 
 
